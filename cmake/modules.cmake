@@ -1,0 +1,28 @@
+# skiff_module(NAME [USES modules...] [LIBRARIES targets...] [TEST_USES modules...] [EXCLUDE regex])
+#
+# Makes the library skiff_NAME from the sources in the calling folder, and the test program test_NAME from
+# tests/NAME/. USES lists the modules that the folder may include; tests/test_layering.py holds it to them.
+function(skiff_module name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
+    list(TRANSFORM arg_USES PREPEND skiff_)
+    list(TRANSFORM arg_TEST_USES PREPEND skiff_)
+
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+    if(arg_EXCLUDE)
+        list(FILTER sources EXCLUDE REGEX ${arg_EXCLUDE})
+    endif()
+    add_library(skiff_${name} STATIC ${sources})
+    target_include_directories(skiff_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(skiff_${name} PUBLIC ${arg_USES} ${arg_LIBRARIES})
+
+    file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+    if(SKIFF_TESTS AND tests)
+        add_executable(test_${name} ${tests})
+        target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+        target_link_libraries(test_${name} PRIVATE skiff_${name} ${arg_TEST_USES} GTest::gmock GTest::gtest_main)
+        # Test bodies gain nothing from optimization, and compile three times as fast without it.
+        target_compile_options(test_${name} PRIVATE -O0)
+        set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+        add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    endif()
+endfunction()

@@ -1,0 +1,1 @@
+skiff_module(base LIBRARIES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

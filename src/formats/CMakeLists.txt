@@ -1,0 +1,1 @@
+skiff_module(formats USES base)

@@ -1,0 +1,185 @@
+// The block formats, each described once.
+//
+// An accessor reads one block through a reader `B`, and is instantiated both on plain integers (HostBlock) and on
+// the kernel language's traced values. So it has no branches, only B::select. A reader provides:
+//
+//   U32, I32, F32             the value types; U32 mixes with unsigned literals
+//   u8(at), i8(at), f16(at)   the value at a byte offset, as U32, I32 and F32
+//   u32(at)                   four bytes at an even offset
+//   select(condition, a, b), as_signed(U32)
+//
+// An accessor provides `traits` and the terms of the formula in format.h. codes(block, quad) gives elements
+// 4 * quad to 4 * quad + 3, one in each byte, lowest first. Terms that the traits rule out may be left out.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/numeric.h"
+#include "formats/format.h"
+#include "formats/half.h"
+
+namespace skiff {
+
+struct HostBlock {
+    using U32 = uint32_t;
+    using I32 = int32_t;
+    using F32 = float;
+
+    const std::byte* bytes;
+
+    U32 u8(U32 at) const { return load_unaligned<uint8_t>(bytes + at); }
+    I32 i8(U32 at) const { return load_unaligned<int8_t>(bytes + at); }
+    F32 f16(U32 at) const { return f16_to_float(load_unaligned<uint16_t>(bytes + at)); }
+    U32 u32(U32 at) const { return load_unaligned<uint32_t>(bytes + at); }
+    static U32 select(bool condition, U32 a, U32 b) { return condition ? a : b; }
+    static I32 as_signed(U32 value) { return static_cast<I32>(value); }
+};
+
+namespace blocks {
+
+constexpr uint32_t low_nibbles = 0x0f0f0f0f;
+
+// f16 scale; 16 bytes with elements 0-15 in their low nibbles and 16-31 in their high ones.
+struct Q40 {
+    static constexpr Format format = Format::q4_0;
+    static constexpr BlockTraits traits = {
+        .block_elements = 32, .block_bytes = 18, .group_elements = 32, .code_bits = 4, .code_zero = 8};
+
+    template <class B>
+    static typename B::F32 block_scale(const B& block) {
+        return block.f16(0u);
+    }
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        return block.u32(2u + quad % 4u * 4u) >> (quad / 4u * 4u) & low_nibbles;
+    }
+    static void encode(const float* values, std::byte* block);
+};
+
+// f16 scale; 32 signed bytes.
+struct Q80 {
+    static constexpr Format format = Format::q8_0;
+    static constexpr BlockTraits traits = {
+        .block_elements = 32, .block_bytes = 34, .group_elements = 32, .code_bits = 8, .code_zero = 128};
+
+    template <class B>
+    static typename B::F32 block_scale(const B& block) {
+        return block.f16(0u);
+    }
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        return block.u32(2u + quad * 4u) ^ 0x80808080u;
+    }
+    static void encode(const float* values, std::byte* block);
+};
+
+// The first 16 bytes of q4_K and q5_K: f16 scale, f16 minimum, then eight 6-bit scales and minimums. Groups 0-3
+// have a byte for each. Groups 4-7 share a byte for their low nibbles and use the others' spare top bits.
+struct SixBitGroups {
+    template <class B>
+    static typename B::F32 block_scale(const B& block) {
+        return block.f16(0u);
+    }
+    template <class B>
+    static typename B::F32 block_minimum(const B& block) {
+        return block.f16(2u);
+    }
+    template <class B>
+    static typename B::I32 group_scale(const B& block, typename B::U32 group) {
+        return six_bits(block, group, 0u);
+    }
+    template <class B>
+    static typename B::I32 group_minimum(const B& block, typename B::U32 group) {
+        return six_bits(block, group, 4u);
+    }
+
+protected:
+    // Each run of 32 bytes holds one group in its low nibbles and the next in its high ones.
+    template <class B>
+    static typename B::U32 nibbles(const B& block, uint32_t start, typename B::U32 quad) {
+        return block.u32(start + quad / 16u * 32u + quad % 8u * 4u) >> (quad / 8u % 2u * 4u) & low_nibbles;
+    }
+
+private:
+    template <class B>
+    static typename B::I32 six_bits(const B& block, typename B::U32 group, uint32_t field) {
+        const typename B::U32 own = block.u8(4u + field + group % 4u), shared = block.u8(12u + group % 4u);
+        return B::as_signed(B::select(group < 4u, own & 63u, (shared >> field & 15u) | (own >> 6u << 4u)));
+    }
+};
+
+struct Q4K : SixBitGroups {
+    static constexpr Format format = Format::q4_k;
+    static constexpr BlockTraits traits = {.block_elements = 256,
+                                           .block_bytes = 144,
+                                           .group_elements = 32,
+                                           .code_bits = 4,
+                                           .group_scale_bits = 6,
+                                           .group_minimum_bits = 6};
+
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        return nibbles(block, 16u, quad);
+    }
+};
+
+// As q4_K, with 32 bytes of fifth bits before the nibbles: bit g belongs to group g.
+struct Q5K : SixBitGroups {
+    static constexpr Format format = Format::q5_k;
+    static constexpr BlockTraits traits = {.block_elements = 256,
+                                           .block_bytes = 176,
+                                           .group_elements = 32,
+                                           .code_bits = 5,
+                                           .group_scale_bits = 6,
+                                           .group_minimum_bits = 6};
+
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        const typename B::U32 fifth = block.u32(16u + quad % 8u * 4u) >> (quad / 8u) & 0x01010101u;
+        return nibbles(block, 48u, quad) | fifth << 4u;
+    }
+};
+
+// 128 bytes of nibbles, 64 of upper bit pairs, 16 signed scales, f16 scale. Each half block is packed by itself.
+struct Q6K {
+    static constexpr Format format = Format::q6_k;
+    static constexpr BlockTraits traits = {.block_elements = 256,
+                                           .block_bytes = 210,
+                                           .group_elements = 16,
+                                           .code_bits = 6,
+                                           .code_zero = 32,
+                                           .group_scale_bits = 8,
+                                           .signed_group_scales = true};
+
+    template <class B>
+    static typename B::F32 block_scale(const B& block) {
+        return block.f16(208u);
+    }
+    template <class B>
+    static typename B::I32 group_scale(const B& block, typename B::U32 group) {
+        return block.i8(192u + group);
+    }
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        using U32 = typename B::U32;
+        const U32 half = quad / 32u, within = quad % 32u;
+        const U32 low = block.u32(half * 64u + within % 16u * 4u) >> (within / 16u * 4u) & low_nibbles;
+        const U32 high = block.u32(128u + half * 32u + within % 8u * 4u) >> (within / 8u * 2u) & 0x03030303u;
+        return low | high << 4u;
+    }
+};
+
+template <class... Accessors>
+struct List {
+    // Calls visitor(Accessor{}) for the format's accessor, and says whether it has one.
+    template <class Visitor>
+    static bool visit(Format format, const Visitor& visitor) {
+        return ((format == Accessors::format && (visitor(Accessors{}), true)) || ...);
+    }
+};
+
+using All = List<Q40, Q80, Q4K, Q5K, Q6K>;
+
+}  // namespace blocks
+}  // namespace skiff

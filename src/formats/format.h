@@ -1,0 +1,74 @@
+// Storage types: what they are called, how large they are, and conversion to and from f32.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace skiff {
+
+// The values are GGUF's type ids. Files may hold other ids, for which find_format() also gives name and size.
+enum class Format : uint32_t {
+    f32 = 0,
+    f16 = 1,
+    q4_0 = 2,
+    q8_0 = 8,
+    q4_k = 12,
+    q5_k = 13,
+    q6_k = 14,
+    i32 = 26,
+    bf16 = 30,
+};
+
+struct FormatInfo {
+    Format format;
+    std::string_view name;  // as llama.cpp spells it: "q4_K"
+    int block_elements;
+    int block_bytes;
+};
+
+// Every type that GGUF defines, whether or not Skiff decodes it.
+std::span<const FormatInfo> all_formats();
+const FormatInfo* find_format(uint32_t id);
+const FormatInfo* find_format(std::string_view name);  // in any letter case
+const FormatInfo& info(Format format);
+
+inline bool is_quantized(Format format) { return info(format).block_elements > 1; }
+bool can_decode(Format format);
+bool can_encode(Format format);
+
+// The size of `elements` values, a whole number of blocks.
+int64_t stored_bytes(Format format, int64_t elements);
+
+// Both need a whole number of blocks, and a format that can_decode() or can_encode().
+void decode(Format format, const std::byte* stored, std::span<float> values);
+void encode(Format format, std::span<const float> values, std::byte* stored);
+
+// How a block format's values are built from integers. The elements of a block fall into equal groups, and
+//
+//     value = block_scale * group_scale * (code - code_zero) - block_minimum * group_minimum
+//
+// where the block's factors are f16 and the others are integers. Kernels are written against this, not against
+// a format's name.
+struct BlockTraits {
+    int block_elements;
+    int block_bytes;
+    int group_elements;
+    int code_bits;  // codes are unsigned
+    int code_zero;
+    int group_scale_bits;  // 0: every group scale is 1
+    bool signed_group_scales;
+    int group_minimum_bits;  // 0: there is no minimum; group minimums are unsigned
+
+    constexpr int groups() const { return block_elements / group_elements; }
+    constexpr bool has_minimum() const { return group_minimum_bits > 0; }
+};
+
+// Set for the quantized formats that Skiff decodes.
+std::optional<BlockTraits> block_traits(Format format);
+
+}  // namespace skiff
