@@ -1,0 +1,87 @@
+// Everything that defines a tokenizer, as plain data. GGUF metadata and tokenizer.json both reduce to it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/result.h"
+
+namespace skiff {
+
+using Token = int32_t;
+
+enum class VocabularyKind {
+    sentencepiece,   // joins characters by the score of the joined piece; U+2581 spells a space
+    character_bpe,   // the same spelling, joined by a list of merges: how tokenizer.json stores SentencePiece
+    byte_level_bpe,  // joins bytes by a list of merges; pieces spell each byte as one printable character
+};
+
+// The numbers are GGUF's.
+enum class TokenType : uint8_t {
+    normal = 1,
+    unknown = 2,
+    control = 3,       // found whole, but only in trusted text
+    user_defined = 4,  // found whole in any text
+    unused = 5,
+    byte = 6,  // "<0x0A>"
+};
+
+// One pass of a pre-tokenizer: a regular expression, and what becomes of the text that it matches.
+struct SplitRule {
+    enum class Match { isolated, removed, joins_previous, joins_next, contiguous };
+
+    std::string pattern;
+    Match match = Match::isolated;
+    bool invert = false;  // `match` applies to the text between the matches instead
+};
+
+// Cuts text into words, which no token crosses.
+struct PreTokenizer {
+    std::vector<SplitRule> rules;
+    bool ignore_merges = false;  // a word that is a piece becomes that token without merging
+};
+
+// The pre-tokenizer that GGUF's `tokenizer.ggml.pre` calls `name`.
+Result<PreTokenizer> named_pre_tokenizer(std::string_view name);
+
+// Where a space is put before text. A run is the text between control and user-defined tokens.
+enum class SpacePrefix {
+    none,
+    every_run,
+    every_run_if_missing,
+    first_run_if_missing,
+};
+
+// A control or user-defined token that swallows the white space beside it.
+struct StrippingToken {
+    Token token = 0;
+    bool left = false;
+    bool right = false;
+};
+
+struct Vocabulary {
+    VocabularyKind kind = VocabularyKind::byte_level_bpe;
+    std::vector<std::string> pieces;                          // by token
+    std::vector<float> scores;                                // by token, or empty
+    std::vector<TokenType> types;                             // by token, or empty when all are normal
+    std::vector<std::pair<std::string, std::string>> merges;  // the first applies first
+
+    bool normalize_nfc = false;
+    SpacePrefix space_prefix = SpacePrefix::none;
+    PreTokenizer pre_tokenizer;
+    std::vector<StrippingToken> stripping_tokens;
+    bool fuse_unknown = false;  // a run of unknown characters becomes one token
+
+    std::optional<Token> bos;
+    std::optional<Token> eos;
+    std::optional<Token> unknown;
+    std::vector<Token> other_end_tokens;  // end of turn, end of message and the like
+    bool add_bos = false;
+    bool add_eos = false;
+};
+
+}  // namespace skiff
