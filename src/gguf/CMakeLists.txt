@@ -1,0 +1,1 @@
+skiff_module(gguf USES formats LIBRARIES nlohmann_json::nlohmann_json)
