@@ -40,7 +40,7 @@ if(SKIFF_TESTS)
 endif()
 
 include(cmake/modules.cmake)
-file(GLOB modules CONFIGURE_DEPENDS src/*/CMakeLists.txt src/backends/*/CMakeLists.txt)
+file(GLOB modules CONFIGURE_DEPENDS src/*/CMakeLists.txt)
 foreach(module IN LISTS modules)
     cmake_path(GET module PARENT_PATH folder)
     add_subdirectory(${folder})

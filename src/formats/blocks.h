@@ -40,22 +40,45 @@ namespace blocks {
 
 constexpr uint32_t low_nibbles = 0x0f0f0f0f;
 
-// f16 scale; 16 bytes with elements 0-15 in their low nibbles and 16-31 in their high ones.
-struct Q40 {
-    static constexpr Format format = Format::q4_0;
-    static constexpr BlockTraits traits = {
-        .block_elements = 32, .block_bytes = 18, .group_elements = 32, .code_bits = 4, .code_zero = 8};
+// Blocks of 32: an f16 scale; with MINIMUM an f16 offset; with five BITS a word of fifth bits; then 16 bytes with
+// elements 0-15 in their low nibbles and 16-31 in their high ones.
+template <Format FORMAT, int BITS, bool MINIMUM>
+struct NibbleBlock {
+    static constexpr uint32_t fifth_bits_at = MINIMUM ? 4 : 2, nibbles_at = fifth_bits_at + (BITS == 5 ? 4 : 0);
+    static constexpr Format format = FORMAT;
+    static constexpr BlockTraits traits = {.block_elements = 32,
+                                           .block_bytes = nibbles_at + 16,
+                                           .group_elements = 32,
+                                           .code_bits = BITS,
+                                           .code_zero = MINIMUM ? 0 : 1 << (BITS - 1),
+                                           .has_minimum = MINIMUM};
 
     template <class B>
     static typename B::F32 block_scale(const B& block) {
         return block.f16(0u);
     }
     template <class B>
-    static typename B::U32 codes(const B& block, typename B::U32 quad) {
-        return block.u32(2u + quad % 4u * 4u) >> (quad / 4u * 4u) & low_nibbles;
+    static typename B::F32 block_minimum(const B& block) {
+        return -block.f16(2u);
     }
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        const typename B::U32 low = block.u32(nibbles_at + quad % 4u * 4u) >> (quad / 4u * 4u) & low_nibbles;
+        if constexpr (BITS == 5) {
+            // The product moves each of four bits to bit 4 of a byte of its own.
+            return low | ((block.u32(fifth_bits_at) >> (quad * 4u) & 15u) * 0x02040810u & 0x10101010u);
+        } else {
+            return low;
+        }
+    }
+};
+
+struct Q40 : NibbleBlock<Format::q4_0, 4, false> {
     static void encode(const float* values, std::byte* block);
 };
+using Q41 = NibbleBlock<Format::q4_1, 4, true>;
+using Q50 = NibbleBlock<Format::q5_0, 5, false>;
+using Q51 = NibbleBlock<Format::q5_1, 5, true>;
 
 // f16 scale; 32 signed bytes.
 struct Q80 {
@@ -115,6 +138,7 @@ struct Q4K : SixBitGroups {
                                            .block_bytes = 144,
                                            .group_elements = 32,
                                            .code_bits = 4,
+                                           .has_minimum = true,
                                            .group_scale_bits = 6,
                                            .group_minimum_bits = 6};
 
@@ -131,6 +155,7 @@ struct Q5K : SixBitGroups {
                                            .block_bytes = 176,
                                            .group_elements = 32,
                                            .code_bits = 5,
+                                           .has_minimum = true,
                                            .group_scale_bits = 6,
                                            .group_minimum_bits = 6};
 
@@ -179,7 +204,7 @@ struct List {
     }
 };
 
-using All = List<Q40, Q80, Q4K, Q5K, Q6K>;
+using All = List<Q40, Q41, Q50, Q51, Q80, Q4K, Q5K, Q6K>;
 
 }  // namespace blocks
 }  // namespace skiff

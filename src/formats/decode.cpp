@@ -11,8 +11,8 @@ void decode_block(HostBlock block, float* values) {
     for (uint32_t group = 0; group < traits.groups(); group++) {
         float scale = block_scale, minimum = 0;
         if constexpr (traits.group_scale_bits > 0) scale *= Accessor::group_scale(block, group);
-        if constexpr (traits.has_minimum())
-            minimum = Accessor::block_minimum(block) * Accessor::group_minimum(block, group);
+        if constexpr (traits.has_minimum) minimum = Accessor::block_minimum(block);
+        if constexpr (traits.group_minimum_bits > 0) minimum *= Accessor::group_minimum(block, group);
         for (uint32_t quad = group * quads; quad < (group + 1) * quads; quad++) {
             const uint32_t codes = Accessor::codes(block, quad);
             for (int i = 0; i < 4; i++)

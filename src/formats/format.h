@@ -16,6 +16,9 @@ enum class Format : uint32_t {
     f32 = 0,
     f16 = 1,
     q4_0 = 2,
+    q4_1 = 3,
+    q5_0 = 6,
+    q5_1 = 7,
     q8_0 = 8,
     q4_k = 12,
     q5_k = 13,
@@ -60,12 +63,12 @@ struct BlockTraits {
     int group_elements;
     int code_bits;  // codes are unsigned
     int code_zero;
+    bool has_minimum;
     int group_scale_bits;  // 0: every group scale is 1
     bool signed_group_scales;
-    int group_minimum_bits;  // 0: there is no minimum; group minimums are unsigned
+    int group_minimum_bits;  // 0: every group minimum is 1; they are unsigned
 
     constexpr int groups() const { return block_elements / group_elements; }
-    constexpr bool has_minimum() const { return group_minimum_bits > 0; }
 };
 
 // Set for the quantized formats that Skiff decodes.

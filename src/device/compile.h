@@ -1,0 +1,14 @@
+#pragma once
+
+#include "device/device.h"
+#include "graph/graph.h"
+
+namespace skiff {
+
+// Fuses and decomposes the graph to suit the device, chooses kernels and plans memory. It touches no device memory.
+// An op that the device cannot run is an error: work never moves elsewhere.
+Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& bounds);
+
+Result<std::unique_ptr<Plan>> compile(Device& device, const Graph& graph, const Bounds& bounds);
+
+}  // namespace skiff

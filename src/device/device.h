@@ -1,0 +1,65 @@
+// What a back end implements.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/mapped_file.h"
+#include "device/plan.h"
+
+namespace skiff {
+
+// What a graph input is for, which decides its layout.
+enum class Use {
+    matrix,  // the weight of MatMul, and perhaps also the table of Gather
+    table,   // the table of Gather alone
+    keys,
+    values,
+};
+
+// Runs work in the order given. Calls may return before the work is done; host memory passed to them must stay
+// valid, and unchanged, until finish(). One thread at a time.
+class Stream {
+public:
+    virtual ~Stream() = default;
+
+    virtual Status write(BufferRef destination, std::span<const std::byte> source) = 0;
+    virtual Status read(std::span<std::byte> destination, BufferRef source) = 0;
+    virtual Status copy(BufferRef destination, BufferRef source, int64_t bytes) = 0;
+    virtual Status fill(BufferRef destination, std::byte value, int64_t bytes) = 0;
+    // Fastest when a plan gets the same bindings each time.
+    virtual Status launch(Plan& plan, const Bindings& bindings) = 0;
+    // Launches and finishes, and gives the seconds that each step took by itself.
+    virtual Result<std::vector<double>> profile(Plan& plan, const Bindings& bindings) = 0;
+    virtual Status finish() = 0;
+};
+
+// It must outlive its buffers, plans and streams.
+class Device {
+public:
+    virtual ~Device() = default;
+
+    virtual std::string description() const = 0;  // "NVIDIA H100 80GB HBM3 (sm_90)"
+    virtual int64_t free_memory() const = 0;
+    virtual Result<double> measure_read_bandwidth() = 0;  // bytes a second, from memory rather than a cache
+
+    virtual Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) = 0;
+    // Addresses for `bytes`, of which only the committed part takes memory.
+    virtual Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) { return allocate(bytes); }
+    virtual Result<std::unique_ptr<HostBuffer>> allocate_host(int64_t bytes);
+
+    // `type` is plain. The answer holds for all bounds.
+    virtual Layout layout_for(const TensorType& /*type*/, Use /*use*/) const { return Layout::plain; }
+    virtual int64_t bytes_for(const TensorType& type, const Bounds& bounds) const;
+    // A read-only buffer with the plain bytes `source` in the layout of `type`, which is not a cache's. The source
+    // may be unaligned. The buffer may keep and share it; otherwise the device calls its release().
+    virtual Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) = 0;
+
+    // The support query and the choice of kernel in one. Passes ask often, so costly work waits for instantiate().
+    virtual std::optional<Kernel> select(const Node& node, const Bounds& bounds) const = 0;
+    virtual Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) = 0;
+    virtual Result<std::unique_ptr<Stream>> create_stream() = 0;
+};
+
+}  // namespace skiff

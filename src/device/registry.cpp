@@ -1,0 +1,74 @@
+#include "device/registry.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/log.h"
+#include "base/strings.h"
+
+namespace skiff {
+namespace {
+
+std::vector<Backend>& registered() {
+    static std::vector<Backend> list;
+    return list;
+}
+
+Result<bool> asks_for_reference(const char* variable) {
+    const auto value = environment(variable);
+    if (value && to_lower_ascii(*value) != "reference")
+        return fail("{} is '{}': the only value is 'reference'", variable, *value);
+    return value.has_value();
+}
+
+Result<std::unique_ptr<Device>> open_default(const DeviceOptions& options) {
+    for (const Backend& backend : backends()) {
+        if (backend.priority < 0) break;
+        if (const Result<int> count = backend.count_devices(); !count) {
+            log_message(LogLevel::debug, "skipping {}: {}", backend.name, count.error().message);
+            continue;
+        }
+        auto device = backend.open(0, options);
+        // A device that is there but does not open costs the user speed, so it is never passed over in silence.
+        if (device || backend.priority == 0) return device;
+        log_message(LogLevel::warning, "not using {}: {}", backend.name, device.error().message);
+    }
+    return fail("no device is available");
+}
+
+}  // namespace
+
+void register_backend(const Backend& backend) {
+    if (std::ranges::count(registered(), backend.name, &Backend::name) > 0) return;
+    registered().insert(std::ranges::upper_bound(registered(), backend.priority, std::greater(), &Backend::priority),
+                        backend);
+}
+
+const std::vector<Backend>& backends() { return registered(); }
+
+Result<std::unique_ptr<Device>> open_device(std::string_view name, DeviceOptions options) {
+    SKIFF_ASSIGN(const bool reference_kernels, asks_for_reference("SKIFF_KERNELS"));
+    SKIFF_ASSIGN(const bool reference_attention, asks_for_reference("SKIFF_ATTENTION"));
+    options.reference_kernels |= reference_kernels;
+    options.reference_attention |= reference_attention || options.reference_kernels;
+    if (name.empty()) return open_default(options);
+
+    const size_t digits = name.find_last_not_of("0123456789") + 1;
+    const auto backend = std::ranges::find(backends(), to_lower_ascii(name.substr(0, digits)), &Backend::name);
+    int index = 0;
+    const bool bad_index = digits < name.size() &&
+                           std::from_chars(name.data() + digits, name.data() + name.size(), index).ec != std::errc();
+    if (backend == backends().end() || bad_index) {
+        std::string names;
+        for (const Backend& known : backends()) names += (names.empty() ? "" : ", ") + std::string(known.name);
+        return fail("unknown device '{}': choose from {}", name, names);
+    }
+    const Result<int> count = backend->count_devices();
+    if (!count) return count.error().within(fmt::format("cannot use {}", name));
+    if (index >= *count) return fail("there is no {}: {} has {} device(s)", name, backend->name, *count);
+    auto device = backend->open(index, options);
+    if (!device) return device.error().within(fmt::format("cannot use {}", name));
+    return device;
+}
+
+}  // namespace skiff

@@ -1,0 +1,256 @@
+#include <algorithm>
+
+#include "graph/passes.h"
+
+namespace skiff {
+namespace {
+
+using op::MatMul;
+
+// Nodes as a set that patterns may edit freely; sorted() puts them back in order.
+class Rewriter {
+public:
+    Rewriter(const Graph& graph, const Claims& claims)
+        : claims_(claims),
+          nodes_(graph.nodes().begin(), graph.nodes().end()),
+          producers_(graph.value_count(), none),
+          consumers_(graph.value_count()) {
+        for (int index = 0; index < size(); index++) link(index);
+        for (const Value& output : graph.outputs()) consumers_[output.id].push_back(graph_output);
+    }
+
+    static constexpr int none = -1, graph_output = -2;
+
+    int size() const { return static_cast<int>(nodes_.size()); }
+    const Node& operator[](int index) const { return *nodes_[index]; }
+
+    template <class Kind>
+    const Kind* get(int index) const {
+        return index >= 0 && nodes_[index] ? nodes_[index]->as<Kind>() : nullptr;
+    }
+
+    bool is_graph_input(const Value& value) const { return producers_[value.id] == none; }
+    std::vector<int> consumers(const Value& value) const { return consumers_[value.id]; }
+    int only_consumer(const Value& value) const {
+        return consumers_[value.id].size() == 1 ? consumers_[value.id][0] : none;
+    }
+    // The node that computes `value`, if the value has one use and so may vanish in a fusion.
+    int private_producer(const Value& value) const {
+        return value && consumers_[value.id].size() == 1 ? producers_[value.id] : none;
+    }
+
+    // Puts `fused` in place of the nodes `parts`, at the first one's index, if it is valid and the device claims it.
+    bool replace(const std::vector<int>& parts, Node fused) {
+        if (!check(fused.op, fused.inputs) || !claims_(fused)) return false;
+        for (const int index : parts) {
+            for (const Value& input : nodes_[index]->inputs)
+                if (input) std::erase(consumers_[input.id], index);
+            nodes_[index].reset();
+        }
+        nodes_[parts[0]] = std::move(fused);
+        link(parts[0]);
+        return true;
+    }
+
+    // The nodes that an output or a cache depends on, each after its producers and otherwise in the old order.
+    std::vector<Node> sorted() const {
+        std::vector<bool> needed(size()), placed(size());
+        for (int index = 0; index < size(); index++)
+            if (nodes_[index] && has_effect(*nodes_[index])) walk(index, needed, [](int) {});
+        std::vector<Node> order;
+        for (int index = 0; index < size(); index++)
+            if (needed[index]) walk(index, placed, [&](int done) { order.push_back(*nodes_[done]); });
+        return order;
+    }
+
+private:
+    void link(int index) {
+        for (const Value& input : nodes_[index]->inputs)
+            if (input) consumers_[input.id].push_back(index);
+        for (const Value& output : nodes_[index]->outputs) producers_[output.id] = index;
+    }
+
+    bool has_effect(const Node& node) const {
+        return writes_in_place(node) || std::ranges::any_of(node.outputs, [&](const Value& output) {
+                   return std::ranges::count(consumers_[output.id], graph_output) > 0;
+               });
+    }
+
+    // Visits the unseen ancestors of `root`, then the root. A stack of its own, because graphs are deep.
+    void walk(int root, std::vector<bool>& seen, const std::function<void(int)>& visit) const {
+        for (std::vector<int> stack = {root}; !stack.empty();) {
+            const int index = stack.back();
+            const auto& inputs = nodes_[index]->inputs;
+            const auto unseen = std::ranges::find_if(inputs, [&](const Value& input) {
+                return input && !is_graph_input(input) && !seen[producers_[input.id]];
+            });
+            if (unseen != inputs.end()) {
+                stack.push_back(producers_[unseen->id]);
+                continue;
+            }
+            stack.pop_back();
+            if (!seen[index]) visit(index);
+            seen[index] = true;
+        }
+    }
+
+    const Claims& claims_;
+    std::vector<std::optional<Node>> nodes_;
+    std::vector<int> producers_;
+    std::vector<std::vector<int>> consumers_;
+};
+
+// Folds the addition that follows a product into `slot`. The type check decides whether the addend fits there.
+void fuse_addend(Rewriter& nodes, int index, MatMul::Input slot) {
+    Node fused = nodes[index];
+    const int sum = nodes.only_consumer(fused.outputs[0]);
+    const auto* elementwise = nodes.get<op::Elementwise>(sum);
+    if (fused.outputs.size() > 1 || !elementwise ||
+        elementwise->expression != Expression::operand(0) + Expression::operand(1))
+        return;
+    const auto& operands = nodes[sum].inputs;
+    fused.inputs[slot] = operands[operands[0].id == fused.outputs[0].id ? 1 : 0];
+    fused.outputs = nodes[sum].outputs;
+    nodes.replace({index, sum}, std::move(fused));
+}
+
+void fuse_bias(Rewriter& nodes, int index) { fuse_addend(nodes, index, MatMul::bias); }
+void fuse_residual(Rewriter& nodes, int index) { fuse_addend(nodes, index, MatMul::residual); }
+
+// Products of one input, such as Q, K and V.
+void fuse_siblings(Rewriter& nodes, int index) {
+    const Value x = nodes[index].inputs[MatMul::x];
+    for (const int sibling : nodes.consumers(x)) {
+        if (sibling == index || !nodes.get<MatMul>(sibling) || nodes[sibling].outputs.size() > 1) continue;
+        const Node& other = nodes[sibling];
+        const Value &weight = other.inputs[MatMul::weight], &bias = other.inputs[MatMul::bias];
+        Node fused = nodes[index];
+        const int count = MatMul::weight_count(fused.inputs);
+        // A computed operand could depend on the other product, which would close a cycle.
+        const auto computed = [&](const Value& input) {
+            return input && input.id != x.id && !nodes.is_graph_input(input);
+        };
+        if (count == MatMul::max_weights || other.inputs[MatMul::x].id != x.id ||
+            std::ranges::any_of(other.inputs, computed) || std::ranges::any_of(fused.inputs, computed))
+            continue;
+        fused.inputs[MatMul::weight + count] = weight;
+        fused.inputs[MatMul::bias + count] = bias;
+        fused.outputs.push_back(other.outputs[0]);
+        nodes.replace({index, sibling}, std::move(fused));
+    }
+}
+
+void fuse_activation(Rewriter& nodes, int index) {
+    Node fused = nodes[index];
+    const int next = nodes.only_consumer(fused.outputs[0]);
+    const auto* activation = nodes.get<op::Activation>(next);
+    if (!activation) return;
+    const Value &x = nodes[next].inputs[op::Activation::x], &up = nodes[next].inputs[op::Activation::up];
+    if (fused.outputs.size() != (up ? 2 : 1) || nodes.only_consumer(fused.outputs.back()) != next) return;
+    if (x.id != fused.outputs[0].id) {
+        std::swap(fused.inputs[MatMul::weight], fused.inputs[MatMul::weight + 1]);
+        std::swap(fused.inputs[MatMul::bias], fused.inputs[MatMul::bias + 1]);
+    }
+    std::get<MatMul>(fused.op).activation = *activation;
+    fused.outputs = nodes[next].outputs;
+    nodes.replace({index, next}, std::move(fused));
+}
+
+void fuse_norm(Rewriter& nodes, int index) {
+    Node fused = nodes[index];
+    const int previous = nodes.private_producer(fused.inputs[MatMul::x]);
+    const auto* norm = nodes.get<op::Norm>(previous);
+    if (!norm) return;
+    std::get<MatMul>(fused.op).norm = *norm;
+    fused.inputs[MatMul::x] = nodes[previous].inputs[op::Norm::x];
+    fused.inputs[MatMul::norm_weight] = nodes[previous].inputs[op::Norm::weight];
+    fused.inputs[MatMul::norm_bias] = nodes[previous].inputs[op::Norm::bias];
+    nodes.replace({index, previous}, std::move(fused));
+}
+
+void fuse_output_rotation(Rewriter& nodes, int index) {
+    Node fused = nodes[index];
+    const int next = nodes.only_consumer(fused.outputs[0]);
+    const auto* rotation = nodes.get<op::Hadamard>(next);
+    if (!rotation) return;
+    std::get<op::Attention>(fused.op).output_rotation = *rotation;
+    fused.outputs = nodes[next].outputs;
+    nodes.replace({index, next}, std::move(fused));
+}
+
+void fuse_attention_inputs(Rewriter& nodes, int index) {
+    using Prepare = op::PrepareAttention;
+    const std::vector<Value> attention = nodes[index].inputs;
+    const int key_write = nodes.private_producer(attention[op::Attention::keys]);
+    const int value_write = nodes.private_producer(attention[op::Attention::values]);
+    if (!nodes.get<op::CacheWrite>(key_write) || !nodes.get<op::CacheWrite>(value_write)) return;
+    const auto &keys = nodes[key_write].inputs, &values = nodes[value_write].inputs;
+    if (keys[op::CacheWrite::slots].id != values[op::CacheWrite::slots].id) return;
+
+    std::vector<int> parts = {key_write, value_write};
+    std::vector<Value> inputs(Prepare::input_count);
+    // Walks back from `heads` through the steps that may precede it. Values, with no norm slot, are only rotated.
+    const auto take_steps = [&](Value heads, Prepare::Input slot, std::optional<Prepare::Input> norm_slot) {
+        Prepare::Steps steps;
+        int previous = nodes.private_producer(heads);
+        const auto take = [&] {
+            parts.push_back(previous);
+            heads = nodes[previous].inputs[0];
+            previous = nodes.private_producer(heads);
+        };
+        if (const auto* rotation = nodes.get<op::Hadamard>(previous)) {
+            steps.rotation = *rotation;
+            take();
+        }
+        if (const auto* rope = nodes.get<op::Rope>(previous); rope && norm_slot) {
+            const auto& operands = nodes[previous].inputs;
+            if (!inputs[Prepare::positions] ||
+                (inputs[Prepare::positions].id == operands[op::Rope::positions].id &&
+                 inputs[Prepare::frequencies].id == operands[op::Rope::frequencies].id)) {
+                inputs[Prepare::positions] = operands[op::Rope::positions];
+                inputs[Prepare::frequencies] = operands[op::Rope::frequencies];
+                steps.rope = *rope;
+                take();
+            }
+        }
+        if (const auto* norm = nodes.get<op::Norm>(previous); norm && norm_slot && !norm->centered) {
+            const auto& operands = nodes[previous].inputs;
+            if (operands[op::Norm::weight] && !operands[op::Norm::bias]) {
+                inputs[*norm_slot] = operands[op::Norm::weight];
+                steps.norm = *norm;
+                take();
+            }
+        }
+        inputs[slot] = heads;
+        return steps;
+    };
+    const Prepare prepare = {take_steps(attention[op::Attention::queries], Prepare::queries, Prepare::query_norm),
+                             take_steps(keys[op::CacheWrite::x], Prepare::keys, Prepare::key_norm),
+                             take_steps(values[op::CacheWrite::x], Prepare::values, std::nullopt)};
+    // Without steps the queries have a producer already; the two writes then stay as they are.
+    if (inputs[Prepare::queries].id == attention[op::Attention::queries].id) return;
+    inputs[Prepare::key_cache] = keys[op::CacheWrite::cache];
+    inputs[Prepare::value_cache] = values[op::CacheWrite::cache];
+    inputs[Prepare::slots] = keys[op::CacheWrite::slots];
+    nodes.replace(parts, {prepare, inputs, {attention.begin(), attention.begin() + 3}});
+}
+
+// Each pattern sees every node of its kind before the next pattern starts.
+template <class Kind>
+void apply_patterns(Rewriter& nodes, std::initializer_list<void (*)(Rewriter&, int)> patterns) {
+    for (const auto pattern : patterns)
+        for (int index = 0; index < nodes.size(); index++)
+            if (nodes.get<Kind>(index)) pattern(nodes, index);
+}
+
+}  // namespace
+
+void fuse(Graph& graph, const Claims& claims) {
+    SKIFF_ASSERT(std::ranges::none_of(graph.nodes(), is_fused));
+    Rewriter nodes(graph, claims);
+    apply_patterns<MatMul>(nodes, {fuse_bias, fuse_siblings, fuse_activation, fuse_residual, fuse_norm});
+    apply_patterns<op::Attention>(nodes, {fuse_attention_inputs, fuse_output_rotation});
+    graph.set_nodes(nodes.sorted());
+}
+
+}  // namespace skiff

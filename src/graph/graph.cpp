@@ -1,0 +1,79 @@
+#include "graph/graph.h"
+
+#include "base/numeric.h"
+
+namespace skiff {
+namespace {
+
+// Sizes come from files. Under this limit, their products with bounds and block sizes cannot overflow.
+constexpr int64_t max_elements = int64_t{1} << 44;
+
+Status validate(const TensorType& type) {
+    if (type.shape.empty()) return fail("a tensor needs at least one axis");
+    int64_t elements = 1;
+    for (int axis = 0; axis < type.rank(); axis++) {
+        const Dim& dim = type.shape[axis];
+        if (dim.is_symbol() && axis > 0) return fail("{} has a symbol after its first axis", to_string(type));
+        if (dim.is_symbol()) continue;
+        if (dim.size < 1) return fail("{} has an empty axis", to_string(type));
+        elements = checked_multiply(elements, dim.size).value_or(INT64_MAX);
+        if (elements > max_elements) return fail("{} is too large", to_string(type));
+    }
+    const int block = info(type.format).block_elements;
+    if (type.shape.back().bound({}) % block != 0)
+        return fail("the rows of {} are not whole blocks of {}", to_string(type), block);
+    return {};
+}
+
+template <class Kind>
+size_t slot_count(const Kind&, size_t given) {
+    if constexpr (requires { Kind::input_count; })
+        return Kind::input_count;
+    else
+        return given;
+}
+
+}  // namespace
+
+OutputTypes check(const Op& op, Inputs inputs) {
+    return std::visit([&](const auto& kind) { return kind.check(inputs); }, op);
+}
+
+Value Graph::new_value(TensorType type) {
+    if (const Status valid = validate(type); !valid) set_error(valid.error());
+    return status_ ? Value{value_count_++, std::move(type)} : Value{};
+}
+
+Value Graph::input(std::string name, TensorType type) {
+    if (const Status valid = validate(type); !valid) set_error(valid.error().within(name));
+    Value value = new_value(std::move(type));
+    if (value) inputs_.push_back({std::move(name), value});
+    return value;
+}
+
+void Graph::add_output(const Value& value) {
+    if (!value) set_error(fail("an output is missing"));
+    if (status_) outputs_.push_back(value);
+}
+
+Value Graph::apply(Op op, std::vector<Value> inputs) {
+    const size_t slots = std::visit([&](const auto& kind) { return slot_count(kind, inputs.size()); }, op);
+    if (inputs.size() > slots) set_error(fail("{} takes {} inputs, not {}", op_name(op), slots, inputs.size()));
+    if (!status_) return {};
+    inputs.resize(slots);
+    const OutputTypes types = check(op, inputs);
+    if (!types) {
+        set_error(types.error().within(op_name(op)));
+        return {};
+    }
+    Node node = {std::move(op), std::move(inputs)};
+    for (const TensorType& type : *types) node.outputs.push_back(new_value(type));
+    if (!status_) return {};
+    return nodes_.emplace_back(std::move(node)).outputs[0];
+}
+
+void Graph::set_error(Error error) {
+    if (status_) status_ = std::move(error);
+}
+
+}  // namespace skiff

@@ -1,0 +1,253 @@
+#include "graph/ops.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/numeric.h"
+
+namespace skiff {
+namespace {
+
+Status expect_shape(const Value& value, std::string_view role, Format format, const Shape& shape) {
+    if (!value) return fail("{} is missing", role);
+    if (value.type.format == format && value.type.shape == shape) return {};
+    return fail("{} is {}, not {}", role, to_string(value.type), to_string(TensorType{format, shape}));
+}
+
+Status expect_optional(const Value& value, std::string_view role, const Shape& shape) {
+    return value ? expect_shape(value, role, Format::f32, shape) : Status();
+}
+
+Status expect_rank(const Value& value, std::string_view role, Format format, int rank) {
+    if (!value) return fail("{} is missing", role);
+    if (value.type.format == format && value.type.rank() == rank) return {};
+    return fail("{} is {}, not {} with {} axes", role, to_string(value.type), info(format).name, rank);
+}
+
+// An f32 tensor whose last axis is a constant.
+Status expect_rows(const Value& value) {
+    if (!value) return fail("x is missing");
+    if (value.type.format == Format::f32 && !value.type.shape.back().is_symbol()) return {};
+    return fail("x is {}, not f32 rows of a fixed width", to_string(value.type));
+}
+
+Status expect_matrix(const Value& value, std::string_view role) {
+    if (!value) return fail("{} is missing", role);
+    if (can_decode(value.type.format) && value.type.rank() == 2) return {};
+    return fail("{} is {}, not a matrix of a supported type", role, to_string(value.type));
+}
+
+Status expect_cache(const Value& value, std::string_view role) {
+    if (!value) return fail("{} is missing", role);
+    const TensorType& type = value.type;
+    if (!is_cache_format(type.format))
+        return fail("{} cannot be stored as {}: use f16, bf16, q8_0 or q4_0", role, info(type.format).name);
+    if (type.rank() != 4 || type.shape[0].is_symbol() || type.size(2) != page_tokens)
+        return fail("{} is {}, not pages of {} tokens", role, to_string(type), page_tokens);
+    if (type.width() > max_head_size) return fail("head size {} is above the limit of {}", type.width(), max_head_size);
+    return {};
+}
+
+Result<Shape> broadcast(Shape a, Shape b) {
+    if (a.size() < b.size()) std::swap(a, b);
+    Shape result = a;
+    const size_t lead = a.size() - b.size();
+    for (size_t axis = 0; axis < b.size(); axis++) {
+        Dim& dim = result[lead + axis];
+        if (dim == Dim(1)) dim = b[axis];
+        if (b[axis] != Dim(1) && b[axis] != dim) return fail("{} and {} do not broadcast", to_string(a), to_string(b));
+    }
+    return result;
+}
+
+TensorType floats(Shape shape) { return {Format::f32, std::move(shape)}; }
+
+// The result of a fused step, as the input of the next.
+template <class Step>
+Result<Value> after(const Step& step, const std::vector<Value>& inputs) {
+    SKIFF_ASSIGN(const auto types, step.check(inputs));
+    return Value{0, types[0]};
+}
+
+}  // namespace
+
+namespace op {
+
+OutputTypes View::check(Inputs inputs) const {
+    if (!inputs[x]) return fail("x is missing");
+    const TensorType& from = inputs[x].type;
+    const TensorType to = {from.format, shape};
+    const auto misplaced = [](const Dim& dim) { return dim.is_symbol(); };
+    if (shape.empty() || std::any_of(shape.begin() + 1, shape.end(), misplaced) || from.layout != Layout::plain ||
+        shape[0].symbol != from.shape[0].symbol || to.elements({}) != from.elements({}))
+        return fail("{} cannot be seen as {}", to_string(from), to_string(shape));
+    return std::vector{to};
+}
+
+OutputTypes Elementwise::check(Inputs inputs) const {
+    if (inputs.empty() || std::ssize(inputs) != expression.operand_count())
+        return fail("the expression has {} operands, and {} are given", expression.operand_count(), inputs.size());
+    Shape shape;
+    for (const Value& input : inputs) {
+        if (!input || input.type.format != Format::f32) return fail("every operand must be f32");
+        SKIFF_ASSIGN(shape, broadcast(shape, input.type.shape));
+    }
+    return std::vector{floats(shape)};
+}
+
+OutputTypes Sum::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rows(inputs[x]));
+    Shape shape = inputs[x].type.shape;
+    shape.back() = 1;
+    return std::vector{floats(shape)};
+}
+
+OutputTypes Gather::check(Inputs inputs) const {
+    SKIFF_TRY(expect_matrix(inputs[table], "the table"));
+    SKIFF_TRY(expect_rank(inputs[indices], "the index list", Format::i32, 1));
+    return std::vector{floats({inputs[indices].type.shape[0], inputs[table].type.width()})};
+}
+
+OutputTypes Norm::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rows(inputs[x]));
+    SKIFF_TRY(expect_optional(inputs[weight], "the weight", {inputs[x].type.width()}));
+    SKIFF_TRY(expect_optional(inputs[bias], "the bias", {inputs[x].type.width()}));
+    return std::vector{inputs[x].type};
+}
+
+OutputTypes Activation::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rows(inputs[x]));
+    SKIFF_TRY(expect_optional(inputs[up], "up", inputs[x].type.shape));
+    return std::vector{inputs[x].type};
+}
+
+int MatMul::weight_count(Inputs inputs) {
+    int count = 0;
+    while (count < max_weights && inputs[weight + count]) count++;
+    return count;
+}
+
+OutputTypes MatMul::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[x], "x", Format::f32, 2));
+    if (norm) SKIFF_TRY(after(*norm, {inputs[x], inputs[norm_weight], inputs[norm_bias]}));
+    std::vector<TensorType> products;
+    for (int i = 0; i < std::max(1, weight_count(inputs)); i++) {
+        SKIFF_TRY(expect_matrix(inputs[weight + i], "the weight"));
+        const TensorType& matrix = inputs[weight + i].type;
+        if (matrix.shape[0].is_symbol() || matrix.width() != inputs[x].type.width())
+            return fail("{} does not fit the weight {}", to_string(inputs[x].type), to_string(matrix));
+        SKIFF_TRY(expect_optional(inputs[bias + i], "the bias", {matrix.shape[0]}));
+        products.push_back(floats({inputs[x].type.shape[0], matrix.shape[0]}));
+    }
+    if (activation) {
+        if (products.size() > 2 || products.front() != products.back())
+            return fail("an activation takes one product, or two of one shape");
+        products.resize(1);
+    }
+    if (inputs[residual] && products.size() > 1) return fail("a residual needs a single output");
+    SKIFF_TRY(expect_optional(inputs[residual], "the residual", products[0].shape));
+    return products;
+}
+
+OutputTypes Rope::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[x], "x", Format::f32, 3));
+    SKIFF_TRY(expect_rank(inputs[frequencies], "the frequency table", Format::f32, 2));
+    const TensorType &heads = inputs[x].type, &table = inputs[frequencies].type;
+    SKIFF_TRY(expect_shape(inputs[positions], "the position list", Format::i32, {heads.shape[0], table.width()}));
+    if (table.shape[0].is_symbol() || offset < 0 || offset + 2 * table.size(0) > heads.width())
+        return fail("the pairs of {} from element {} do not fit {}", to_string(table), offset, to_string(heads));
+    return std::vector{heads};
+}
+
+OutputTypes Hadamard::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rows(inputs[x]));
+    if (block < 32 || block > 512 || !std::has_single_bit(static_cast<uint64_t>(block)))
+        return fail("block size {} is not a power of two from 32 to 512", block);
+    if (ceil_div(width, block) != ceil_div(inputs[x].type.width(), block))
+        return fail("{} in blocks of {} cannot give width {}", to_string(inputs[x].type), block, width);
+    Shape shape = inputs[x].type.shape;
+    shape.back() = width;
+    return std::vector{floats(shape)};
+}
+
+OutputTypes CacheWrite::check(Inputs inputs) const {
+    SKIFF_TRY(expect_cache(inputs[cache], "the cache"));
+    SKIFF_TRY(expect_rank(inputs[slots], "the slot list", Format::i32, 1));
+    const TensorType& pages = inputs[cache].type;
+    SKIFF_TRY(expect_shape(inputs[x], "x", Format::f32, {inputs[slots].type.shape[0], pages.size(1), pages.width()}));
+    return std::vector{pages};
+}
+
+OutputTypes Attention::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[queries], "the query tensor", Format::f32, 3));
+    SKIFF_TRY(expect_cache(inputs[keys], "keys"));
+    SKIFF_TRY(expect_cache(inputs[values], "values"));
+    SKIFF_TRY(expect_rank(inputs[sequences], "the sequence table", Format::i32, 2));
+    SKIFF_TRY(expect_rank(inputs[page_table], "the page table", Format::i32, 1));
+    const TensorType &q = inputs[queries].type, &k = inputs[keys].type, &v = inputs[values].type;
+    const int64_t heads = q.size(1);
+    if (q.width() != k.width() || heads % k.size(1) != 0 || k.size(0) != v.size(0) || k.size(1) != v.size(1))
+        return fail("queries {}, keys {} and values {} do not fit", to_string(q), to_string(k), to_string(v));
+    if (inputs[sequences].type.width() != sizeof(SequenceSpan) / sizeof(int32_t))
+        return fail("the sequence table is {}, not four columns", to_string(inputs[sequences].type));
+    if (inputs[bias]) {
+        SKIFF_TRY(expect_rank(inputs[bias], "the bias", Format::f32, 3));
+        const TensorType& b = inputs[bias].type;
+        if (b.shape[0] != q.shape[0] || (b.size(1) != 1 && b.size(1) != heads))
+            return fail("the bias {} does not fit the queries {}", to_string(b), to_string(q));
+    }
+    SKIFF_TRY(expect_optional(inputs[slopes], "the slope list", {heads}));
+    SKIFF_TRY(expect_optional(inputs[sinks], "the sink list", {heads}));
+    if (window < 0 || window > INT32_MAX) return fail("a window of {} is out of range", window);
+    const TensorType result = floats({q.shape[0], heads, v.width()});
+    if (output_rotation) return output_rotation->check(std::vector{Value{0, result}});
+    return std::vector{result};
+}
+
+OutputTypes PrepareAttention::check(Inputs inputs) const {
+    const auto prepare = [&](const Steps& steps, Value heads, const Value& norm_weight) -> Result<Value> {
+        SKIFF_TRY(expect_rank(heads, "x", Format::f32, 3));
+        if (steps.norm) SKIFF_TRY(after(*steps.norm, {heads, norm_weight, {}}));
+        if (steps.rope) SKIFF_TRY(after(*steps.rope, {heads, inputs[positions], inputs[frequencies]}));
+        if (steps.rotation) return after(*steps.rotation, {heads});
+        return heads;
+    };
+    SKIFF_ASSIGN(const Value q, prepare(query, inputs[queries], inputs[query_norm]));
+    SKIFF_ASSIGN(const Value k, prepare(key, inputs[keys], inputs[key_norm]));
+    SKIFF_ASSIGN(const Value v, prepare(value, inputs[values], {}));
+    SKIFF_TRY(after(CacheWrite{}, {inputs[key_cache], k, inputs[slots]}));
+    SKIFF_TRY(after(CacheWrite{}, {inputs[value_cache], v, inputs[slots]}));
+    if (q.type.shape[0] != k.type.shape[0]) return fail("queries and keys are of different tokens");
+    return std::vector{q.type, inputs[key_cache].type, inputs[value_cache].type};
+}
+
+}  // namespace op
+
+std::string_view op_name(const Op& op) {
+    return std::visit([](const auto& kind) { return kind.name; }, op);
+}
+
+std::optional<int> aliased_input(const Node& node, int output) {
+    if (node.as<op::View>()) return op::View::x;
+    if (node.as<op::CacheWrite>()) return op::CacheWrite::cache;
+    if (node.as<op::PrepareAttention>() && output > 0)
+        return output == 1 ? op::PrepareAttention::key_cache : op::PrepareAttention::value_cache;
+    return std::nullopt;
+}
+
+bool writes_in_place(const Node& node) { return node.as<op::CacheWrite>() || node.as<op::PrepareAttention>(); }
+
+bool is_fused(const Node& node) {
+    if (const auto* matmul = node.as<op::MatMul>()) {
+        const auto present = [](const Value& input) { return static_cast<bool>(input); };
+        return matmul->norm || matmul->activation || std::ranges::count_if(node.inputs, present) > 2;
+    }
+    if (const auto* attention = node.as<op::Attention>()) return attention->output_rotation.has_value();
+    return node.as<op::PrepareAttention>() != nullptr;
+}
+
+bool is_cache_format(Format format) {
+    return format == Format::f16 || format == Format::bf16 || format == Format::q8_0 || format == Format::q4_0;
+}
+
+}  // namespace skiff

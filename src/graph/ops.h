@@ -1,0 +1,224 @@
+// The operations. Each is a struct of attributes, an enum of input slots and a type check.
+//
+// Tensors are dense f32 unless a comment says otherwise. A slot marked `?` may be absent. T is a first axis that
+// may be a symbol; rows past its real count hold anything, and kernels must not write them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+
+#include "graph/expression.h"
+#include "graph/type.h"
+
+namespace skiff {
+
+// An immutable tensor in a graph. The default one is absent.
+struct Value {
+    int id = -1;
+    TensorType type;
+
+    explicit operator bool() const { return id >= 0; }
+};
+
+using Inputs = std::span<const Value>;
+using OutputTypes = Result<std::vector<TensorType>>;
+
+constexpr int64_t page_tokens = 64;
+constexpr int64_t max_head_size = 576;
+
+namespace op {
+
+// The same bytes under another shape. It needs no kernel.
+struct View {
+    static constexpr std::string_view name = "view";
+    enum Input { x, input_count };
+    Shape shape;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// One input for each operand. Shapes broadcast as in NumPy.
+struct Elementwise {
+    static constexpr std::string_view name = "elementwise";
+    Expression expression;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Sums the last axis, which stays with size 1.
+struct Sum {
+    static constexpr std::string_view name = "sum";
+    enum Input { x, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// table[rows, W] in any format, indices i32[T] -> [T, W]. Indices are in range.
+struct Gather {
+    static constexpr std::string_view name = "gather";
+    enum Input { table, indices, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Normalizes the last axis: x / sqrt(mean(x^2) + epsilon) * weight? + bias?. `centered` subtracts the mean first.
+// Composite.
+struct Norm {
+    static constexpr std::string_view name = "norm";
+    enum Input { x, weight, bias, input_count };
+    float epsilon;
+    bool centered = false;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// f(x), or f(x) * up?. Composite.
+struct Activation {
+    static constexpr std::string_view name = "activation";
+    enum Input { x, up, input_count };
+    enum Kind { silu, gelu } kind;  // GELU in its tanh form
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, K], weight[N, K] in any format -> [T, N].
+//
+// The rest arises only from fusion, where the device claims the result. In order:
+//   1. x is normalized by `norm`, with norm_weight? and norm_bias?.
+//   2. It meets up to three weights, in slots weight + i, each with a bias? in slot bias + i, and each giving an
+//   output.
+//   3. `activation` takes one product, or two as x and up, and leaves one output.
+//   4. residual?[T, N] is added to the only output.
+struct MatMul {
+    static constexpr std::string_view name = "matmul";
+    static constexpr int max_weights = 3;
+    enum Input {
+        x,
+        weight,
+        bias = weight + max_weights,
+        norm_weight = bias + max_weights,
+        norm_bias,
+        residual,
+        input_count
+    };
+    std::optional<Norm> norm;
+    std::optional<Activation> activation;
+    static int weight_count(Inputs inputs);
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, H, D], positions i32[T, A], frequencies[P, A] -> [T, H, D].
+//
+// Pair i of P turns by the angle sum_a(positions[t, a] * frequencies[i, a]), computed in f32, and is multiplied by
+// `magnitude`: (u, v) -> (u cos - v sin, u sin + v cos). Its elements are `offset` + (2i, 2i + 1), or with
+// `split_halves` (i, i + P). Others pass unchanged. Every frequency scaling and multi-axis variant is a choice of
+// `frequencies`.
+struct Rope {
+    static constexpr std::string_view name = "rope";
+    enum Input { x, positions, frequencies, input_count };
+    bool split_halves = false;
+    int64_t offset = 0;
+    float magnitude = 1;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Extends the last axis with zeros to whole blocks, applies the orthonormal Walsh-Hadamard transform (natural order)
+// to each block, and keeps `width` elements. It is its own inverse. `block` is a power of two from 32 to 512.
+struct Hadamard {
+    static constexpr std::string_view name = "hadamard";
+    enum Input { x, input_count };
+    int64_t block;
+    int64_t width;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// cache[pages, H, page_tokens, D] in f16, bf16, q8_0 or q4_0; x[T, H, D]; slots i32[T] -> the cache, changed in place.
+// Token t is rounded as encode() does, into page slots[t] / page_tokens, row slots[t] % page_tokens. In every layout
+// a page is one run of bytes, and pages follow each other.
+struct CacheWrite {
+    static constexpr std::string_view name = "cache_write";
+    enum Input { cache, x, slots, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// One row of Attention's `sequences`. Rows ascend and cover all tokens.
+struct SequenceSpan {
+    int32_t first_token;
+    int32_t token_count;
+    int32_t length;       // cached keys, this step's included; query i is at position length - token_count + i
+    int32_t first_entry;  // key j lies in page page_table[first_entry + j / page_tokens]
+};
+
+// queries[T, H, Dk]; keys[pages, Hkv, page_tokens, Dk] and values[.., Dv], as CacheWrite leaves them;
+// sequences i32[S, 4]; page_table i32[E]; bias?[T, 1 or H, at least length]; slopes?[H]; sinks?[H] -> [T, H, Dv].
+//
+// Head h reads cache head h / (H / Hkv). For a query at position p and the key at j:
+//   s = scale * q.k;  if soft_cap: s = soft_cap * tanh(s / soft_cap)
+//   with bias: s += slope * bias[t, h, j], the slope being 1 if absent;  with slopes alone (ALiBi): s -= slope * |p -
+//   j|
+// A key is hidden if causal and j > p, if window and j <= p - window, or if its bias is -infinity. A sink is one more
+// score whose value is zero. A row that sees nothing gives zeros. Slots past `length` may hold any bits, and entries
+// wholly behind every query's window are not to be read.
+//
+// `output_rotation` arises only from fusion, and is applied to the result.
+struct Attention {
+    static constexpr std::string_view name = "attention";
+    enum Input { queries, keys, values, sequences, page_table, bias, slopes, sinks, input_count };
+    float scale;
+    bool causal = true;
+    int64_t window = 0;
+    float soft_cap = 0;
+    std::optional<Hadamard> output_rotation;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// All that lies between the projections and Attention; arises only from fusion. Queries, keys and values each go
+// through their steps, in this order; keys and values are then written to their caches.
+// Outputs: the queries, the key cache, the value cache.
+struct PrepareAttention {
+    static constexpr std::string_view name = "prepare_attention";
+    enum Input {
+        queries,
+        keys,
+        values,
+        key_cache,
+        value_cache,
+        slots,
+        query_norm,
+        key_norm,
+        positions,
+        frequencies,
+        input_count
+    };
+    struct Steps {
+        std::optional<Norm> norm;  // not centered, with a weight and no bias; never for values
+        std::optional<Rope> rope;  // never for values
+        std::optional<Hadamard> rotation;
+    };
+    Steps query, key, value;
+    OutputTypes check(Inputs inputs) const;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::View, op::Elementwise, op::Sum, op::Gather, op::Norm, op::Activation, op::MatMul, op::Rope,
+                        op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention>;
+
+std::string_view op_name(const Op& op);
+
+struct Node {
+    Op op;
+    std::vector<Value> inputs;  // one for each slot
+    std::vector<Value> outputs;
+
+    template <class Kind>
+    const Kind* as() const {
+        return std::get_if<Kind>(&op);
+    }
+};
+
+// The input slot whose memory an output shares, if any.
+std::optional<int> aliased_input(const Node& node, int output);
+bool writes_in_place(const Node& node);
+// Whether fusion gave the node more to do than its op's basic form. A device may decline all such nodes.
+bool is_fused(const Node& node);
+
+bool is_cache_format(Format format);
+
+}  // namespace skiff

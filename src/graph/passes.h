@@ -1,0 +1,19 @@
+// Rewrites that fit a graph to a device. Inputs and outputs keep their values.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace skiff {
+
+// Whether the device has a kernel for the node.
+using Claims = std::function<bool(const Node&)>;
+
+// Merges neighbouring nodes wherever the device claims the result, and drops nodes that nothing needs.
+void fuse(Graph& graph, const Claims& claims);
+
+// Replaces each composite that the device does not claim with primitives.
+void decompose(Graph& graph, const Claims& claims);
+
+}  // namespace skiff

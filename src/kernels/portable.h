@@ -1,0 +1,49 @@
+// The kernels that every GPU back end can run, on plain layouts.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/ops.h"
+
+namespace skiff {
+
+namespace kl {
+struct Program;
+}
+
+// Where one buffer parameter of a launch points.
+struct Argument {
+    enum Source { input, output, scratch, counts } source;
+    int index = 0;       // the node's input slot or output
+    int64_t offset = 0;  // bytes
+};
+
+struct PortableLaunch {
+    std::shared_ptr<const kl::Program> program;
+    std::array<uint32_t, 3> workgroups;
+    std::vector<Argument> arguments;  // one for each of the program's buffers
+};
+
+struct PortableKernel {
+    int64_t scratch_bytes = 0;
+    std::vector<PortableLaunch> launches;  // each sees the results of those before it
+};
+
+struct GpuTraits {
+    int subgroup_size;
+    int compute_units;
+    int64_t workgroup_memory_bytes;
+    bool reference_attention = false;
+};
+
+// Whether build_portable() has a kernel for the node. It traces nothing, and so is cheap.
+bool has_portable(const Node& node);
+// The scratch_bytes of that kernel, as cheaply.
+int64_t portable_scratch_bytes(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
+PortableKernel build_portable(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
+
+}  // namespace skiff
