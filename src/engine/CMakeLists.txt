@@ -1,0 +1,1 @@
+skiff_module(engine USES device gguf text)
