@@ -2,16 +2,50 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
 
 namespace skiff {
+namespace {
+
+// The length of the UTF-8 character that starts `text`, or 0 if it is malformed or a control character.
+size_t visible_length(std::string_view text) {
+    const auto lead = static_cast<uint8_t>(text[0]);
+    if (lead < 0x80) return lead >= 0x20 && lead != 0x7f;
+    const size_t length = std::countl_one(lead);
+    if (lead < 0xc2 || lead > 0xf4 || length > text.size()) return 0;
+    uint32_t code = lead & 0x7f >> length;
+    for (const char next : text.substr(1, length - 1)) {
+        if ((next & 0xc0) != 0x80) return 0;
+        code = code << 6 | (next & 0x3f);
+    }
+    const uint32_t lowest = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
+    return code >= lowest && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+}
+
+}  // namespace
 
 std::string to_lower_ascii(std::string_view text) {
     std::string lower(text);
     for (char& c : lower)
         if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
     return lower;
+}
+
+std::string printable(std::string_view text, size_t max_bytes) {
+    std::string shown;
+    for (size_t at = 0; at < text.size();) {
+        if (at >= max_bytes) return shown + "...";
+        const size_t length = visible_length(text.substr(at));
+        if (length > 0)
+            shown += text.substr(at, length);
+        else
+            shown += text[at] == '\n' ? "\\n" : fmt::format("\\x{:02x}", static_cast<uint8_t>(text[at]));
+        at += std::max<size_t>(length, 1);
+    }
+    return shown;
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -9,6 +9,9 @@ namespace skiff {
 
 std::string to_lower_ascii(std::string_view text);
 
+// Text from a file or a server, made fit for one line of a terminal.
+std::string printable(std::string_view text, size_t max_bytes = 100);
+
 // "4.58 GiB"
 std::string format_bytes(int64_t bytes);
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/strings.h"
 #include "gguf/model_file.h"
 
 namespace skiff::gguf {
@@ -32,9 +33,6 @@ Result<int64_t> alignment_of(const Metadata& metadata);
 
 // After this succeeds, elements() and byte_size() are safe to call.
 Status check_shape(const TensorInfo& tensor);
-
-// Text from a file, made fit for one line of a terminal.
-std::string printable(std::string_view text, size_t max_bytes = 100);
 
 inline std::string_view as_text(std::span<const std::byte> bytes) {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

@@ -94,7 +94,7 @@ std::string MetadataValue::to_string(size_t max_elements, size_t max_string_byte
     std::string text;
     for (size_t i = 0; i < shown; i++) {
         if (i > 0) text += ", ";
-        text += is_string(type) ? '"' + gguf::printable(take_string(at), max_string_bytes) + '"'
+        text += is_string(type) ? '"' + printable(take_string(at), max_string_bytes) + '"'
                                 : visit_number(*this, i, [](auto n) { return fmt::format("{}", n); });
     }
     if (shown < count) text += shown > 0 ? ", ..." : "...";

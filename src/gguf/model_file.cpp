@@ -15,7 +15,7 @@ int64_t TensorInfo::elements() const {
 
 Result<std::vector<float>> StoredTensor::load_floats() const {
     if (!can_decode(format))
-        return fail("tensor {} has type {}, which Skiff cannot decode", gguf::printable(name), info(format).name);
+        return fail("tensor {} has type {}, which Skiff cannot decode", printable(name), info(format).name);
     SKIFF_ASSIGN(const SharedBytes stored, load());
     std::vector<float> values(elements());
     decode(format, stored.bytes.data(), values);
@@ -36,7 +36,7 @@ Result<ModelFile> ModelFile::create(const std::string& path, Metadata metadata, 
     ModelFile file;
     for (size_t i = 0; i < tensors.size(); i++) {
         if (!file.index_.emplace(tensors[i].name, i).second)
-            return fail("{}: tensor {} appears twice", path, gguf::printable(tensors[i].name));
+            return fail("{}: tensor {} appears twice", path, printable(tensors[i].name));
     }
     file.metadata_ = std::move(metadata);
     file.tensors_ = std::move(tensors);
