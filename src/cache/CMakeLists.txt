@@ -1,0 +1,1 @@
+skiff_module(cache USES base)

@@ -1,0 +1,96 @@
+// A model on a device, with its cache: tokens go in and logits come out. It needs no tokenizer.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/paged_cache.h"
+#include "engine/options.h"
+#include "runtime/runtime.h"
+#include "text/vocabulary.h"
+
+namespace skiff {
+
+class ModelFile;
+
+struct ModelInfo {
+    std::string family;  // "llama"
+    int64_t vocabulary_size = 0;
+    int64_t trained_context_tokens = 0;
+    int64_t parameters = 0;
+    int64_t stored_bytes = 0;  // of all tensors in the file
+};
+
+// Tokens to append to one sequence.
+struct Chunk {
+    SequenceId sequence;
+    std::span<const Token> tokens;
+    int64_t outputs = 1;  // how many of the last tokens give logits
+};
+
+// Gets each wanted row of logits in order, with the index of its chunk. The row lies in the buffer that the device
+// filled: it may be changed, and lasts until the call returns. The sink must not use the Context.
+using LogitsSink = std::function<Status(size_t chunk, std::span<float> logits)>;
+
+// Fails if a value is NaN or infinite. It reads the whole row, so evaluate() leaves it to the caller.
+Status check_finite(std::span<const float> logits);
+
+// One thread at a time. A SequenceId must be one that this context gave and that has not been freed.
+class Context {
+public:
+    // Whatever is wrong with the model, the options or the memory at hand is found before weights are read.
+    static Result<std::unique_ptr<Context>> load(const ModelFile& file, const ContextOptions& options);
+
+    const ModelInfo& model() const { return model_; }
+    // With the automatic sizes filled in.
+    const ContextOptions& options() const { return options_; }
+    Device& device() { return runtime_->device(); }
+    const Traffic& traffic() const { return runtime_->traffic(); }
+    const PagedCache& cache() const { return cache_; }
+
+    SequenceId create_sequence() { return cache_.create(); }
+    // A sequence that starts with as much of `tokens` as the cache holds; length() says how much.
+    SequenceId reuse_prefix(std::span<const Token> tokens) { return cache_.create_from_prefix(tokens); }
+    SequenceId fork(SequenceId sequence) { return cache_.fork(sequence); }
+    int64_t length(SequenceId sequence) const { return cache_.length(sequence); }
+    Status truncate(SequenceId sequence, int64_t length);
+    void free(SequenceId sequence) { cache_.free(sequence); }
+    // Like free(), but reuse_prefix() finds its tokens until their room is needed.
+    void retire(SequenceId sequence) { cache_.retire(sequence); }
+
+    // Whether the tokens are in the vocabulary and fit in the context after `position` others.
+    Status check_tokens(std::span<const Token> tokens, int64_t position = 0) const;
+    bool has_room(std::span<const Chunk> chunks);
+
+    // Appends every chunk, in as many steps as it takes, or after an error none. A sequence may appear once.
+    // It waits for the device only for logits: call finish() to time a batch without outputs.
+    Status evaluate(std::span<const Chunk> chunks, const LogitsSink& sink);
+    Status finish() { return runtime_->finish(); }
+
+    // Evaluates the chunks one kernel at a time, and drops the logits.
+    Result<std::vector<KernelTime>> profile(std::span<const Chunk> chunks);
+
+private:
+    Context(ModelInfo model, ContextOptions options, std::unique_ptr<Runtime> runtime);
+
+    Status check_chunks(std::span<const Chunk> chunks);
+    std::span<const Growth> growth_of(std::span<const Chunk> chunks);
+    Status append(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
+    Status run_steps(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
+
+    ModelInfo model_;
+    ContextOptions options_;
+    std::unique_ptr<Runtime> runtime_;
+    PagedCache cache_;
+
+    // Kept between calls, so that a step allocates nothing.
+    std::vector<Growth> growth_;
+    std::vector<SequenceId> seen_;
+    std::vector<StepPart> parts_;
+    std::vector<size_t> part_chunks_;
+};
+
+}  // namespace skiff

@@ -1,0 +1,89 @@
+// Generates text for many requests at once.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/context.h"
+#include "engine/sampler.h"
+#include "text/tokenizer.h"
+
+namespace skiff {
+
+using RequestId = int64_t;
+
+struct Request {
+    std::vector<Token> prompt;  // all of it: the engine finds the part that is cached
+    SamplingParams sampling;
+    int64_t max_tokens = -1;  // negative: no limit
+    std::vector<std::string> stop_strings;
+    bool ignore_end_of_generation = false;  // such tokens are never chosen
+    ControlTokens control_tokens = ControlTokens::hidden;
+};
+
+enum class FinishReason { end_of_generation, stop_string, max_tokens, context_full, cancelled, error };
+
+struct Completion {
+    FinishReason reason = FinishReason::error;
+    Status status;            // the error, if that is the reason
+    std::string stop_string;  // likewise
+    int64_t prompt_tokens = 0;
+    int64_t cached_tokens = 0;  // of the prompt, which were not computed again
+    int64_t generated_tokens = 0;
+    double prompt_seconds = 0;      // from its first step to the first token
+    double generation_seconds = 0;  // from the first token to the last
+};
+
+struct Event {
+    RequestId request = 0;
+    std::optional<Token> token;            // the one just generated
+    std::string text;                      // valid UTF-8 that is now certain; often empty
+    std::optional<Completion> completion;  // in a request's last event
+};
+
+// One thread at a time: call step() until idle(), and submit or cancel between steps.
+class Engine {
+public:
+    Engine(std::unique_ptr<Context> context, Tokenizer tokenizer);
+    ~Engine();
+
+    const Context& context() const { return *context_; }
+    const Tokenizer& tokenizer() const { return tokenizer_; }
+
+    // Refuses an empty prompt, one longer than the context, unknown tokens and bad sampling settings.
+    Result<RequestId> submit(Request request);
+    // Frees the request's room at once; the next step gives its last event. A finished request is left alone.
+    void cancel(RequestId request);
+
+    // Runs one batch: a token for each request that is generating, then prompts as far as the batch has room.
+    // A failure ends the requests that it touches, and the engine stays usable.
+    std::vector<Event> step();
+    bool idle() const { return waiting_.empty() && running_.empty() && events_.empty(); }
+
+    // How often a request gave up its place in a full cache, to go on later.
+    int64_t preemptions() const { return preemptions_; }
+
+private:
+    class Job;
+
+    void admit();
+    void plan_batch();
+    void preempt_youngest();
+    void release(Job& job);
+
+    std::unique_ptr<Context> context_;
+    Tokenizer tokenizer_;
+    // Both are oldest first, and every running job is older than every waiting one.
+    std::vector<std::unique_ptr<Job>> running_;
+    std::deque<std::unique_ptr<Job>> waiting_;
+    std::vector<Chunk> batch_;
+    std::vector<Job*> batch_jobs_;
+    std::vector<Event> events_;
+    RequestId next_id_ = 1;
+    int64_t preemptions_ = 0;
+};
+
+}  // namespace skiff

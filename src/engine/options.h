@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "formats/format.h"
+
+namespace skiff {
+
+// How a model is run. The flags are llama.cpp's.
+struct ContextOptions {
+    std::string device;  // -dev; empty picks the fastest
+    int threads = 0;     // -t; 0 picks by the cores
+
+    // -c: the longest sequence. 0 is the model's own length, or as much of it as memory can hold.
+    int64_t context_tokens = 0;
+    // -np: how many sequences one step serves.
+    int64_t sequences = 1;
+    // The cache that all sequences share. 0 is a full context for each, as far as memory goes. It is taken on demand.
+    int64_t cache_tokens = 0;
+
+    // One step takes at most the smaller of these.
+    int64_t batch_tokens = 2048;     // -b
+    int64_t micro_batch_tokens = 0;  // -ub; 0 is the device's choice
+
+    Format key_format = Format::f16;    // -ctk
+    Format value_format = Format::f16;  // -ctv
+};
+
+}  // namespace skiff
