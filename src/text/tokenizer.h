@@ -36,7 +36,7 @@ public:
     // pieces, so a token outside the vocabulary has no bytes.
     std::string_view bytes(Token token, ControlTokens control = ControlTokens::hidden) const;
 
-    // The bytes of all the tokens, less the space that encode() puts before a text.
+    // The bytes of all the tokens, less the space that encode() puts at the start of a text.
     std::string decode(std::span<const Token> tokens, ControlTokens control = ControlTokens::hidden) const;
 
     bool is_end_of_generation(Token token) const;

@@ -42,7 +42,8 @@ struct SplitRule {
 // Cuts text into words, which no token crosses.
 struct PreTokenizer {
     std::vector<SplitRule> rules;
-    bool ignore_merges = false;  // a word that is a piece becomes that token without merging
+    bool ignore_merges = false;     // a word that is a piece becomes that token without merging
+    bool usually_adds_bos = false;  // for files that name a pre-tokenizer and do not say
 };
 
 // The pre-tokenizer that GGUF's `tokenizer.ggml.pre` calls `name`.
@@ -63,12 +64,17 @@ struct StrippingToken {
     bool right = false;
 };
 
+using PiecePair = std::pair<std::string, std::string>;
+
+// A merge that is written "left right".
+Result<PiecePair> parse_merge(std::string_view text);
+
 struct Vocabulary {
     VocabularyKind kind = VocabularyKind::byte_level_bpe;
-    std::vector<std::string> pieces;                          // by token
-    std::vector<float> scores;                                // by token, or empty
-    std::vector<TokenType> types;                             // by token, or empty when all are normal
-    std::vector<std::pair<std::string, std::string>> merges;  // the first applies first
+    std::vector<std::string> pieces;  // by token
+    std::vector<float> scores;        // by token, or empty
+    std::vector<TokenType> types;     // by token, or empty when all are normal
+    std::vector<PiecePair> merges;    // the first applies first
 
     bool normalize_nfc = false;
     SpacePrefix space_prefix = SpacePrefix::none;

@@ -1,0 +1,138 @@
+#include "engine/vocabulary.h"
+
+#include <cstdint>
+
+#include "base/log.h"
+#include "base/strings.h"
+#include "text/tokenizer_json.h"
+#include "text/utf8.h"
+
+namespace skiff {
+namespace {
+
+Result<VocabularyKind> read_kind(const Metadata& metadata) {
+    SKIFF_ASSIGN(const std::string model, metadata.get_string("tokenizer.ggml.model", "none"));
+    if (model == "llama") return VocabularyKind::sentencepiece;
+    if (model == "gpt2") return VocabularyKind::byte_level_bpe;
+    if (model == "none" || model == "no_vocab") return fail("the model has no tokenizer, so it cannot take text");
+    const char* known_as = model == "bert" ? " (WordPiece)" : model == "t5" ? " (Unigram)" : "";
+    return fail("the tokenizer '{:.60}'{} is not supported", replace_invalid_utf8(model), known_as);
+}
+
+Status read_pieces(const Metadata& metadata, Vocabulary& vocabulary) {
+    SKIFF_ASSIGN(vocabulary.pieces, metadata.get_strings("tokenizer.ggml.tokens"));
+    if (vocabulary.kind == VocabularyKind::sentencepiece && metadata.contains("tokenizer.ggml.scores")) {
+        SKIFF_ASSIGN(vocabulary.scores, metadata.get_floats("tokenizer.ggml.scores"));
+    }
+    if (!metadata.contains("tokenizer.ggml.token_type")) return {};
+    SKIFF_ASSIGN(const auto types, metadata.get_ints("tokenizer.ggml.token_type"));
+    for (const int64_t type : types) {
+        if (type < 0 || type > static_cast<int64_t>(TokenType::byte)) {
+            return fail("token {} has the unknown type {}", vocabulary.types.size(), type);
+        }
+        vocabulary.types.push_back(type == 0 ? TokenType::unused : static_cast<TokenType>(type));  // 0 is "undefined"
+    }
+    return {};
+}
+
+// A missing key leaves `token` as it is.
+Status read_token(const Metadata& metadata, std::string_view role, size_t size, std::optional<Token>& token) {
+    const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
+    if (!metadata.contains(key)) return {};
+    SKIFF_ASSIGN(const int64_t id, metadata.get_int(key));
+    if (id == -1 || id == UINT32_MAX) {
+        token.reset();
+    } else if (id < 0 || static_cast<size_t>(id) >= size) {
+        return fail("{} is {}, outside the vocabulary of {} tokens", key, id, size);
+    } else {
+        token = static_cast<Token>(id);
+    }
+    return {};
+}
+
+Status read_roles(const Metadata& metadata, Vocabulary& vocabulary) {
+    const size_t size = vocabulary.pieces.size();
+    SKIFF_TRY(read_token(metadata, "bos", size, vocabulary.bos));
+    SKIFF_TRY(read_token(metadata, "eos", size, vocabulary.eos));
+    for (const char* role : {"eot", "eom"}) {
+        std::optional<Token> token;
+        SKIFF_TRY(read_token(metadata, role, size, token));
+        if (token) vocabulary.other_end_tokens.push_back(*token);
+    }
+    const bool usually = vocabulary.bos && vocabulary.pre_tokenizer.usually_adds_bos;
+    SKIFF_ASSIGN(vocabulary.add_bos, metadata.get_bool("tokenizer.ggml.add_bos_token", usually));
+    SKIFF_ASSIGN(vocabulary.add_eos, metadata.get_bool("tokenizer.ggml.add_eos_token", false));
+    return {};
+}
+
+// Phi-3's markers swallow the white space after them. GGUF has no key for that, so the name must tell.
+Status read_stripping_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
+    SKIFF_ASSIGN(std::string name, metadata.get_string("general.name", ""));
+    name = to_lower_ascii(name);
+    if (name.find("phi-3") == std::string::npos && name.find("phi3") == std::string::npos) return {};
+    for (Token token = 0; token < std::ssize(vocabulary.pieces); ++token) {
+        const std::string& piece = vocabulary.pieces[token];
+        if (piece == "</s>" || (piece.starts_with("<|") && piece != "<|endoftext|>")) {
+            vocabulary.stripping_tokens.push_back({.token = token, .right = true});
+        }
+    }
+    return {};
+}
+
+Status read_sentencepiece(const Metadata& metadata, Vocabulary& vocabulary) {
+    if (vocabulary.pieces.size() > 2) {  // SentencePiece's own defaults
+        vocabulary.unknown = 0;
+        vocabulary.bos = 1;
+        vocabulary.eos = 2;
+    }
+    vocabulary.pre_tokenizer.usually_adds_bos = true;
+    vocabulary.fuse_unknown = true;
+    SKIFF_TRY(read_token(metadata, "unknown", vocabulary.pieces.size(), vocabulary.unknown));
+    SKIFF_ASSIGN(const bool adds_space, metadata.get_bool("tokenizer.ggml.add_space_prefix", true));
+    vocabulary.space_prefix = adds_space ? SpacePrefix::every_run : SpacePrefix::none;
+    return read_stripping_tokens(metadata, vocabulary);
+}
+
+// The unknown token is not read: here it is usually the end of text, which a stray byte must not become.
+Status read_byte_level_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
+    SKIFF_ASSIGN(const auto merges, metadata.get_strings("tokenizer.ggml.merges"));
+    vocabulary.merges.reserve(merges.size());
+    for (const std::string& merge : merges) {
+        SKIFF_ASSIGN(auto pair, parse_merge(merge));
+        vocabulary.merges.push_back(std::move(pair));
+    }
+    SKIFF_ASSIGN(const std::string name, metadata.get_string("tokenizer.ggml.pre", ""));
+    if (name.empty()) {
+        log_message(LogLevel::warning, "the model names no pre-tokenizer; the default one may make its answers worse");
+    }
+    SKIFF_ASSIGN(vocabulary.pre_tokenizer, named_pre_tokenizer(name.empty() ? "default" : name));
+    return {};
+}
+
+}  // namespace
+
+Result<Vocabulary> load_vocabulary(const ModelFile& file) {
+    if (file.folder()) return read_folder_vocabulary(*file.folder());
+
+    const Metadata& metadata = file.metadata();
+    Vocabulary vocabulary;
+    SKIFF_ASSIGN(vocabulary.kind, read_kind(metadata));
+    SKIFF_TRY(read_pieces(metadata, vocabulary));
+    SKIFF_TRY(vocabulary.kind == VocabularyKind::sentencepiece ? read_sentencepiece(metadata, vocabulary)
+                                                               : read_byte_level_bpe(metadata, vocabulary));
+    SKIFF_TRY(read_roles(metadata, vocabulary));
+    return vocabulary;
+}
+
+Result<Tokenizer> load_tokenizer(const ModelFile& file) {
+    SKIFF_ASSIGN(Vocabulary vocabulary, load_vocabulary(file));
+    return Tokenizer::create(std::move(vocabulary));
+}
+
+Result<std::optional<std::string>> load_chat_template(const ModelFile& file) {
+    if (file.folder()) return read_folder_chat_template(*file.folder());
+    SKIFF_ASSIGN(std::string source, file.metadata().get_string("tokenizer.chat_template", ""));
+    return source.empty() ? std::nullopt : std::optional(std::move(source));
+}
+
+}  // namespace skiff

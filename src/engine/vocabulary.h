@@ -1,0 +1,19 @@
+// A model's tokenizer and chat template, from its GGUF metadata or from its Hugging Face folder.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "gguf/model_file.h"
+#include "text/tokenizer.h"
+
+namespace skiff {
+
+Result<Vocabulary> load_vocabulary(const ModelFile& file);
+Result<Tokenizer> load_tokenizer(const ModelFile& file);
+
+// The template's source; nothing if the model has none.
+Result<std::optional<std::string>> load_chat_template(const ModelFile& file);
+
+}  // namespace skiff

@@ -1,0 +1,88 @@
+// The pre-tokenizers that GGUF files name. Each pattern is the one that its models were trained with.
+#include <algorithm>
+
+#include "text/utf8.h"
+#include "text/vocabulary.h"
+
+namespace skiff {
+namespace {
+
+struct Family {
+    std::vector<std::string_view> names;
+    std::vector<std::string> patterns;
+    bool ignore_merges = false;
+    bool usually_adds_bos = false;
+};
+
+std::vector<Family> families() {
+    const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+    const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
+    const std::string digit = R"(\p{N})";
+    const std::string up_to_three_digits = R"(\p{N}{1,3})";
+    const std::string spaces = R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+    const std::string gpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+    const auto like_gpt4 = [&](const std::string& number) {
+        return fmt::format(R"({}|{}\p{{L}}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{})", contraction, lead, number, spaces);
+    };
+    // A word also ends where lower case turns to upper.
+    const auto like_gpt4o = [&](const std::string& suffix, const std::string& number) {
+        return fmt::format(R"({0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{5})", lead,
+                           R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", suffix, number,
+                           spaces);
+    };
+
+    const std::string bloom = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
+    const std::string deepseek_scripts = R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)";
+    // Cased letters, less the ranges that DeepSeek's list of them leaves out.
+    const std::string deepseek_letters =
+        R"(\s?[^\P{L&})"
+        R"(\x{560}-\x{588}\x{10C7}-\x{10FF}\x{1C80}-\x{1C88}\x{2D00}-\x{2D2D}\x{A790}-\x{AB68}\x{10570}-\x{105BC}\x{16E40}-\x{1DF1E}]+)";
+    const std::string deepseek_punctuation =
+        R"(\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+)";
+    const std::string deepseek_v3 =
+        R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)" + spaces;
+
+    return {
+        {{"default"}, {R"([\p{P}$+<=>^~|]+)", gpt2, R"(\p{N}+)", "[0-9]{3}"}},
+        {{"gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "mellum", "exaone4", "a.x-4.0", "trillion",
+          "granite-docling"},
+         {gpt2}},
+        {{"starcoder", "smollm", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"}, {digit, gpt2}},
+        {{"falcon"}, {R"([\p{P}$+<=>^~|`]+)", gpt2, "[0-9]{3}"}},
+        {{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2"},
+         {like_gpt4(up_to_three_digits)},
+         true,
+         true},
+        {{"glm4", "chatglm-bpe", "dbrx", "smaug-bpe"}, {like_gpt4(up_to_three_digits)}},
+        {{"qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "megrez", "kormo", "grok-2", "solar-open", "bailingmoe",
+          "bailingmoe2", "llada-moe"},
+         {like_gpt4(digit)}},
+        {{"qwen35"}, {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)" + spaces}},
+        {{"seed-coder"}, {contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|)" + spaces}},
+        {{"minicpm5"}, {up_to_three_digits, like_gpt4(R"(\p{N}+)")}, true},
+        {{"gpt-4o", "llama4", "minimax-m2", "kanana2"}, {like_gpt4o(contraction + "?", up_to_three_digits)}},
+        {{"tekken"}, {like_gpt4o("", digit)}, true, true},
+        {{"deepseek-llm"},
+         {R"([\r\n])", deepseek_letters, deepseek_punctuation, R"(\s+$)", deepseek_scripts, R"(\p{N}+)"}},
+        {{"deepseek-coder"}, {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", deepseek_scripts, digit}},
+        {{"deepseek-v3", "hunyuan-dense", "joyai-llm"},
+         {up_to_three_digits, R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)", deepseek_v3}},
+        {{"bloom", "poro-chat", "gpt3-finnish"}, {bloom}},
+        {{"viking"}, {bloom, digit}},
+    };
+}
+
+}  // namespace
+
+Result<PreTokenizer> named_pre_tokenizer(std::string_view name) {
+    for (const Family& family : families()) {
+        if (std::ranges::find(family.names, name) == family.names.end()) continue;
+        PreTokenizer result{.ignore_merges = family.ignore_merges, .usually_adds_bos = family.usually_adds_bos};
+        for (const std::string& pattern : family.patterns) result.rules.push_back({pattern});
+        return result;
+    }
+    return fail("the pre-tokenizer '{:.60}' is not supported", replace_invalid_utf8(name));
+}
+
+}  // namespace skiff
