@@ -113,7 +113,10 @@ std::vector<Token> settle_end_tokens(Vocabulary& vocabulary) {
         const std::string& piece = pieces[token];
         if (!piece.starts_with('<') && !piece.starts_with('[')) continue;
         const bool ends_turn = std::ranges::find(turn_endings, piece) != turn_endings.end();
-        if (ends_turn) make_control(token);
+        // In BPE a normal piece was learned from text, whatever it looks like.
+        const bool learned =
+            vocabulary.kind != VocabularyKind::sentencepiece && vocabulary.types[token] == TokenType::normal;
+        if (ends_turn && !learned) make_control(token);
         // "</s>" is also an HTML tag, so it counts only where the file calls it a control token.
         if (vocabulary.types[token] != TokenType::control || (has_return && piece == "<|end|>")) continue;
         if (ends_turn || piece == "</s>") ends.push_back(token);

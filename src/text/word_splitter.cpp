@@ -33,7 +33,7 @@ std::string describe_error(int code) {
 // Tokenizers' patterns are written for Oniguruma, whose \s is Unicode's White_Space. PCRE2's adds U+180E.
 std::string to_pcre2_dialect(std::string_view pattern) {
     // As written, this is tried again from each space of a run that does not end the line.
-    if (pattern == R"(\s+$)") pattern = R"(\s++(*SKIP)$)";
+    if (pattern == R"(\s+$)") pattern = R"(\s+$|\s+(*SKIP)(*FAIL))";
 
     const std::string white_space = R"(\t-\r\x{85}\p{Z})";
     std::string result;
