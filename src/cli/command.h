@@ -1,0 +1,23 @@
+// The commands of the `skiff` program. Each lives in NAME_command.cpp and has a row in main.cpp.
+#pragma once
+
+#include <memory>
+
+#include "base/result.h"
+#include "cli/flags.h"
+
+namespace skiff::cli {
+
+class Command {
+public:
+    virtual ~Command() = default;
+
+    virtual void declare(Flags& flags) = 0;
+    // Called once the flags are set. An error becomes the program's one message and exit code 1.
+    virtual Status run() = 0;
+};
+
+std::unique_ptr<Command> make_devices_command();
+std::unique_ptr<Command> make_inspect_command();
+
+}  // namespace skiff::cli

@@ -1,0 +1,100 @@
+#include "cli/console.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "text/utf8.h"
+
+namespace skiff::cli {
+namespace {
+
+std::atomic<int> deferrals = 0;
+std::atomic<int> pending = 0;
+bool output_closed = false;
+
+[[noreturn]] void exit_from_handler(std::string_view message, int code) {
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
+    _exit(code);
+}
+
+void on_stop_request(int signal) {
+    if (deferrals > 0 && pending.exchange(signal) == 0) return;
+    exit_from_handler(isatty(STDERR_FILENO) ? "\n" : "", 128 + signal);
+}
+
+void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
+    if (info->si_code == BUS_ADRERR) {
+        exit_from_handler("error: a mapped file was cut short or became unreadable while it was in use\n", 1);
+    }
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+}
+
+bool is_control(char32_t code) {
+    const bool reorders_text = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+    return code < 0x20 || (code >= 0x7F && code < 0xA0) || reorders_text;
+}
+
+}  // namespace
+
+Status print(std::string_view text) {
+    if (text.empty()) return {};
+    if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return {};
+    output_closed = errno == EPIPE;
+    return fail("cannot write to standard output: {}", std::strerror(errno));
+}
+
+bool output_was_closed() { return output_closed; }
+
+std::string printable(std::string_view text) {
+    std::string shown;
+    while (!text.empty()) {
+        const Utf8Character character = first_character(text);
+        const std::string_view bytes = text.substr(0, character.size);
+        text.remove_prefix(bytes.size());
+        if (character.valid() && !is_control(character.code_point)) {
+            shown += bytes;
+        } else if (bytes == "\n") {
+            shown += "\\n";
+        } else {
+            for (const char byte : bytes) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+        }
+    }
+    return shown;
+}
+
+void install_signal_handlers() {
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);  // the write fails instead
+
+    struct sigaction stop = {};
+    stop.sa_handler = on_stop_request;
+    stop.sa_flags = SA_RESTART;
+    sigaction(SIGINT, &stop, nullptr);
+    sigaction(SIGTERM, &stop, nullptr);
+
+    struct sigaction bus = {};
+    bus.sa_sigaction = on_bus_error;
+    bus.sa_flags = SA_SIGINFO;
+    sigaction(SIGBUS, &bus, nullptr);
+}
+
+DeferSignals::DeferSignals() { ++deferrals; }
+
+DeferSignals::~DeferSignals() { --deferrals; }
+
+int pending_signal() { return pending; }
+
+void clear_pending_signal() { pending = 0; }
+
+Status check_signals() {
+    if (pending != 0) return fail("interrupted");
+    return {};
+}
+
+}  // namespace skiff::cli

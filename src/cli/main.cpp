@@ -1,0 +1,93 @@
+#include <cstdio>
+#include <exception>
+#include <new>
+
+#include "backends/builtin.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/parser.h"
+
+namespace skiff::cli {
+namespace {
+
+struct CommandEntry {
+    std::string_view name;
+    std::string_view summary;
+    std::unique_ptr<Command> (*make)();
+};
+
+constexpr CommandEntry commands[] = {
+    {"inspect", "Show a model's metadata, tensors and sizes", make_inspect_command},
+    {"devices", "List the devices, or why a back end has none", make_devices_command},
+};
+
+Status print_overview() {
+    std::string text =
+        "Skiff runs language models from GGUF files and Hugging Face folders.\n\n"
+        "Usage: skiff COMMAND [OPTIONS]\n\nCommands:\n";
+    for (const CommandEntry& entry : commands) text += fmt::format("  {:<10}{}\n", entry.name, entry.summary);
+    return print(text +
+                 "\nTry: skiff run -hf HuggingFaceTB/SmolLM2-135M-Instruct\n"
+                 "'skiff COMMAND --help' lists a command's options, and 'skiff --version' shows the version.\n");
+}
+
+Result<const CommandEntry*> find_command(const std::string& name) {
+    std::vector<std::string> known = {"--help", "--version"};
+    for (const CommandEntry& entry : commands) {
+        if (entry.name == name) return &entry;
+        known.emplace_back(entry.name);
+    }
+    if (const auto meant = closest_spelling(name, known))
+        return fail("unknown command '{}': did you mean '{}'?", name, *meant);
+    if (name.starts_with('-')) return fail("a command must come before {0}, as in 'skiff run {0} ...'", name);
+    return fail("unknown command '{}': see 'skiff --help'", name);
+}
+
+Status run_command(const std::string& name, std::span<const std::string> arguments) {
+    SKIFF_ASSIGN(const CommandEntry* entry, find_command(name));
+    const std::unique_ptr<Command> command = entry->make();
+    Flags flags;
+    bool verbose = false;
+    flags.toggle("-v, --verbose", "Report what is being done, on standard error", verbose);
+    command->declare(flags);
+    SKIFF_ASSIGN(const Request request, parse_arguments(name, flags, arguments));
+    if (request == Request::help) return print(help_text(name, entry->summary, flags));
+
+    if (verbose) set_log_level(LogLevel::debug);
+    register_builtin_backends();
+    return command->run();
+}
+
+Status dispatch(const std::vector<std::string>& arguments) {
+    if (arguments.empty()) return fail("no command was given: see 'skiff --help'");
+    const std::string& first = arguments[0];
+    if (first == "--version" || first == "version") return print("skiff " SKIFF_VERSION "\n");
+    if (first == "help" && arguments.size() > 1) return run_command(arguments[1], std::vector<std::string>{"--help"});
+    if (first == "help" || first == "--help" || first == "-h") return print_overview();
+    return run_command(first, std::span(arguments).subspan(1));
+}
+
+// Skiff throws nothing itself, but the standard library does when memory or threads run out.
+Status dispatch_catching(const std::vector<std::string>& arguments) {
+    try {
+        return dispatch(arguments);
+    } catch (const std::bad_alloc&) {
+        return fail("out of memory");
+    } catch (const std::exception& error) {
+        return Error{error.what()};
+    }
+}
+
+}  // namespace
+}  // namespace skiff::cli
+
+int main(int argc, char** argv) {
+    using namespace skiff::cli;
+    install_signal_handlers();
+    const skiff::Status status = dispatch_catching({argv + 1, argv + argc});
+    if (pending_signal() != 0) return 128 + pending_signal();
+    if (status || output_was_closed()) return 0;
+    std::fprintf(stderr, "error: %s\n", printable(status.error().message).c_str());
+    return 1;
+}

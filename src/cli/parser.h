@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "cli/flags.h"
+
+namespace skiff::cli {
+
+enum class Request { run, help };
+
+// Calls the flags' setters. `arguments` are those after the command's name.
+Result<Request> parse_arguments(std::string_view command, const Flags& flags, std::span<const std::string> arguments);
+
+std::string help_text(std::string_view command, std::string_view summary, const Flags& flags);
+
+}  // namespace skiff::cli
