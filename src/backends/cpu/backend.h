@@ -1,0 +1,9 @@
+#pragma once
+
+#include "device/registry.h"
+
+namespace skiff {
+
+Backend cpu_backend();
+
+}  // namespace skiff

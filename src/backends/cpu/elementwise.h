@@ -1,0 +1,9 @@
+#pragma once
+
+#include "device/plan.h"
+
+namespace skiff::cpu {
+
+Kernel elementwise_kernel(const Node& node, int threads);
+
+}  // namespace skiff::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "base/mapped_file.h"
+#include "device/memory.h"
+
+namespace skiff::cpu {
+
+class CpuBuffer : public Buffer {
+public:
+    explicit CpuBuffer(std::byte* data) : data_(data) {}
+    std::byte* data() const { return data_; }
+
+private:
+    std::byte* data_;
+};
+
+// Null for a null reference.
+inline std::byte* address(BufferRef place) {
+    return place.buffer ? static_cast<CpuBuffer*>(place.buffer)->data() + place.offset : nullptr;
+}
+
+// The source of a device's buffers. The kernel grants more memory than it has and kills the process that touches it,
+// so this keeps count and refuses in time.
+class Memory {
+public:
+    int64_t available() const;
+    Result<std::unique_ptr<Buffer>> allocate(int64_t bytes);
+    Result<std::unique_ptr<Buffer>> reserve(int64_t bytes);
+    static std::unique_ptr<Buffer> share(SharedBytes source);
+
+private:
+    class Mapping;
+
+    Status promise(int64_t bytes);
+    void release(int64_t bytes);
+    int64_t unpromised() const;
+
+    mutable std::mutex mutex_;
+    int64_t promised_ = 0;
+    int64_t credit_ = 0;  // may be promised without asking the system again
+};
+
+}  // namespace skiff::cpu

@@ -1,0 +1,192 @@
+#include "backends/cpu/reference.h"
+
+#include <cmath>
+
+#include "backends/cpu/call.h"
+#include "backends/cpu/elementwise.h"
+
+namespace skiff::cpu {
+namespace {
+
+// Several running sums, which round less than one and run side by side.
+float dot(const float* a, const float* b, int64_t count) {
+    constexpr int ways = 8;
+    float sums[ways] = {}, total = 0;
+    int64_t i = 0;
+    for (; i + ways <= count; i += ways)
+        for (int way = 0; way < ways; way++) sums[way] += a[i + way] * b[i + way];
+    for (; i < count; i++) total += a[i] * b[i];
+    for (const float sum : sums) total += sum;
+    return total;
+}
+
+void decode_row(const Call& call, int slot, int64_t row, float* values) {
+    const TensorType& type = call.input_type(slot);
+    decode(type.format, call.input<std::byte>(slot) + row * stored_bytes(type.format, type.width()),
+           std::span(values, type.width()));
+}
+
+// The row of a cache [pages, heads, page_tokens, width] that holds a token.
+int64_t cache_row(const TensorType& cache, int64_t page, int64_t head, int64_t token) {
+    return (page * cache.size(1) + head) * page_tokens + token % page_tokens;
+}
+
+void sum(const Call& call) {
+    const int64_t width = call.input_type(op::Sum::x).width();
+    call.for_rows(call.rows(call.output_type()), width, [&](int64_t row, int) {
+        const float* x = call.input(op::Sum::x) + row * width;
+        double total = 0;
+        for (int64_t i = 0; i < width; i++) total += x[i];
+        call.output()[row] = static_cast<float>(total);
+    });
+}
+
+void gather(const Call& call) {
+    const int64_t width = call.output_type().width();
+    call.for_rows(call.rows(call.output_type()), width, [&](int64_t row, int) {
+        decode_row(call, op::Gather::table, call.input<int32_t>(op::Gather::indices)[row], call.output() + row * width);
+    });
+}
+
+void matmul(const Call& call) {
+    const int64_t tokens = call.rows(call.output_type()), rows = call.output_type().width();
+    const int64_t width = call.input_type(op::MatMul::x).width();
+    const float* x = call.input(op::MatMul::x);
+    call.for_rows(tokens > 0 ? rows : 0, width, [&](int64_t row, int thread) {
+        float *weights = call.scratch<float>() + thread * width, *y = call.output();
+        decode_row(call, op::MatMul::weight, row, weights);
+        for (int64_t token = 0; token < tokens; token++) y[token * rows + row] = dot(x + token * width, weights, width);
+    });
+}
+
+void rope(const Call& call) {
+    const auto& rope = call.op<op::Rope>();
+    const TensorType &type = call.output_type(), &table = call.input_type(op::Rope::frequencies);
+    const int64_t pairs = table.size(0), axes = table.width(), token_width = type.inner_elements();
+    call.for_rows(call.size(type.shape[0]), token_width, [&](int64_t token, int) {
+        float* y = call.output() + token * token_width;
+        std::copy_n(call.input(op::Rope::x) + token * token_width, token_width, y);
+        for (int64_t pair = 0; pair < pairs; pair++) {
+            float angle = 0;
+            for (int64_t axis = 0; axis < axes; axis++)
+                angle += static_cast<float>(call.input<int32_t>(op::Rope::positions)[token * axes + axis]) *
+                         call.input(op::Rope::frequencies)[pair * axes + axis];
+            const float cosine = std::cos(angle) * rope.magnitude, sine = std::sin(angle) * rope.magnitude;
+            const int64_t first = rope.offset + (rope.split_halves ? pair : 2 * pair);
+            const int64_t second = first + (rope.split_halves ? pairs : 1);
+            for (float* head = y; head < y + token_width; head += type.width()) {
+                const float u = head[first], v = head[second];
+                head[first] = u * cosine - v * sine;
+                head[second] = u * sine + v * cosine;
+            }
+        }
+    });
+}
+
+void hadamard(const Call& call) {
+    const int64_t block = call.op<op::Hadamard>().block, width = call.output_type().width();
+    const int64_t input_width = call.input_type(op::Hadamard::x).width();
+    const float scale = 1 / std::sqrt(static_cast<float>(block));
+    call.for_rows(call.rows(call.output_type()), width, [&](int64_t row, int thread) {
+        float* values = call.scratch<float>() + thread * block;
+        for (int64_t start = 0; start < width; start += block) {
+            std::fill_n(values, block, 0.0f);
+            std::copy_n(call.input(op::Hadamard::x) + row * input_width + start, std::min(block, input_width - start),
+                        values);
+            for (int64_t distance = 1; distance < block; distance *= 2) {
+                for (int64_t i = 0; i < block; i++) {
+                    if (i & distance) continue;
+                    const float a = values[i], b = values[i + distance];
+                    values[i] = a + b;
+                    values[i + distance] = a - b;
+                }
+            }
+            float* y = call.output() + row * width + start;
+            for (int64_t i = 0; i < std::min(block, width - start); i++) y[i] = values[i] * scale;
+        }
+    });
+}
+
+void cache_write(const Call& call) {
+    const TensorType& cache = call.output_type();
+    const int64_t heads = cache.size(1), width = cache.width();
+    call.for_rows(call.rows(call.input_type(op::CacheWrite::x)), width, [&](int64_t row, int) {
+        const int64_t slot = call.input<int32_t>(op::CacheWrite::slots)[row / heads];
+        const int64_t place = cache_row(cache, slot / page_tokens, row % heads, slot);
+        encode(cache.format, std::span(call.input(op::CacheWrite::x) + row * width, width),
+               call.output<std::byte>() + place * stored_bytes(cache.format, width));
+    });
+}
+
+void attend(const Call& call, const op::SequenceSpan& sequence, int64_t token, int64_t head) {
+    using op::Attention;
+    const auto& options = call.op<Attention>();
+    const TensorType& keys = call.input_type(Attention::keys);
+    const int64_t heads = call.output_type().size(1), width = call.output_type().width();
+    const int64_t position = sequence.length - sequence.token_count + token - sequence.first_token;
+    const float* query = call.input(Attention::queries) + (token * heads + head) * keys.width();
+    const float *bias = call.input(Attention::bias), *slopes = call.input(Attention::slopes);
+    if (bias) {
+        const TensorType& type = call.input_type(Attention::bias);
+        bias += (token * type.size(1) + head % type.size(1)) * type.width();
+    }
+
+    float maximum = call.input(Attention::sinks) ? call.input(Attention::sinks)[head] : -INFINITY;
+    float total = maximum == -INFINITY ? 0 : 1;
+    float sums[max_head_size] = {}, stored[max_head_size];
+    const int64_t begin = options.window > 0 ? std::max<int64_t>(0, position - options.window + 1) : 0;
+    for (int64_t key = begin; key < (options.causal ? position + 1 : sequence.length); key++) {
+        if (bias && bias[key] == -INFINITY) continue;
+        const int64_t page = call.input<int32_t>(Attention::page_table)[sequence.first_entry + key / page_tokens];
+        const int64_t row = cache_row(keys, page, head / (heads / keys.size(1)), key);
+        decode_row(call, Attention::keys, row, stored);
+        float score = options.scale * dot(query, stored, keys.width());
+        if (options.soft_cap != 0) score = options.soft_cap * std::tanh(score / options.soft_cap);
+        if (bias)
+            score += (slopes ? slopes[head] : 1) * bias[key];
+        else if (slopes)
+            score -= slopes[head] * static_cast<float>(std::abs(position - key));
+        if (score == -INFINITY) continue;
+
+        const float kept = score > maximum ? std::exp(maximum - score) : 1;
+        maximum = std::max(maximum, score);
+        const float weight = std::exp(score - maximum);
+        total = total * kept + weight;
+        decode_row(call, Attention::values, row, stored);
+        for (int64_t i = 0; i < width; i++) sums[i] = sums[i] * kept + weight * stored[i];
+    }
+    float* y = call.output() + (token * heads + head) * width;
+    for (int64_t i = 0; i < width; i++) y[i] = total == 0 ? 0 : sums[i] / total;
+}
+
+void attention(const Call& call) {
+    const int64_t heads = call.output_type().size(1);
+    for (int64_t index = 0; index < call.rows(call.input_type(op::Attention::sequences)); index++) {
+        const op::SequenceSpan& sequence = call.input<op::SequenceSpan>(op::Attention::sequences)[index];
+        call.pool().for_each(sequence.token_count * heads, [&](int64_t item, int) {
+            attend(call, sequence, sequence.first_token + item / heads, item % heads);
+        });
+    }
+}
+
+}  // namespace
+
+std::optional<Kernel> reference_kernel(const Node& node, int threads) {
+    const auto is_plain = [](const Value& input) { return input.type.layout == Layout::plain; };
+    if (is_fused(node) || !std::ranges::all_of(node.inputs, is_plain)) return std::nullopt;
+    const auto kernel = [&](const Task& task, int64_t floats_per_thread = 0) {
+        return make_kernel("reference_" + std::string(op_name(node.op)), task,
+                           threads * floats_per_thread * sizeof(float));
+    };
+    if (node.as<op::Elementwise>()) return elementwise_kernel(node, threads);
+    if (node.as<op::Sum>()) return kernel(sum);
+    if (node.as<op::Gather>()) return kernel(gather);
+    if (node.as<op::MatMul>()) return kernel(matmul, node.inputs[op::MatMul::x].type.width());
+    if (node.as<op::Rope>()) return kernel(rope);
+    if (const auto* rotation = node.as<op::Hadamard>()) return kernel(hadamard, rotation->block);
+    if (node.as<op::CacheWrite>()) return kernel(cache_write);
+    if (node.as<op::Attention>()) return kernel(attention);
+    return std::nullopt;
+}
+
+}  // namespace skiff::cpu

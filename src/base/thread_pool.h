@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/result.h"
+
+namespace skiff {
+
+// Runs loops on several threads, the caller's among them.
+//
+// Each thread starts on a run of items of its own and then takes what others have not reached. A loop ends when its
+// items are done, not when every thread has shown up, so a slow or descheduled thread delays only the item it holds.
+// Idle threads spin briefly, then sleep.
+class ThreadPool {
+public:
+    static constexpr int max_threads = 1024;
+
+    // 0 threads means usable_cores().
+    static Result<std::unique_ptr<ThreadPool>> create(int threads = 0);
+    ThreadPool(const ThreadPool&) = delete;
+    ThreadPool& operator=(const ThreadPool&) = delete;
+    ~ThreadPool();
+
+    int size() const { return static_cast<int>(shares_.size()); }
+
+    // Calls body(item, thread) for each item below `count`, and returns when all are done. No two calls of one loop
+    // run at once with the same `thread`, which is below size(). The body must not throw or use the pool.
+    template <class Body>
+    void for_each(int64_t count, const Body& body) {
+        const auto call = [](const void* erased, int64_t item, int thread) {
+            (*static_cast<const Body*>(erased))(item, thread);
+        };
+        run(count, {call, &body});
+    }
+
+private:
+    static constexpr int cache_line = 128;  // with its neighbour, which processors fetch along
+
+    struct Job {
+        void (*call)(const void* body, int64_t item, int thread);
+        const void* body;
+    };
+
+    // The unclaimed items of one thread: the next in the low half, the end in the high half.
+    struct alignas(cache_line) Share {
+        std::atomic<uint64_t> range = 0;
+        bool claim(int64_t& item);
+    };
+
+    // A counter that threads can wait on. Changing it costs a system call only if one of them went to sleep.
+    struct alignas(cache_line) Signal {
+        std::atomic<int32_t> value = 0;
+        std::atomic<bool> has_sleepers = false;
+        std::mutex mutex;
+        std::condition_variable changed;
+        void wait_for_change(int32_t seen);
+        void wake();
+    };
+
+    explicit ThreadPool(int threads) : shares_(threads) {}
+    void run(int64_t count, Job job);
+    void work(int thread);
+    void serve(int thread);
+
+    Signal generation_;
+    Signal unfinished_;
+    Job job_ = {};
+    std::atomic<bool> stopping_ = false;
+    std::vector<Share> shares_;
+    std::vector<std::thread> workers_;
+    std::mutex caller_;
+};
+
+}  // namespace skiff
