@@ -1,0 +1,78 @@
+#include "base/thread_pool.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/host.h"
+#include "support/test_support.h"
+
+namespace skiff {
+namespace {
+
+using test::fails_with;
+using test::must;
+
+TEST(ThreadPool, RunsEachItemOnceWithAThreadIndexOfItsOwn) {
+    for (const int threads : {1, 2, 5}) {
+        const auto pool = must(ThreadPool::create(threads));
+        std::vector<std::atomic<int>> inside(threads);
+        for (int count = 0; count < 200; count++) {
+            std::vector<int> runs(count);
+            pool->for_each(count, [&](int64_t item, int thread) {
+                EXPECT_EQ(inside.at(thread)++, 0);
+                runs.at(item)++;
+                inside.at(thread)--;
+            });
+            EXPECT_EQ(std::ranges::count(runs, 1), count);
+        }
+    }
+}
+
+// This hangs unless the worker wakes and takes the stalled caller's items as well as its own.
+TEST(ThreadPool, ASleepingWorkerTakesOverFromAStalledThread) {
+    const auto pool = must(ThreadPool::create(2));
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::atomic<int> started = 0, done = 0;
+    pool->for_each(50, [&](int64_t, int) {
+        if (started++ == 0)
+            while (done < 49) std::this_thread::yield();
+        done++;
+    });
+    EXPECT_EQ(done, 50);
+}
+
+TEST(ThreadPool, TheCallerWaitsForASlowWorker) {
+    const auto pool = must(ThreadPool::create(2));
+    std::atomic<bool> worker_started = false, worker_done = false;
+    pool->for_each(2, [&](int64_t, int thread) {
+        if (thread == 0) {
+            while (!worker_started) std::this_thread::yield();
+        } else {
+            worker_started = true;
+            std::this_thread::sleep_for(std::chrono::milliseconds(5));
+            worker_done = true;
+        }
+    });
+    EXPECT_TRUE(worker_done);
+}
+
+TEST(ThreadPool, CallersOnSeveralThreadsTakeTurns) {
+    const auto pool = must(ThreadPool::create(3));
+    std::atomic<int64_t> sum = 0;
+    const auto add = [&] {
+        for (int round = 0; round < 100; round++) pool->for_each(10, [&](int64_t item, int) { sum += item; });
+    };
+    std::thread other(add);
+    add();
+    other.join();
+    EXPECT_EQ(sum, 2 * 100 * 45);
+}
+
+TEST(ThreadPool, ChecksItsSize) {
+    EXPECT_EQ(must(ThreadPool::create())->size(), usable_cores());
+    EXPECT_TRUE(fails_with(ThreadPool::create(-1), "cannot use -1 threads"));
+    EXPECT_TRUE(fails_with(ThreadPool::create(100000), "give 1 to 1024"));
+}
+
+}  // namespace
+}  // namespace skiff
