@@ -2,7 +2,8 @@
 
 #include <filesystem>
 
-#include "gguf/layout.h"
+#include "base/strings.h"
+#include "gguf/hf/folder.h"
 #include "gguf/reader.h"
 
 namespace skiff {
@@ -23,8 +24,12 @@ Result<std::vector<float>> StoredTensor::load_floats() const {
 }
 
 Result<ModelFile> ModelFile::open(const std::string& path) {
-    SKIFF_ASSIGN(gguf::Contents contents, gguf::read_all_parts(path));
-    return create(path, std::move(contents.metadata), std::move(contents.tensors));
+    std::error_code ignored;
+    const bool is_folder = std::filesystem::is_directory(path, ignored);
+    SKIFF_ASSIGN(gguf::Contents contents, is_folder ? hf::read_folder(path) : gguf::read_all_parts(path));
+    SKIFF_ASSIGN(ModelFile file, create(path, std::move(contents.metadata), std::move(contents.tensors)));
+    if (is_folder) file.folder_ = path;
+    return file;
 }
 
 Result<ModelFile> ModelFile::open_gguf(const std::string& path, uint64_t offset) {

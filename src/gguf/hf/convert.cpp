@@ -1,0 +1,92 @@
+#include "gguf/hf/convert.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "gguf/layout.h"
+#include "gguf/writer.h"
+
+namespace skiff::hf {
+namespace {
+
+using Rearrange = std::function<void(const std::byte* from, std::byte* to)>;
+
+// Follows the tensor's load() with one more step, which makes a tensor described by `result`.
+StoredTensor then(const StoredTensor& tensor, const TensorInfo& result, Rearrange step) {
+    return {result, [load = tensor.load, result, step = std::move(step)]() -> Result<SharedBytes> {
+                SKIFF_ASSIGN(const SharedBytes source, load());
+                const size_t size = result.byte_size();
+                const std::shared_ptr<std::byte[]> copy(new (std::nothrow) std::byte[size]);
+                if (!copy) return fail("out of memory: tensor {} needs {}", result.name, format_bytes(size));
+                step(source.bytes.data(), copy.get());
+                source.release();
+                return SharedBytes{{copy.get(), size}, copy};
+            }};
+}
+
+StoredTensor widened(const StoredTensor& tensor) {
+    const size_t count = tensor.elements();
+    return then(tensor, {tensor.name, Format::f32, tensor.shape},
+                [format = tensor.format, count](const std::byte* from, std::byte* to) {
+                    decode(format, from, {reinterpret_cast<float*>(to), count});
+                });
+}
+
+// A band of rows at a time, so that its cache lines are still there for the next column.
+template <size_t Size>
+void transpose(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) {
+    constexpr int64_t band = 64 / Size;
+    for (int64_t first = 0; first < rows; first += band) {
+        const int64_t end = std::min(rows, first + band);
+        for (int64_t column = 0; column < columns; column++) {
+            for (int64_t row = first; row < end; row++)
+                std::memcpy(to + (column * rows + row) * Size, from + (row * columns + column) * Size, Size);
+        }
+    }
+}
+
+StoredTensor transposed(const StoredTensor& tensor) {
+    const int64_t rows = tensor.shape[0], columns = tensor.shape[1];
+    const auto kernel = tensor.format == Format::f32 ? transpose<4> : transpose<2>;
+    return then(tensor, {tensor.name, tensor.format, {columns, rows}},
+                [=](const std::byte* from, std::byte* to) { kernel(from, to, rows, columns); });
+}
+
+StoredTensor interleaved(const StoredTensor& tensor, int64_t head_size) {
+    const int64_t rows = tensor.shape[0], row_bytes = tensor.byte_size() / rows;
+    return then(tensor, tensor, [=](const std::byte* from, std::byte* to) {
+        for (int64_t row = 0; row < rows; row++) {
+            const int64_t within = row % head_size, source = row - within + within / 2 + within % 2 * (head_size / 2);
+            std::memcpy(to + row * row_bytes, from + source * row_bytes, row_bytes);
+        }
+    });
+}
+
+}  // namespace
+
+Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,
+                                    Transform transform, int64_t head_size) {
+    if (raw.type != "F32" && raw.type != "F16" && raw.type != "BF16")
+        return fail("tensor {} has type {}; Skiff reads F32, F16 and BF16", name, printable(raw.type));
+    const TensorInfo source = {name, find_format(raw.type)->format, raw.shape};
+    SKIFF_TRY(gguf::check_shape(source));
+    if (source.byte_size() != std::ssize(raw.bytes.bytes))
+        return fail("tensor {} has {} bytes, but its shape needs {}", name, raw.bytes.bytes.size(), source.byte_size());
+    const bool is_vector = raw.shape.size() == 1;
+    if ((!is_vector && raw.shape.size() != 2) || source.elements() == 0)
+        return fail("tensor {} should be a vector or a matrix, and not empty", name);
+
+    StoredTensor tensor = tensor_from_bytes({target, source.format, source.shape}, raw.bytes);
+    if (transform == Transform::transpose && !is_vector) tensor = transposed(tensor);
+    if (transform == Transform::interleave_heads) {
+        if (raw.shape[0] % head_size != 0)
+            return fail("tensor {} has {} rows, which is not a whole number of heads of {}", name, raw.shape[0],
+                        head_size);
+        tensor = interleaved(tensor, head_size);
+    }
+    if ((is_vector || transform == Transform::widen) && tensor.format != Format::f32) tensor = widened(tensor);
+    return tensor;
+}
+
+}  // namespace skiff::hf

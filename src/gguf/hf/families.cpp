@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include "gguf/hf/family.h"
+
+namespace skiff::hf {
+namespace {
+
+using enum Transform;
+
+constexpr uint32_t max_head_size = 1 << 16;
+
+constexpr TensorRule decoder_rules[] = {
+    {"embed_tokens", "token_embd"},
+    {"norm", "output_norm"},
+    {"lm_head", "output"},
+    {"layers.#.input_layernorm", "blk.#.attn_norm"},
+    {"layers.#.self_attn.v_proj", "blk.#.attn_v"},
+    {"layers.#.self_attn.o_proj", "blk.#.attn_output"},
+    {"layers.#.self_attn.rotary_emb.inv_freq", "", drop},
+    {"layers.#.post_attention_layernorm", "blk.#.ffn_norm"},
+    {"layers.#.mlp.gate_proj", "blk.#.ffn_gate"},
+    {"layers.#.mlp.up_proj", "blk.#.ffn_up"},
+    {"layers.#.mlp.down_proj", "blk.#.ffn_down"},
+};
+
+constexpr TensorRule llama_rules[] = {
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q", interleave_heads},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k", interleave_heads},
+};
+
+constexpr TensorRule qwen2_rules[] = {
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q"},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
+};
+
+constexpr TensorRule qwen3_rules[] = {
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q"},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
+    {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"},
+    {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
+};
+
+constexpr TensorRule gpt2_rules[] = {
+    {"wte", "token_embd"},
+    {"wpe", "position_embd", widen},
+    {"ln_f", "output_norm"},
+    {"lm_head", "output"},
+    {"h.#.ln_1", "blk.#.attn_norm"},
+    {"h.#.attn.c_attn", "blk.#.attn_qkv", transpose},
+    {"h.#.attn.c_proj", "blk.#.attn_output", transpose},
+    {"h.#.attn.bias", "", drop},
+    {"h.#.attn.masked_bias", "", drop},
+    {"h.#.ln_2", "blk.#.ffn_norm"},
+    {"h.#.mlp.c_fc", "blk.#.ffn_up", transpose},
+    {"h.#.mlp.c_proj", "blk.#.ffn_down", transpose},
+};
+
+// The first name is the default; the others compute the same function.
+void require_activation(const Config& config, const char* key, std::initializer_list<const char*> names) {
+    if (std::ranges::find(names, config.text(key, *names.begin())) == names.end()) config.refuse(key);
+}
+
+// transformers' values for keys that a config.json may leave out.
+struct DecoderDefaults {
+    uint32_t context_length;
+    std::optional<uint32_t> head_size;
+};
+
+// Returns the context length.
+uint32_t describe_decoder(const Config& config, const DecoderDefaults& defaults, Description& model) {
+    const uint32_t width = config.count("hidden_size"), heads = config.count("num_attention_heads");
+    const uint32_t context_length = config.count("max_position_embeddings", defaults.context_length);
+    model.layers = config.count("num_hidden_layers");
+    model.head_size = config.count("head_dim", defaults.head_size.value_or(width / heads));
+    model.tied_embeddings = config.flag("tie_word_embeddings", false);
+    model.set("vocab_size", config.count("vocab_size"));
+    model.set("context_length", context_length);
+    model.set("embedding_length", width);
+    model.set("block_count", model.layers);
+    model.set("feed_forward_length", config.count("intermediate_size"));
+    model.set("attention.head_count", heads);
+    model.set("attention.head_count_kv", config.count("num_key_value_heads", heads));
+    model.set("attention.key_length", model.head_size);
+    model.set("attention.value_length", model.head_size);
+    model.set<float>("attention.layer_norm_rms_epsilon", config.number("rms_norm_eps", 1e-6));
+    require_activation(config, "hidden_act", {"silu", "swish"});
+    if (model.head_size == 0 || model.head_size % 2 != 0 || model.head_size > max_head_size)
+        config.report(fail("the head size is {}, but should be even and from 2 to {}", model.head_size, max_head_size));
+    else
+        describe_rope(config, context_length, model);
+    return context_length;
+}
+
+// A window that covers the whole context hides nothing.
+void refuse_window(const Config& config, uint32_t context_length) {
+    const uint32_t window = config.is_null("sliding_window") ? context_length : config.count("sliding_window", 4096);
+    if (window < context_length)
+        config.report(fail("a sliding_window of {} in a context of {} is not supported", window, context_length));
+}
+
+void describe_llama(const Config& config, Description& model) { describe_decoder(config, {2048}, model); }
+
+void describe_mistral(const Config& config, Description& model) {
+    refuse_window(config, describe_decoder(config, {131072}, model));
+}
+
+void describe_qwen(const Config& config, const DecoderDefaults& defaults, Description& model) {
+    const uint32_t context_length = describe_decoder(config, defaults, model);
+    if (!config.flag("use_sliding_window", false)) return;
+    const std::vector<std::string> types = config.texts("layer_types");
+    const bool any_layer_slides = types.empty() ? config.index("max_window_layers", 28) < model.layers
+                                                : std::ranges::count(types, "full_attention") < std::ssize(types);
+    if (any_layer_slides) refuse_window(config, context_length);
+}
+
+void describe_qwen2(const Config& config, Description& model) { describe_qwen(config, {32768}, model); }
+void describe_qwen3(const Config& config, Description& model) { describe_qwen(config, {32768, 128}, model); }
+
+void describe_gpt2(const Config& config, Description& model) {
+    const uint32_t width = config.count("n_embd");
+    model.layers = config.count("n_layer");
+    model.tied_embeddings = config.flag("tie_word_embeddings", true);
+    model.set("vocab_size", config.count("vocab_size"));
+    model.set("context_length", config.count("n_positions", 1024));
+    model.set("embedding_length", width);
+    model.set("block_count", model.layers);
+    model.set("feed_forward_length", config.count("n_inner", 4 * width));
+    model.set("attention.head_count", config.count("n_head"));
+    model.set<float>("attention.layer_norm_epsilon", config.number("layer_norm_epsilon", 1e-5));
+    require_activation(config, "activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
+    if (!config.flag("scale_attn_weights", true)) config.refuse("scale_attn_weights");
+    for (const char* key : {"scale_attn_by_inverse_layer_idx", "add_cross_attention"}) {
+        if (config.flag(key, false)) config.refuse(key);
+    }
+}
+
+constexpr Family known_families[] = {
+    {"gpt2", "gpt2", "transformer.", describe_gpt2, gpt2_rules},
+    {"llama", "llama", "model.", describe_llama, decoder_rules, llama_rules},
+    {"mistral", "llama", "model.", describe_mistral, decoder_rules, llama_rules},
+    {"qwen2", "qwen2", "model.", describe_qwen2, decoder_rules, qwen2_rules},
+    {"qwen3", "qwen3", "model.", describe_qwen3, decoder_rules, qwen3_rules},
+};
+
+}  // namespace
+
+std::span<const Family> families() { return known_families; }
+
+}  // namespace skiff::hf

@@ -1,0 +1,60 @@
+// How each Hugging Face model type is spelled in GGUF. To add one, write its rules and its describe function in
+// families.cpp.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gguf/hf/config.h"
+#include "gguf/model_file.h"
+
+namespace skiff::hf {
+
+enum class Transform {
+    none,
+    drop,       // a buffer that follows from the settings
+    widen,      // to f32, which every vector also gets
+    transpose,  // GPT-2's Conv1D keeps its input dimension first
+    // transformers rotates element i of a head with element i + size / 2, and GGUF's llama rotates neighbours.
+    interleave_heads,
+};
+
+// "#" stands for the layer. A rule covers the name itself, and the name followed by ".weight" or ".bias".
+struct TensorRule {
+    std::string_view source;
+    std::string_view target;
+    Transform transform = Transform::none;
+};
+
+// What config.json says, in GGUF's terms.
+struct Description {
+    std::string_view architecture;
+    Metadata metadata;
+    std::vector<StoredTensor> tensors;  // those computed from settings
+    uint32_t layers = 0;
+    uint32_t head_size = 0;
+    bool tied_embeddings = false;
+
+    template <class T>
+    void set(std::string_view key, T value) {
+        metadata.set(fmt::format("{}.{}", architecture, key), value);
+    }
+};
+
+struct Family {
+    std::string_view model_type;
+    std::string_view architecture;
+    std::string_view prefix;  // source names may start with it
+    void (*describe)(const Config&, Description&);
+    std::span<const TensorRule> rules;
+    std::span<const TensorRule> extra_rules;
+};
+
+std::span<const Family> families();
+
+// Reads rope_theta and rope_scaling, or rope_parameters, which transformers 5 writes in their place.
+void describe_rope(const Config& config, uint32_t context_length, Description& model);
+
+}  // namespace skiff::hf

@@ -1,0 +1,126 @@
+#include "gguf/hf/folder.h"
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "base/strings.h"
+#include "gguf/hf/convert.h"
+
+namespace skiff::hf {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Match {
+    const TensorRule* rule;
+    int64_t layer;  // -1 outside the layers
+    std::string target;
+};
+
+std::optional<Match> match_rule(const TensorRule& rule, std::string_view name) {
+    Match match = {&rule, -1, std::string(rule.target)};
+    std::string source(rule.source);
+    if (const size_t mark = source.find('#'); mark != std::string::npos) {
+        uint32_t layer = 0;
+        std::from_chars(name.data() + std::min(mark, name.size()), name.data() + name.size(), layer);
+        match.layer = layer;
+        source.replace(mark, 1, std::to_string(layer));
+        if (rule.transform != Transform::drop) match.target.replace(match.target.find('#'), 1, std::to_string(layer));
+    }
+    if (!name.starts_with(source)) return std::nullopt;
+    const std::string_view suffix = name.substr(source.size());
+    if (!suffix.empty() && suffix != ".weight" && suffix != ".bias") return std::nullopt;
+    match.target += suffix;
+    return match;
+}
+
+std::optional<Match> find_rule(const Family& family, std::string_view name) {
+    if (name.starts_with(family.prefix)) name.remove_prefix(family.prefix.size());
+    for (const auto rules : {family.rules, family.extra_rules}) {
+        for (const TensorRule& rule : rules) {
+            if (auto match = match_rule(rule, name)) return match;
+        }
+    }
+    return std::nullopt;
+}
+
+Result<const Family*> find_family(const Config& config, const std::string& folder) {
+    const std::string type = config.text("model_type");
+    SKIFF_TRY(config.status());
+    std::string known;
+    for (const Family& family : families()) {
+        if (family.model_type == type) return &family;
+        known.append(known.empty() ? "" : ", ").append(family.model_type);
+    }
+    return fail("{}: unknown model_type \"{}\"; Skiff reads folders of {}", folder, printable(type), known);
+}
+
+// GGUF shows tied embeddings by having no output.weight, so a lost one must not pass for tying.
+Status settle_output(std::vector<StoredTensor>& tensors, bool tied) {
+    const auto output = std::ranges::find(tensors, "output.weight", &StoredTensor::name);
+    const auto embedding = std::ranges::find(tensors, "token_embd.weight", &StoredTensor::name);
+    if (!tied && output == tensors.end()) return fail("lm_head.weight is missing, and tie_word_embeddings is not set");
+    // safetensors keeps either one of two tied tensors.
+    if (tied && output != tensors.end() && embedding == tensors.end()) output->name = "token_embd.weight";
+    return {};
+}
+
+Status add_tensors(const Family& family, const RawTensors& raw_tensors, Description& model) {
+    std::multimap<int64_t, StoredTensor> by_layer;
+    for (const auto& [name, raw] : raw_tensors) {
+        const std::optional<Match> match = find_rule(family, name);
+        if (!match) return fail("tensor {} is no part of a {} language model", printable(name), family.model_type);
+        if (match->rule->transform == Transform::drop) continue;
+        if (match->layer >= model.layers)
+            return fail("tensor {} lies beyond the {} layers of config.json", name, model.layers);
+        SKIFF_ASSIGN(StoredTensor tensor,
+                     convert_tensor(name, raw, match->target, match->rule->transform, model.head_size));
+        by_layer.emplace(match->layer, std::move(tensor));
+    }
+    for (auto& [layer, tensor] : by_layer) model.tensors.push_back(std::move(tensor));
+    return settle_output(model.tensors, model.tied_embeddings);
+}
+
+// In the download cache the folder is models--OWNER--NAME/snapshots/COMMIT.
+std::string model_name(const std::string& folder) {
+    std::error_code ignored;
+    const fs::path path = fs::canonical(folder, ignored);
+    const std::string repository = path.parent_path().parent_path().filename();
+    const bool in_cache = path.parent_path().filename() == "snapshots" && repository.starts_with("models--");
+    return in_cache ? repository.substr(repository.rfind("--") + 2) : path.filename().string();
+}
+
+Error explain_missing_config(const std::string& folder) {
+    std::error_code error;
+    for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
+        if (at->path().extension() == ".gguf")
+            return fail("{} is a folder without config.json; name a GGUF file in it, such as {}", folder,
+                        at->path().string());
+    }
+    return fail("{} is a folder without config.json, so not a Hugging Face model", folder);
+}
+
+}  // namespace
+
+Result<gguf::Contents> read_folder(const std::string& folder) {
+    const std::string config_path = fs::path(folder) / "config.json";
+    if (std::error_code error; !fs::exists(config_path, error) && !error) return explain_missing_config(folder);
+    SKIFF_ASSIGN(const Config config, Config::read(config_path));
+    SKIFF_ASSIGN(const Family* family, find_family(config, folder));
+
+    Description model = {.architecture = family->architecture};
+    model.metadata.set("general.architecture", family->architecture);
+    model.metadata.set("general.name", model_name(folder));
+    for (const char* key : {"quantization_config", "quantization"}) {
+        if (config.has(key)) config.report(fail("{} is not supported; use a GGUF, or the unquantized model", key));
+    }
+    family->describe(config, model);
+    SKIFF_TRY(config.status());
+
+    SKIFF_ASSIGN(const RawTensors raw_tensors, read_safetensors(folder));
+    if (const Status added = add_tensors(*family, raw_tensors, model); !added) return added.error().within(folder);
+    return gguf::Contents{std::move(model.metadata), std::move(model.tensors)};
+}
+
+}  // namespace skiff::hf
