@@ -38,6 +38,7 @@ struct GpuTraits {
     int compute_units;
     int64_t workgroup_memory_bytes;
     bool reference_attention = false;
+    bool matrix_tiles = true;  // whether the printer has cooperative matrices; CUDA's always does
 };
 
 // Whether build_portable() has a kernel for the node. It traces nothing, and so is cheap.

@@ -17,6 +17,7 @@ struct PrintedKernel {
     int workgroup_size;  // along x; workgroup memory is static
 };
 
+// The program is for subgroups of 32. Compile without --use_fast_math, which spoils sin and cos.
 PrintedKernel print_cuda(const kl::Program& program);
 
 // A block format's accessor as device functions, for hand-written kernels. Terms that the format lacks give 1, and a

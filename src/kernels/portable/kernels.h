@@ -1,0 +1,23 @@
+// One function for each op that has a portable kernel.
+#pragma once
+
+#include "kernels/portable/launch.h"
+
+namespace skiff::portable {
+
+using Launches = std::vector<PortableLaunch>;
+
+Launches build(const op::Elementwise& op, const Job& job);
+Launches build(const op::Sum& op, const Job& job);
+Launches build(const op::Gather& op, const Job& job);
+Launches build(const op::Norm& op, const Job& job);
+Launches build(const op::Rope& op, const Job& job);
+Launches build(const op::Hadamard& op, const Job& job);
+Launches build(const op::CacheWrite& op, const Job& job);
+Launches build(const op::MatMul& op, const Job& job);
+Launches build(const op::Attention& op, const Job& job);
+
+int64_t scratch_bytes(const op::MatMul& op, const Job& job);
+int64_t scratch_bytes(const op::Attention& op, const Job& job);
+
+}  // namespace skiff::portable

@@ -1,0 +1,116 @@
+// The kernels whose invocations work alone.
+#include "kernels/portable/kernels.h"
+#include "kernels/portable/matrix.h"
+
+namespace skiff::portable {
+namespace {
+
+constexpr int group_size = 128;
+
+// Where a broadcast operand keeps the value for one element of the result.
+Index broadcast_position(const Shape& operand, const Shape& result, Index element) {
+    if (operand == result) return element;
+    Index position = 0;
+    int64_t operand_stride = 1, result_stride = 1;
+    for (size_t back = 1; back <= operand.size(); back++) {
+        const Dim &own = operand[operand.size() - back], &full = result[result.size() - back];
+        if (own != Dim(1)) {
+            const Index above = element / result_stride;
+            position = (back == result.size() ? above : above % full.size) * operand_stride + position;
+        }
+        operand_stride *= own.size;
+        result_stride *= full.size;
+    }
+    return position;
+}
+
+F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
+    using Function = Expression::Function;
+    std::vector<F32> stack;
+    const auto combine = [&](auto function) {
+        const F32 right = stack.back();
+        stack.pop_back();
+        stack.back() = function(stack.back(), right);
+    };
+    for (const Expression::Term& term : expression.terms()) {
+        switch (term.function) {
+            case Function::operand: stack.push_back(operands[term.operand]); break;
+            case Function::constant: stack.emplace_back(term.constant); break;
+            case Function::add: combine(std::plus()); break;
+            case Function::subtract: combine(std::minus()); break;
+            case Function::multiply: combine(std::multiplies()); break;
+            case Function::divide: combine(std::divides()); break;
+            case Function::exp: stack.back() = exp(stack.back()); break;
+            case Function::sqrt: stack.back() = sqrt(stack.back()); break;
+        }
+    }
+    return stack.back();
+}
+
+}  // namespace
+
+Launches build(const op::Elementwise& op, const Job& job) {
+    Launch launch(job, "elementwise", group_size);
+    const int count = op.expression.operand_count();
+    std::vector<Input<F32>> inputs;
+    inputs.reserve(count);
+    for (int slot = 0; slot < count; slot++) inputs.push_back(launch.input<F32>(slot));
+    const Output<F32> output = launch.output();
+    const Shape& shape = job.output().shape;
+    return {launch.for_each(shape[0], job.output().inner_elements(), [&](Index element) {
+        std::vector<F32> operands;
+        operands.reserve(count);
+        for (int slot = 0; slot < count; slot++)
+            operands.push_back(inputs[slot][broadcast_position(job.input(slot).shape, shape, element)]);
+        output[element] = evaluate(op.expression, operands);
+    })};
+}
+
+Launches build(const op::Gather& /*op*/, const Job& job) {
+    Launch launch(job, "gather", group_size);
+    const Matrix table(launch, job, op::Gather::table);
+    const Input<I32> indices = launch.input<I32>(op::Gather::indices);
+    const Output<F32> output = launch.output();
+    const int64_t width = table.width(), runs = ceil_div(width, run_length);
+    return {launch.for_each(job.output().shape[0], runs, [&](Index item) {
+        const Index row = item / runs;
+        const U32 column = U32(item % runs) * run_length;
+        const Run values = table.load(U32(indices[row]), column);
+        const Index first = row * width + column;
+        if (width % run_length == 0) {
+            for (int i = 0; i < run_length; i += 4) output.store4(first + i, four_of(values, i));
+        } else {
+            for (int i = 0; i < run_length; i++) when(column + i < width, [&] { output[first + i] = values[i]; });
+        }
+    })};
+}
+
+// One invocation for each element, which for a turned one also reads its partner.
+Launches build(const op::Rope& op, const Job& job) {
+    Launch launch(job, "rope", group_size);
+    const Input<F32> x = launch.input<F32>(op::Rope::x);
+    const Input<I32> positions = launch.input<I32>(op::Rope::positions);
+    const Input<F32> frequencies = launch.input<F32>(op::Rope::frequencies);
+    const Output<F32> output = launch.output();
+    const TensorType &heads = job.output(), &table = job.input(op::Rope::frequencies);
+    const int64_t pairs = table.size(0), axes = table.width(), distance = op.split_halves ? pairs : 1;
+
+    const auto turn = [&](Index element, U32 within) {
+        const U32 pair = op.split_halves ? within % pairs : within / 2;
+        const Bool is_first = op.split_halves ? within < pairs : within % 2 == 0;
+        const Index token = element / heads.inner_elements();
+        Var<F32> angle(0);
+        loop(0, axes, 1,
+             [&](U32 axis) { angle += F32(positions[token * axes + axis]) * frequencies[pair * axes + axis]; });
+        const F32 partner = x[choose(is_first, element + distance, element - distance)];
+        return fma(x[element], cos(angle), choose(is_first, -partner, partner) * sin(angle)) * op.magnitude;
+    };
+    return {launch.for_each(heads.shape[0], heads.inner_elements(), [&](Index element) {
+        const U32 within = U32(element % heads.width()) - op.offset;  // wraps around before the offset
+        when(
+            within < 2 * pairs, [&] { output[element] = turn(element, within); },
+            [&] { output[element] = x[element]; });
+    })};
+}
+
+}  // namespace skiff::portable

@@ -1,0 +1,87 @@
+// Hand-written kernels have byte pointers, which the kernel language lacks. So here accessors run on source text.
+#include "formats/blocks.h"
+#include "kernels/print_cuda.h"
+
+namespace skiff {
+namespace {
+
+struct Text {
+    std::string source;
+
+    explicit Text(std::string expression) : source(std::move(expression)) {}
+    Text(uint32_t value) : source(fmt::format("{}u", value)) {}
+};
+
+Text infix(const Text& a, std::string_view sign, const Text& b) {
+    return Text(fmt::format("({} {} {})", a.source, sign, b.source));
+}
+
+Text operator+(const Text& a, const Text& b) { return infix(a, "+", b); }
+Text operator*(const Text& a, const Text& b) { return infix(a, "*", b); }
+Text operator/(const Text& a, const Text& b) { return infix(a, "/", b); }
+Text operator%(const Text& a, const Text& b) { return infix(a, "%", b); }
+Text operator&(const Text& a, const Text& b) { return infix(a, "&", b); }
+Text operator|(const Text& a, const Text& b) { return infix(a, "|", b); }
+Text operator^(const Text& a, const Text& b) { return infix(a, "^", b); }
+Text operator<(const Text& a, const Text& b) { return infix(a, "<", b); }
+Text operator<<(const Text& a, const Text& b) { return infix(a, "<<", b); }
+Text operator>>(const Text& a, const Text& b) { return infix(a, ">>", b); }
+Text operator-(const Text& a) { return Text("-" + a.source); }
+
+struct TextBlock {
+    using U32 = Text;
+    using I32 = Text;
+    using F32 = Text;
+
+    static Text u8(const Text& at) { return Text(fmt::format("unsigned(block[{}])", at.source)); }
+    static Text i8(const Text& at) { return Text(fmt::format("int((signed char)block[{}])", at.source)); }
+    static Text f16(const Text& at) { return Text(fmt::format("block_f16(block + {})", at.source)); }
+    static Text u32(const Text& at) { return Text(fmt::format("block_u32(block + {})", at.source)); }
+    static Text select(const Text& condition, const Text& a, const Text& b) {
+        return Text(fmt::format("({} ? {} : {})", condition.source, a.source, b.source));
+    }
+    static Text as_signed(const Text& value) { return Text(fmt::format("int({})", value.source)); }
+};
+
+constexpr std::string_view readers = R"(static __device__ __forceinline__ float block_f16(const unsigned char* at) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(*(const unsigned short*)at));
+    return value;
+}
+static __device__ __forceinline__ unsigned block_u32(const unsigned char* at) {
+    return ((const unsigned short*)at)[0] | unsigned(((const unsigned short*)at)[1]) << 16;
+}
+)";
+
+std::string function(std::string_view head, std::string_view parameter, const Text& result) {
+    return fmt::format("static __device__ __forceinline__ {}(const unsigned char* block{}) {{\n    return {};\n}}\n",
+                       head, parameter, result.source);
+}
+
+template <class Accessor>
+std::string print_accessor() {
+    constexpr BlockTraits traits = Accessor::traits;
+    const TextBlock block;
+    Text block_minimum("0"), group_scale("1"), group_minimum("1");
+    if constexpr (traits.has_minimum) block_minimum = Accessor::block_minimum(block);
+    if constexpr (traits.group_scale_bits > 0) group_scale = Accessor::group_scale(block, Text("group"));
+    if constexpr (traits.group_minimum_bits > 0) group_minimum = Accessor::group_minimum(block, Text("group"));
+    return std::string(readers) +
+           function("unsigned block_codes", ", unsigned quad", Accessor::codes(block, Text("quad"))) +
+           function("float block_scale", "", Accessor::block_scale(block)) +
+           function("float block_minimum", "", block_minimum) +
+           function("int group_scale", ", unsigned group", group_scale) +
+           function("int group_minimum", ", unsigned group", group_minimum);
+}
+
+}  // namespace
+
+std::string print_cuda_accessor(Format format) {
+    std::string source;
+    const bool is_block_format =
+        blocks::All::visit(format, [&]<class Accessor>(Accessor) { source = print_accessor<Accessor>(); });
+    SKIFF_ASSERT(is_block_format);
+    return source;
+}
+
+}  // namespace skiff
