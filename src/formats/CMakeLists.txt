@@ -1,1 +1,1 @@
-skiff_module(formats USES base)
+skiff_module(formats USES base TEST_USES gguf)
