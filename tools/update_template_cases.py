@@ -20,6 +20,9 @@ from transformers import PreTrainedTokenizerFast
 DATA = Path(__file__).resolve().parent.parent / "tests" / "text" / "data"
 NOW = datetime(2025, 3, 9, 14, 5, 7)  # as in tests/text/chat_support.h
 
+# Jinja compiles a template to Python, and lets Python's own errors through.
+TEMPLATE_FAILURES = (TemplateError, ArithmeticError, AttributeError, RecursionError, SyntaxError, TypeError, ValueError)
+
 
 def render(tokenizer: Any, template: str, conversation: dict[str, Any]) -> str | None:
     with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
@@ -33,7 +36,7 @@ def render(tokenizer: Any, template: str, conversation: dict[str, Any]) -> str |
                 tokenize=False,
                 **conversation.get("variables", {}),
             )
-        except (TemplateError, ArithmeticError, AttributeError, LookupError, SyntaxError, TypeError, ValueError):
+        except TEMPLATE_FAILURES:
             return None
     return str(text)
 

@@ -115,7 +115,8 @@ Field read_brace_field(Reader& reader, const Text& pattern) {
     Field field;
     if (!reader.take(":") || reader.done()) return field;
     Reader after_fill{reader.text, character_at(reader.text, reader.offset).end};
-    if (reader.text[reader.offset] != '}' && (field.align = after_fill.take("<>^"))) {
+    if (reader.text[reader.offset] != '}') field.align = after_fill.take("<>^");
+    if (field.align) {
         field.fill = pattern.slice(reader.offset, after_fill.offset - 1);
         reader = after_fill;
     } else {

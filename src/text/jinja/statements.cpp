@@ -34,6 +34,7 @@ private:
 
     void bind(const Arguments& arguments, Scope& scope) const {
         std::vector<std::string_view> names;
+        names.reserve(definition_.parameters.size());
         for (const Parameter& parameter : definition_.parameters) names.emplace_back(parameter.name);
         Call call = match_arguments(names, arguments);
         Entries keywords;
