@@ -17,6 +17,7 @@ public:
     virtual Status run() = 0;
 };
 
+std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_devices_command();
 std::unique_ptr<Command> make_inspect_command();
 

@@ -19,6 +19,7 @@ struct CommandEntry {
 
 constexpr CommandEntry commands[] = {
     {"inspect", "Show a model's metadata, tensors and sizes", make_inspect_command},
+    {"check", "Compare a device's kernels with expected results", make_check_command},
     {"devices", "List the devices, or why a back end has none", make_devices_command},
 };
 

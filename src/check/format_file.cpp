@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "base/files.h"
+#include "check/case_file.h"
+#include "check/sweep_builder.h"
+
+namespace skiff::checks {
+namespace {
+
+// An encoder may be this much worse than the table's, whose figures are rounded.
+constexpr double encoder_slack = 1.001;
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+    std::vector<std::string_view> parts;
+    for (size_t at = 0; at < text.size();) {
+        const size_t end = std::min(text.find(separator, at), text.size());
+        parts.push_back(text.substr(at, end - at));
+        at = end + 1;
+    }
+    return parts;
+}
+
+// The round-trip RMSE, by the type's name.
+Result<std::map<std::string, double>> read_encoder_errors(const std::string& path) {
+    SKIFF_ASSIGN(std::string text, read_file(path));
+    std::erase(text, '\r');
+    const auto lines = split(text, '\n');
+    const auto header = split(lines.empty() ? "" : lines[0], '\t');
+    const size_t column = std::ranges::find(header, "rmse") - header.begin();
+    if (column == header.size()) return fail("{} has no rmse column", path);
+    std::map<std::string, double> errors;
+    for (size_t line = 1; line < lines.size(); line++) {
+        const auto fields = split(lines[line], '\t');
+        if (fields.empty()) continue;
+        const std::string_view field = column < fields.size() ? fields[column] : "";
+        double error = NAN;
+        if (std::from_chars(field.begin(), field.end(), error).ptr != field.end() || !std::isfinite(error))
+            return fail("line {} of {} has no number for rmse", line + 1, path);
+        errors[std::string(fields[0])] = error;
+    }
+    return errors;
+}
+
+// Both errors are relative to the source's size, like every other in a report.
+Outcome check_encoder(Format format, const std::vector<float>& source, double table_rmse) {
+    std::vector<float> restored = source;
+    round_to(format, restored);
+    double squares = 0;
+    for (const double value : source) squares += value * value;
+    const double size = std::sqrt(squares / static_cast<double>(source.size()));
+    return Outcome::measured(relative_error(restored, source), size > 0 ? table_rmse / size * encoder_slack : 0);
+}
+
+Problem gather_problem(const FileTensor& packed, const FileTensor& decoded, Use use) {
+    const int64_t rows = packed.shape[0];
+    Problem problem = token_problem(rows, f32_tolerance);
+    const Value table = problem.constant(packed.format, {rows, packed.shape[1]}, packed.stored, use);
+    const Value indices = problem.step_input(Format::i32, {Symbol::tokens});
+    problem.graph.add_output(problem.graph.gather(table, indices));
+    std::vector<int32_t> all(rows);
+    for (int32_t row = 0; row < rows; row++) all[row] = row;
+    problem.add_launch({static_cast<int32_t>(rows)});
+    problem.feed(indices, std::move(all));
+    problem.launches[0].expected = {decoded.values};
+    return problem;
+}
+
+// The evaluator decodes the weights as Skiff does, which the decoding case holds to the file.
+Problem product_problem(const FileTensor& packed, int32_t tokens) {
+    constexpr int32_t launched_tokens = 40;  // in all, so that no verdict rests on a few products
+    const int64_t width = packed.shape[1];
+    Problem problem = token_problem(tokens, tolerance_for(packed.format));
+    const Value x = problem.step_input(Format::f32, {Symbol::tokens, width});
+    const Value weight = problem.constant(packed.format, {packed.shape[0], width}, packed.stored, Use::matrix);
+    problem.graph.add_output(problem.graph.matmul(x, weight));
+    Random random("product");
+    for (int32_t done = 0; done < launched_tokens; done += tokens) {
+        problem.add_launch({tokens});
+        problem.feed(x, random.uniform(tokens * width, -1, 1));
+    }
+    return problem;
+}
+
+Case device_case(std::string name, Problem problem, Rows rows) {
+    return {std::move(name),
+            [problem = std::move(problem), rows](Device& device) { return judge(device, problem, rows); }};
+}
+
+Status add_decoding_cases(std::vector<Case>& cases, const ModelFile& file, const std::string& name, Format format) {
+    SKIFF_ASSIGN(const FileTensor packed, read_tensor(file, name + ".packed", {any_size, any_size}));
+    if (packed.format != format) return fail("tensor {}.packed is {}", name, info(packed.format).name);
+    SKIFF_ASSIGN(const FileTensor decoded, read_floats(file, name + ".decoded", packed.shape));
+    const Outcome decoding = Outcome::measured(relative_error(packed.values, decoded.values), 0);
+    cases.push_back({name + "/decode", [decoding](Device&) { return decoding; }});
+    cases.push_back(device_case(name + "/gather/table", gather_problem(packed, decoded, Use::table), Rows::checked));
+    cases.push_back(device_case(name + "/gather/matrix", gather_problem(packed, decoded, Use::matrix), Rows::checked));
+    for (const int32_t tokens : {4, 40})
+        cases.push_back(
+            device_case(fmt::format("{}/matmul/t{}", name, tokens), product_problem(packed, tokens), Rows::ignored));
+    return {};
+}
+
+Result<Case> encoding_case(const std::string& name, Format format, const FileTensor& source,
+                           const std::map<std::string, double>& errors) {
+    const std::string label = name + "/encode";
+    if (!can_encode(format)) return unsupported_case(label, fmt::format("no {} encoder yet", name));
+    const auto error = errors.find(name);
+    if (error == errors.end()) return unsupported_case(label, "no table beside the file gives the error to match");
+    if (source.shape[1] % info(format).block_elements != 0)
+        return fail("the source's rows are not whole {} blocks", name);
+    const Outcome outcome = check_encoder(format, source.values, error->second);
+    return Case{label, [outcome](Device&) { return outcome; }};
+}
+
+}  // namespace
+
+Result<std::vector<Case>> read_format_cases(const ModelFile& file, const std::string& table_path) {
+    SKIFF_ASSIGN(const auto names, file.metadata().get_strings("types"));
+    SKIFF_ASSIGN(const FileTensor source, read_floats(file, "source", {any_size, any_size}));
+    std::map<std::string, double> errors;
+    if (std::error_code ignored; std::filesystem::exists(table_path, ignored)) {
+        SKIFF_ASSIGN(errors, read_encoder_errors(table_path));
+    }
+    std::vector<Case> cases;
+    std::set<std::string_view> seen;
+    for (const std::string& name : names) {
+        if (!seen.insert(name).second) return fail("type {} is listed twice", name);
+        const FormatInfo* format = find_format(name);
+        if (!format || !can_decode(format->format)) {
+            cases.push_back(unsupported_case(name, fmt::format("no {} yet", name)));
+            continue;
+        }
+        SKIFF_TRY(add_decoding_cases(cases, file, name, format->format));
+        SKIFF_ASSIGN(Case encoding, encoding_case(name, format->format, source, errors));
+        cases.push_back(std::move(encoding));
+    }
+    return cases;
+}
+
+}  // namespace skiff::checks

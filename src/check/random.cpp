@@ -1,0 +1,103 @@
+#include "check/random.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "formats/blocks.h"
+
+namespace skiff::checks {
+namespace {
+
+// A reader that only notes which f16 an accessor asks for.
+struct FieldFinder : HostBlock {
+    uint32_t* offset;
+    F32 f16(U32 at) const { return *offset = at, 1; }
+};
+
+template <class Accessor>
+void set_scales(Random& random, std::span<std::byte> blocks, float deviation) {
+    constexpr BlockTraits traits = Accessor::traits;
+    uint32_t scale_at = 0, minimum_at = 0;
+    Accessor::block_scale(FieldFinder{{}, &scale_at});
+    float minimum_sign = 0;
+    if constexpr (traits.has_minimum) minimum_sign = Accessor::block_minimum(FieldFinder{{}, &minimum_at});
+
+    constexpr float codes = 1 << traits.code_bits;
+    constexpr float group_scale = traits.group_scale_bits ? (1 << traits.group_scale_bits) / 2 : 1;
+    const float typical = deviation * std::sqrt(12.0f) / codes / group_scale;
+    for (size_t at = 0; at < blocks.size(); at += traits.block_bytes) {
+        float scale = typical * random.uniform(0.5f, 1.5f);
+        if (!traits.has_minimum && random.below(2)) scale = -scale;
+        store_unaligned(&blocks[at + scale_at], float_to_f16(scale));
+        // A minimum near the middle code centres the values, as an encoder would.
+        if (traits.has_minimum)
+            store_unaligned(&blocks[at + minimum_at],
+                            float_to_f16(minimum_sign * scale * codes * random.uniform(0.4f, 0.55f)));
+    }
+}
+
+}  // namespace
+
+Random::Random(std::string_view seed) {
+    for (const char letter : seed) state_ = bits() ^ static_cast<uint8_t>(letter);
+}
+
+// SplitMix64.
+uint64_t Random::bits() {
+    uint64_t mixed = state_ += 0x9e3779b97f4a7c15;
+    mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
+    mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
+    return mixed ^ mixed >> 31;
+}
+
+float Random::uniform(float low, float high) {
+    return low + (high - low) * (static_cast<int32_t>(bits() >> 40) * 0x1p-24f);
+}
+
+std::vector<float> Random::uniform(int64_t count, float low, float high) {
+    std::vector<float> values(count);
+    for (float& value : values) value = uniform(low, high);
+    return values;
+}
+
+// The sum of four uniform values.
+std::vector<float> Random::bell(int64_t count, float deviation) {
+    const float step = deviation * std::sqrt(3.0f) / 0x10000;
+    std::vector<float> values(count);
+    for (float& value : values) {
+        const uint64_t word = bits();
+        const auto sum =
+            static_cast<int32_t>((word & 0xffff) + (word >> 16 & 0xffff) + (word >> 32 & 0xffff) + (word >> 48));
+        value = (sum - 2 * 0xffff) * step;
+    }
+    return values;
+}
+
+std::vector<int32_t> Random::indices(int64_t count, int64_t limit) {
+    std::vector<int32_t> values(count);
+    for (int32_t& value : values) value = below(limit);
+    return values;
+}
+
+std::vector<int32_t> Random::permutation(int64_t count) {
+    std::vector<int32_t> values(count);
+    std::iota(values.begin(), values.end(), 0);
+    for (int64_t i = count - 1; i > 0; i--) std::swap(values[i], values[below(i + 1)]);
+    return values;
+}
+
+SharedBytes Random::stored(Format format, int64_t count, float deviation) {
+    std::vector<std::byte> bytes(stored_bytes(format, count));
+    if (!is_quantized(format)) {
+        encode(format, bell(count, deviation), bytes.data());
+        return SharedBytes::adopt(std::move(bytes));
+    }
+    for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
+        const uint64_t word = bits();
+        std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
+    }
+    blocks::All::visit(format, [&]<class Accessor>(Accessor) { set_scales<Accessor>(*this, bytes, deviation); });
+    return SharedBytes::adopt(std::move(bytes));
+}
+
+}  // namespace skiff::checks

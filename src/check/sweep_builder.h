@@ -1,0 +1,35 @@
+// What the parts of the sweep share.
+#pragma once
+
+#include "check/judge.h"
+#include "check/random.h"
+#include "check/sweep.h"
+
+namespace skiff::checks {
+
+class SweepBuilder {
+public:
+    explicit SweepBuilder(SweepSize size) : size_(size) {}
+
+    // `size` is the smallest sweep that has the case. Its problem is made only when it runs.
+    void add(SweepSize size, const std::string& name, std::function<Problem(Random&)> make);
+    void add(SweepSize size, Case test);
+    std::vector<Case> take() { return std::move(cases_); }
+
+private:
+    SweepSize size_;
+    std::vector<Case> cases_;
+};
+
+void add_row_op_cases(SweepBuilder& sweep);
+void add_matrix_cases(SweepBuilder& sweep);
+void add_attention_cases(SweepBuilder& sweep);
+void add_fault_cases(SweepBuilder& sweep);
+
+// A problem for one sequence of up to `tokens`.
+Problem token_problem(int64_t tokens, double tolerance);
+
+// The real counts that a plan with this bound is launched with: some, none, all and one.
+std::vector<int32_t> counts_up_to(int64_t bound);
+
+}  // namespace skiff::checks

@@ -1,0 +1,108 @@
+#include "check/conformance.h"
+#include "check/sweep.h"
+#include "cli/command.h"
+#include "cli/console.h"
+
+namespace skiff::cli {
+namespace {
+
+using namespace checks;
+
+constexpr int max_jobs = 256;
+
+// The cases of one file, or the sweep.
+struct Suite {
+    std::string name;
+    std::vector<Case> cases;
+};
+
+class CheckCommand : public Command {
+public:
+    void declare(Flags& flags) override {
+        flags.positional("FILE", "Files of expected results; with none, Skiff's own sweep against an f64 reference",
+                         [this](const std::string& path) {
+                             paths_.push_back(path);
+                             return Status();
+                         });
+        flags.text("-dev, --device", "NAME", "The device to check (default: the fastest present)", device_);
+        flags.integer("-j, --jobs", "Cases to run at once, each on a device handle of its own", jobs_, 1, max_jobs);
+        flags.integer("-t, --threads", "CPU threads for each job; 0 picks by the cores", options_.threads, 0, 1024);
+        flags.text("--filter", "TEXT", "Run only the cases whose names contain TEXT", filter_);
+        flags.value("--size", "SIZE", "The sweep's size: small, quick or full (default)",
+                    [this](const std::string& text) -> Status {
+                        SKIFF_ASSIGN(const size_t index, parse_choice(text, {"small", "quick", "full"}));
+                        size_ = static_cast<SweepSize>(index);
+                        return {};
+                    });
+        flags.toggle("--list", "Show the cases' names without running them", list_);
+        flags.toggle("-q, --quiet", "Show only the cases that fail, and the totals", quiet_);
+        flags.set_footer("The exit code is 1 if a case fails, or if a file has no case that could run.");
+    }
+
+    Status run() override {
+        SKIFF_ASSIGN(const std::vector<Suite> suites, select_suites());
+        if (list_) return print_names(suites);
+        {
+            SKIFF_ASSIGN(const auto device, open_device(device_, options_));
+            SKIFF_TRY(print(fmt::format("Checking {}\n", printable(device->description()))));
+        }
+        // Jobs that each took every core would only get in each other's way.
+        if (jobs_ > 1 && options_.threads == 0) options_.threads = 1;
+
+        Tally total;
+        Status all_ran;
+        for (const Suite& suite : suites) {
+            SKIFF_ASSIGN(const Tally tally,
+                         run_cases(
+                             suite.cases, [this] { return open_device(device_, options_); }, jobs_,
+                             [this](const Case& test, const Outcome& outcome) { return report(test, outcome); }));
+            total = {total.passed + tally.passed, total.failed + tally.failed, total.unsupported + tally.unsupported};
+            if (tally.passed + tally.failed == 0 && all_ran) all_ran = fail("{}: no case could run", suite.name);
+        }
+        SKIFF_TRY(print(
+            fmt::format("{} passed, {} failed, {} unsupported\n", total.passed, total.failed, total.unsupported)));
+        if (total.failed > 0) return fail("{} of {} cases failed", total.failed, total.passed + total.failed);
+        return all_ran;
+    }
+
+private:
+    Result<std::vector<Suite>> select_suites() const {
+        if (size_ && !paths_.empty()) return fail("--size is for the sweep, which runs only when no file is given");
+        std::vector<Suite> suites;
+        if (paths_.empty()) suites.push_back({"the sweep", sweep_cases(size_.value_or(SweepSize::full))});
+        for (const std::string& path : paths_) {
+            SKIFF_ASSIGN(std::vector<Case> cases, read_cases(path));
+            suites.push_back({path, std::move(cases)});
+        }
+        for (Suite& suite : suites) suite.cases = filter_cases(std::move(suite.cases), filter_);
+        std::erase_if(suites, [](const Suite& suite) { return suite.cases.empty(); });
+        if (suites.empty()) return fail("no case has '{}' in its name: see --list", filter_);
+        return suites;
+    }
+
+    static Status print_names(const std::vector<Suite>& suites) {
+        for (const Suite& suite : suites)
+            for (const Case& test : suite.cases) SKIFF_TRY(print(printable(test.name) + "\n"));
+        return {};
+    }
+
+    Status report(const Case& test, const Outcome& outcome) const {
+        if (quiet_ && outcome.verdict != Outcome::failed) return {};
+        return print(printable(describe(test, outcome)) + "\n");
+    }
+
+    std::vector<std::string> paths_;
+    std::string device_;
+    DeviceOptions options_;
+    int32_t jobs_ = 1;
+    std::string filter_;
+    std::optional<SweepSize> size_;
+    bool list_ = false;
+    bool quiet_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_check_command() { return std::make_unique<CheckCommand>(); }
+
+}  // namespace skiff::cli
