@@ -12,6 +12,17 @@
 #include <random>
 
 namespace skiff {
+namespace {
+
+// /dev/stdout leads to a regular file when the shell redirects it, yet renaming onto it would replace the link.
+bool is_stream(const std::string& path) {
+    struct stat info = {};
+    if (stat(path.c_str(), &info) != 0) return false;
+    return !S_ISREG(info.st_mode) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
+           path.starts_with("/proc/self/fd/");
+}
+
+}  // namespace
 
 Result<std::string> read_file(const std::string& path) {
     const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
@@ -36,10 +47,9 @@ AtomicFile::~AtomicFile() {
 }
 
 Result<AtomicFile> AtomicFile::create(const std::string& path) {
-    struct stat info = {};
-    const bool direct = stat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode);
+    const bool direct = is_stream(path);
     std::string temporary = direct ? "" : fmt::format("{}.{:08x}.part", path, std::random_device()());
-    const int descriptor = direct ? open(path.c_str(), O_WRONLY | O_CLOEXEC)
+    const int descriptor = direct ? open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)
                                   : open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) return fail("cannot create {}: {}", path, std::strerror(errno));
     return AtomicFile(descriptor, path, std::move(temporary));

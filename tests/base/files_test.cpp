@@ -71,6 +71,15 @@ TEST(AtomicFile, WritesIntoAPipe) {
     close(reader);
 }
 
+TEST(AtomicFile, WritesThroughARedirectedDescriptor) {
+    const TemporaryFolder folder;
+    must(write_file(folder / "log", bytes_of("earlier ")));
+    const int descriptor = open((folder / "log").c_str(), O_WRONLY | O_APPEND);
+    must(write_file(fmt::format("/dev/fd/{}", descriptor), bytes_of("data")));
+    close(descriptor);
+    EXPECT_EQ(must(read_file(folder / "log")), "earlier data");
+}
+
 TEST(SharedBytes, OutliveTheirFileAndSurviveRelease) {
     const TemporaryFolder folder;
     must(write_file(folder / "f", bytes_of(std::string(9000, '.') + "payload")));

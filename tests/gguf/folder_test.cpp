@@ -189,6 +189,7 @@ TEST_F(Folder, RopeScalingInBothSpellings) {
 
         file = with(
             R"("longrope","long_factor":[1,2,3,4],"short_factor":[1,1,1,2],"original_max_position_embeddings":256)");
+        EXPECT_EQ(setting(file, "rope.scaling.type"), "\"longrope\"");
         EXPECT_THAT(values(file, "rope_factors_long.weight"), ElementsAre(1, 2, 3, 4));
         EXPECT_THAT(values(file, "rope_factors_short.weight"), ElementsAre(1, 1, 1, 2));
         EXPECT_NEAR(std::stod(setting(file, "rope.scaling.attn_factor")), std::sqrt(1 + 3.0 / 8), 1e-6);

@@ -65,6 +65,7 @@ void describe_yarn(const Rope& rope, Description& model) {
 void describe_longrope(const Rope& rope, Description& model) {
     const double growth = std::log(std::max(rope.factor_or_growth(), 1.0));
     const double magnitude = std::sqrt(1 + growth / std::log(std::max(rope.original_context_length, 2u)));
+    model.set("rope.scaling.type", "longrope");
     model.set("rope.scaling.original_context_length", rope.original_context_length);
     model.set<float>("rope.scaling.attn_factor", rope.parameters.number("attention_factor", magnitude));
     for (const auto& [key, tensor] : {std::pair("long_factor", "rope_factors_long.weight"),
