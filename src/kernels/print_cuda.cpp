@@ -119,9 +119,10 @@ std::string_view pattern(Opcode opcode, Type type) {
     switch (opcode) {
         case Opcode::invocation: return "threadIdx.x";
         // Signed overflow would be undefined. The _rn forms are neither fused nor approximated.
-        case Opcode::add: return is_signed ? "int(0u + {} + {})" : "{} + {}";
-        case Opcode::subtract: return is_signed ? "int(0u + {} - {})" : "{} - {}";
-        case Opcode::multiply: return is_float ? "__fmul_rn({}, {})" : is_signed ? "int(1u * {} * {})" : "{} * {}";
+        case Opcode::add: return is_signed ? "int(unsigned({}) + unsigned({}))" : "{} + {}";
+        case Opcode::subtract: return is_signed ? "int(unsigned({}) - unsigned({}))" : "{} - {}";
+        case Opcode::multiply:
+            return is_float ? "__fmul_rn({}, {})" : is_signed ? "int(unsigned({}) * unsigned({}))" : "{} * {}";
         case Opcode::divide: return is_float ? "__fdiv_rn({}, {})" : "{} / {}";
         case Opcode::remainder: return "{} % {}";
         case Opcode::minimum: return is_float ? "fminf({}, {})" : "min({}, {})";

@@ -1,46 +1,49 @@
 // Hand-written kernels have byte pointers, which the kernel language lacks. So here accessors run on source text.
+#include <deque>
+
 #include "formats/blocks.h"
 #include "kernels/print_cuda.h"
 
 namespace skiff {
 namespace {
 
-struct Text {
-    std::string source;
+// Accessors pass their values by copy, so a Text only points into this.
+thread_local std::deque<std::string> expressions;
 
-    explicit Text(std::string expression) : source(std::move(expression)) {}
-    Text(uint32_t value) : source(fmt::format("{}u", value)) {}
+struct Text {
+    std::string_view source;
+
+    explicit Text(std::string expression) : source(expressions.emplace_back(std::move(expression))) {}
+    Text(uint32_t value) : Text(fmt::format("{}u", value)) {}
 };
 
-Text infix(const Text& a, std::string_view sign, const Text& b) {
-    return Text(fmt::format("({} {} {})", a.source, sign, b.source));
-}
+Text infix(Text a, std::string_view sign, Text b) { return Text(fmt::format("({} {} {})", a.source, sign, b.source)); }
 
-Text operator+(const Text& a, const Text& b) { return infix(a, "+", b); }
-Text operator*(const Text& a, const Text& b) { return infix(a, "*", b); }
-Text operator/(const Text& a, const Text& b) { return infix(a, "/", b); }
-Text operator%(const Text& a, const Text& b) { return infix(a, "%", b); }
-Text operator&(const Text& a, const Text& b) { return infix(a, "&", b); }
-Text operator|(const Text& a, const Text& b) { return infix(a, "|", b); }
-Text operator^(const Text& a, const Text& b) { return infix(a, "^", b); }
-Text operator<(const Text& a, const Text& b) { return infix(a, "<", b); }
-Text operator<<(const Text& a, const Text& b) { return infix(a, "<<", b); }
-Text operator>>(const Text& a, const Text& b) { return infix(a, ">>", b); }
-Text operator-(const Text& a) { return Text("-" + a.source); }
+Text operator+(Text a, Text b) { return infix(a, "+", b); }
+Text operator*(Text a, Text b) { return infix(a, "*", b); }
+Text operator/(Text a, Text b) { return infix(a, "/", b); }
+Text operator%(Text a, Text b) { return infix(a, "%", b); }
+Text operator&(Text a, Text b) { return infix(a, "&", b); }
+Text operator|(Text a, Text b) { return infix(a, "|", b); }
+Text operator^(Text a, Text b) { return infix(a, "^", b); }
+Text operator<(Text a, Text b) { return infix(a, "<", b); }
+Text operator<<(Text a, Text b) { return infix(a, "<<", b); }
+Text operator>>(Text a, Text b) { return infix(a, ">>", b); }
+Text operator-(Text a) { return Text(fmt::format("-{}", a.source)); }
 
 struct TextBlock {
     using U32 = Text;
     using I32 = Text;
     using F32 = Text;
 
-    static Text u8(const Text& at) { return Text(fmt::format("unsigned(block[{}])", at.source)); }
-    static Text i8(const Text& at) { return Text(fmt::format("int((signed char)block[{}])", at.source)); }
-    static Text f16(const Text& at) { return Text(fmt::format("block_f16(block + {})", at.source)); }
-    static Text u32(const Text& at) { return Text(fmt::format("block_u32(block + {})", at.source)); }
-    static Text select(const Text& condition, const Text& a, const Text& b) {
+    static Text u8(Text at) { return Text(fmt::format("unsigned(block[{}])", at.source)); }
+    static Text i8(Text at) { return Text(fmt::format("int((signed char)block[{}])", at.source)); }
+    static Text f16(Text at) { return Text(fmt::format("block_f16(block + {})", at.source)); }
+    static Text u32(Text at) { return Text(fmt::format("block_u32(block + {})", at.source)); }
+    static Text select(Text condition, Text a, Text b) {
         return Text(fmt::format("({} ? {} : {})", condition.source, a.source, b.source));
     }
-    static Text as_signed(const Text& value) { return Text(fmt::format("int({})", value.source)); }
+    static Text as_signed(Text value) { return Text(fmt::format("int({})", value.source)); }
 };
 
 constexpr std::string_view readers = R"(static __device__ __forceinline__ float block_f16(const unsigned char* at) {
@@ -53,7 +56,7 @@ static __device__ __forceinline__ unsigned block_u32(const unsigned char* at) {
 }
 )";
 
-std::string function(std::string_view head, std::string_view parameter, const Text& result) {
+std::string function(std::string_view head, std::string_view parameter, Text result) {
     return fmt::format("static __device__ __forceinline__ {}(const unsigned char* block{}) {{\n    return {};\n}}\n",
                        head, parameter, result.source);
 }
@@ -81,6 +84,7 @@ std::string print_cuda_accessor(Format format) {
     const bool is_block_format =
         blocks::All::visit(format, [&]<class Accessor>(Accessor) { source = print_accessor<Accessor>(); });
     SKIFF_ASSERT(is_block_format);
+    expressions.clear();
     return source;
 }
 

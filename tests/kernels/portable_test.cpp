@@ -205,8 +205,8 @@ TEST(Portable, AttentionSplitsOnlyForFewQueriesAndNeverAsTheReference) {
 
 TEST(Portable, KernelsFitTheDevicesWorkgroupMemory) {
     const Bounds prompt = {.tokens = 512, .sequence_tokens = 512};
-    for (const int64_t memory : {24 << 10, 32 << 10, 48 << 10})
-        for (const int width : {4, 64})
+    for (const int64_t memory : {24 << 10, 32 << 10, 36 << 10, 48 << 10})
+        for (const int width : {1, 4, 64})
             for (const Node& node :
                  {matmul(Format::f32, 64, 64), attention(Format::f16, 1, 64), attention(Format::f16, 1, 576)})
                 for (const PortableLaunch& launch : build_portable(node, prompt, {width, 8, memory}).launches)

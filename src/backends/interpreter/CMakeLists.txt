@@ -1,1 +1,1 @@
-skiff_module(interpreter USES kernels)
+skiff_module(interpreter USES kernels TEST_USES check)

@@ -14,6 +14,7 @@ namespace skiff {
 namespace {
 
 constexpr std::byte poison{0xff};  // NaN in every float format, so that a read of unwritten memory shows
+constexpr int64_t most_poisoned_bytes = 256 << 20;  // more stays untouched, and takes no memory until it is used
 
 class InterpreterBuffer : public Buffer {
 public:
@@ -23,7 +24,7 @@ public:
     Status commit(int64_t bytes) override {
         if (bytes > size_) return fail("cannot commit {} bytes of a buffer of {}", bytes, size_);
         const int64_t end = std::max(committed_, round_up(bytes, tensor_alignment));
-        std::fill(data_.get() + committed_, data_.get() + end, poison);
+        if (end - committed_ <= most_poisoned_bytes) std::fill(data_.get() + committed_, data_.get() + end, poison);
         committed_ = end;
         return {};
     }

@@ -19,6 +19,7 @@ constexpr int team_size = 16, teams = 8, group_size = teams * team_size;
 constexpr int chunk = 4 * team_size;  // columns in workgroup memory at a time
 constexpr int stride = chunk + 4;     // the padding spreads rows over memory banks
 static_assert(chunk == page_tokens, "a page's weights take the place of a chunk of the queries");
+constexpr int most_team_rows = 8, most_accumulators = 72;
 constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
 // The scratch of a split: the number of splits, then for each row and split a partial result.
@@ -44,8 +45,10 @@ Sizes sizes_for(const Job& job) {
     // Prompts get the tallest band whose accumulators stay in registers.
     const int64_t queries = job.output().shape[0].is_symbol() ? std::min(tokens, job.bounds.sequence_tokens) : tokens;
     if (queries * sizes.sharing >= 64) {
-        const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - 4096) / (4 * stride) - page_tokens;
-        const int64_t most = std::min<int64_t>({8, 18 / sizes.value_chunks, spare_rows / teams});
+        const int64_t reduction_bytes = 2 * 4 * most_team_rows * group_size / job.gpu.subgroup_size;
+        const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - reduction_bytes) / (4 * stride) - page_tokens;
+        const int64_t most =
+            std::min<int64_t>({most_team_rows, most_accumulators / (4 * sizes.value_chunks), spare_rows / teams});
         sizes.team_rows = static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
     }
     const int64_t sequences = job.input(Attention::sequences).shape[0].bound(job.bounds);

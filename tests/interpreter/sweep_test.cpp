@@ -1,0 +1,60 @@
+// The portable kernels against the f64 reference, on GPUs of several kinds.
+#include "check/sweep.h"
+
+#include "backends/interpreter/interpreter.h"
+#include "check/conformance.h"
+#include "support/test_support.h"
+
+namespace skiff::checks {
+namespace {
+
+constexpr std::array<GpuTraits, 6> gpus = {{
+    {.subgroup_size = 1, .compute_units = 1, .workgroup_memory_bytes = 32 << 10},
+    {.subgroup_size = 4, .compute_units = 2, .workgroup_memory_bytes = 24 << 10, .matrix_tiles = false},
+    {.subgroup_size = 8, .compute_units = 1, .workgroup_memory_bytes = 32 << 10, .reference_attention = true},
+    {.subgroup_size = 16, .compute_units = 3, .workgroup_memory_bytes = 64 << 10},
+    {.subgroup_size = 32, .compute_units = 8, .workgroup_memory_bytes = 48 << 10},
+    {.subgroup_size = 64, .compute_units = 2, .workgroup_memory_bytes = 64 << 10, .matrix_tiles = false},
+}};
+
+// Runs every `step`th case.
+void expect_all_pass(const GpuTraits& gpu, const std::vector<Case>& cases, size_t first = 0, size_t step = 1) {
+    ASSERT_GT(cases.size(), first);
+    const std::unique_ptr<Device> device = make_interpreter(gpu);
+    for (size_t i = first; i < cases.size(); i += step) {
+        const Outcome outcome = cases[i].run(*device);
+        EXPECT_EQ(outcome.verdict, Outcome::passed) << describe(cases[i], outcome);
+    }
+}
+
+std::vector<Case> quick_cases(std::string_view text) { return filter_cases(sweep_cases(SweepSize::quick), text); }
+
+class EveryGpu : public testing::TestWithParam<size_t> {};
+
+TEST_P(EveryGpu, SmallSweep) { expect_all_pass(gpus[GetParam()], sweep_cases(SweepSize::small)); }
+
+// The small sweep has no prompt long enough for tiles or for tall bands of attention.
+TEST_P(EveryGpu, ShareOfThePrompts) {
+    for (const std::string_view kind : {"matmul/one_row/", "attention/queries/", "attention/size/"}) {
+        const size_t step = kind == "attention/size/" ? 2 * gpus.size() + 1 : gpus.size();
+        expect_all_pass(gpus[GetParam()], quick_cases(kind), GetParam(), step);
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(Subgroups, EveryGpu, testing::Range<size_t>(0, gpus.size()),
+                         [](const auto& test) { return fmt::format("Of{}", gpus[test.param].subgroup_size); });
+
+TEST(PortableKernels, KnownFaultsOfAttention) { expect_all_pass(gpus[4], quick_cases("fault/")); }
+
+TEST(PortableKernels, ProductsOfActivationsBeyondF16) { expect_all_pass(gpus[4], quick_cases("matmul/extremes/")); }
+
+TEST(PortableKernels, ProductsWithF32Weights) { expect_all_pass(gpus[4], quick_cases("matmul/plain/f32/")); }
+
+TEST(PortableKernels, ConformanceFiles) {
+    SKIP_WITHOUT_SHARED("conformance");
+    for (const std::string file : {"flash_attn.gguf", "rope.gguf"})
+        expect_all_pass(gpus[4], test::must(read_cases(test::shared_path("conformance/ops/" + file))));
+}
+
+}  // namespace
+}  // namespace skiff::checks
