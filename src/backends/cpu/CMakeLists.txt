@@ -1,1 +1,3 @@
-skiff_module(cpu USES device)
+skiff_module(cpu USES device TEST_USES check)
+# Kernels fuse multiplications and additions only where they say so, which keeps results independent of tile shapes.
+target_compile_options(skiff_cpu PRIVATE -ffp-contract=off -fno-math-errno $<$<NOT:$<BOOL:${SKIFF_SANITIZE}>>:-O3>)

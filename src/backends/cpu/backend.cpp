@@ -1,53 +1,97 @@
 #include "backends/cpu/backend.h"
 
 #include <chrono>
-#include <numeric>
 
 #include "backends/cpu/call.h"
+#include "backends/cpu/layouts.h"
 #include "backends/cpu/reference.h"
 #include "backends/cpu/stream.h"
+#include "backends/cpu/tuned.h"
 #include "base/host.h"
+#include "base/strings.h"
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 namespace skiff {
 namespace cpu {
 namespace {
 
+// So much of a tensor may be resident twice while it loads.
+constexpr int64_t load_piece_bytes = 16 << 20;
+
+// Writes past the caches where the architecture can, because a server's may hold the whole buffer.
+void fill_uncached(std::byte* bytes, int64_t count) {
+#ifdef __x86_64__
+    for (int64_t at = 0; at < count; at += sizeof(__m128i))
+        _mm_stream_si128(reinterpret_cast<__m128i*>(bytes + at), _mm_set1_epi8(1));
+    _mm_sfence();
+#else
+    std::fill_n(bytes, count, std::byte{1});
+#endif
+}
+
 class CpuDevice : public Device {
 public:
-    explicit CpuDevice(std::unique_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
+    CpuDevice(const Target& target, const DeviceOptions& options, std::unique_ptr<ThreadPool> pool)
+        : target_(target), options_(options), pool_(std::move(pool)) {}
 
     std::string description() const override {
-        return fmt::format("{} (reference, {} thread{})", processor_name(), pool_->size(), pool_->size() > 1 ? "s" : "");
+        return fmt::format("{} ({}, {} thread{})", processor_name(),
+                           options_.reference_kernels ? "reference kernels" : target_.name, pool_->size(),
+                           pool_->size() > 1 ? "s" : "");
     }
     int64_t free_memory() const override { return memory_.available(); }
 
     Result<double> measure_read_bandwidth() override {
-        constexpr int64_t piece = 1 << 20, pieces = 128;
+        constexpr int64_t piece = 128 << 10, pieces = 1024, passes = 6;
         SKIFF_ASSIGN(const auto buffer, allocate(piece * pieces));
-        std::byte* data = address({buffer.get()});
-        std::fill_n(data, piece * pieces, std::byte{1});
-        std::atomic<uint64_t> total = 0;
-        const auto start = std::chrono::steady_clock::now();
-        pool_->for_each(pieces, [&](int64_t item, int) {
-            const auto* words = reinterpret_cast<const uint64_t*>(data + item * piece);
-            total += std::accumulate(words, words + piece / sizeof *words, uint64_t{0});
-        });
-        return piece * pieces / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+        std::byte* bytes = address({buffer.get()});
+        double best = 0;
+        for (int pass = 0; pass < passes; pass++) {
+            pool_->for_each(pieces, [&](int64_t item, int) { fill_uncached(bytes + item * piece, piece); });
+            const auto start = std::chrono::steady_clock::now();
+            pool_->for_each(pieces, [&](int64_t item, int) { target_.routines->read(bytes + item * piece, piece); });
+            const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+            best = std::max(best, piece * pieces / seconds.count());
+        }
+        return best;
     }
 
     Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) override { return memory_.allocate(bytes); }
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override { return memory_.reserve(bytes); }
 
-    Result<std::unique_ptr<Buffer>> load(const TensorType& /*type*/, const SharedBytes& source) override {
-        if (source.owner && reinterpret_cast<uintptr_t>(source.bytes.data()) % alignof(float) == 0)
-            return Memory::share(source);
-        SKIFF_ASSIGN(auto buffer, allocate(std::ssize(source.bytes)));
-        std::ranges::copy(source.bytes, address({buffer.get()}));
+    Layout layout_for(const TensorType& type, Use use) const override {
+        if (options_.reference_kernels || use == Use::table) return Layout::plain;
+        if (use == Use::matrix) return can_decode(type.format) && type.rank() == 2 ? panel_layout : Layout::plain;
+        if (options_.reference_attention || !is_cache_format(type.format)) return Layout::plain;
+        if (use == Use::keys) return panel_layout;
+        return is_quantized(type.format) ? value_layout : Layout::plain;
+    }
+
+    int64_t bytes_for(const TensorType& type, const Bounds& bounds) const override {
+        if (type.layout != panel_layout) return stored_bytes(type.format, type.elements(bounds));
+        const Panels panels(type, target_.routines->panel_rows);
+        return ceil_div(type.elements(bounds) / type.width(), panels.panel_rows) * panels.panel_bytes;
+    }
+
+    Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
+        const bool aligned = reinterpret_cast<uintptr_t>(source.bytes.data()) % alignof(float) == 0;
+        if (type.layout == Layout::plain && source.owner && aligned) return Memory::share(source);
+        SKIFF_ASSIGN(auto buffer,
+                     allocate(type.layout == Layout::plain ? std::ssize(source.bytes) : bytes_for(type, {})));
+        if (type.layout == Layout::plain)
+            copy(source, address({buffer.get()}));
+        else
+            repack(Panels(type, target_.routines->panel_rows), source, address({buffer.get()}));
+        // Touching a page also maps its neighbours, some of which were released before.
         source.release();
         return buffer;
     }
 
-    std::optional<Kernel> select(const Node& node, const Bounds& /*bounds*/) const override {
+    std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
+        if (auto kernel = options_.reference_kernels ? std::nullopt : select_tuned(node, bounds)) return kernel;
         return reference_kernel(node, pool_->size());
     }
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {
@@ -56,20 +100,60 @@ public:
     Result<std::unique_ptr<Stream>> create_stream() override { return make_stream(*pool_); }
 
 private:
+    std::optional<Kernel> select_tuned(const Node& node, const Bounds& bounds) const {
+        const Machine machine = {*target_.routines, pool_->size()};
+        if (node.as<op::MatMul>()) return matmul_kernel(machine, node, bounds);
+        if (node.as<op::Attention>()) return attention_kernel(machine, node, bounds);
+        return row_kernel(machine, node);
+    }
+
+    static void copy(const SharedBytes& source, std::byte* destination) {
+        for (size_t at = 0; at < source.bytes.size(); at += load_piece_bytes) {
+            const SharedBytes piece = source.slice(at, std::min<size_t>(load_piece_bytes, source.bytes.size() - at));
+            std::ranges::copy(piece.bytes, destination + at);
+            piece.release();
+        }
+    }
+
+    void repack(const Panels& panels, const SharedBytes& source, std::byte* matrix) {
+        const int64_t row_bytes = stored_bytes(panels.format, panels.width),
+                      rows = std::ssize(source.bytes) / row_bytes;
+        const int64_t piece_rows = ceil_div(load_piece_bytes, panels.panel_bytes) * panels.panel_rows;
+        for (int64_t begin = 0; begin < rows; begin += piece_rows) {
+            const int64_t end = std::min(rows, begin + piece_rows);
+            pool_->for_each(ceil_div(end - begin, panels.panel_rows), [&](int64_t panel, int) {
+                const int64_t first = begin + panel * panels.panel_rows;
+                for (int64_t row = first; row < std::min(end, first + panels.panel_rows); row++)
+                    panels.write_row(matrix, row, source.bytes.data() + row * row_bytes);
+            });
+            source.slice(begin * row_bytes, (end - begin) * row_bytes).release();
+        }
+    }
+
+    Target target_;
+    DeviceOptions options_;
     std::unique_ptr<ThreadPool> pool_;
     Memory memory_;
 };
 
-Result<std::unique_ptr<Device>> open(int /*index*/, const DeviceOptions& options) {
-    SKIFF_ASSIGN(auto pool, ThreadPool::create(options.threads));
-    return std::make_unique<CpuDevice>(std::move(pool));
+Result<std::unique_ptr<Device>> open_default(int /*index*/, const DeviceOptions& options) {
+    const Result<Target> target = choose_target(environment("SKIFF_CPU").value_or(""));
+    if (!target) return target.error().within("SKIFF_CPU");
+    return open(*target, options);
 }
 
 }  // namespace
+
+Result<std::unique_ptr<Device>> open(const Target& target, const DeviceOptions& options) {
+    SKIFF_ASSERT(target.supported);
+    SKIFF_ASSIGN(auto pool, ThreadPool::create(options.threads));
+    return std::make_unique<CpuDevice>(target, options, std::move(pool));
+}
+
 }  // namespace cpu
 
 Backend cpu_backend() {
-    return {"cpu", 0, []() -> Result<int> { return 1; }, cpu::open};
+    return {"cpu", 0, []() -> Result<int> { return 1; }, cpu::open_default};
 }
 
 }  // namespace skiff

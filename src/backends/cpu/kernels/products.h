@@ -1,0 +1,199 @@
+// Products of panels and activations.
+//
+// A kernel adds one block's share to the totals of TOKENS tokens: one token in generation, where memory sets the
+// pace, and for prompts as many as the registers hold.
+#pragma once
+
+#include "backends/cpu/kernels/byte_dot.h"
+#include "backends/cpu/kernels/inputs.h"
+#include "backends/cpu/kernels/panels.h"
+
+// Over a tile's tokens and its panel's vectors.
+#define SKIFF_FOR_TILE(token, vector) \
+    SKIFF_UNROLL                      \
+    for (int token = 0; token < TOKENS; token++) SKIFF_UNROLL for (int vector = 0; vector < panel_vectors; vector++)
+
+namespace skiff::cpu {
+namespace {
+
+template <Format FORMAT>
+struct FloatKernel {
+    using Input = FloatInput;
+    static constexpr int element_bytes = FORMAT == Format::f32 ? 4 : 2;
+    static constexpr int block_bytes = Input::elements * panel_rows * element_bytes;
+    static constexpr int registers_per_sum = 1;
+
+    template <int TOKENS>
+    SKIFF_INLINE static void add(const std::byte* bytes, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+        if constexpr (TOKENS == 1) prefetch_stream<block_bytes>(bytes);
+        SKIFF_UNROLL
+        for (int column = 0; column < Input::elements; column++) {
+            F32 weights[panel_vectors];
+            for (int v = 0; v < panel_vectors; v++)
+                weights[v] = load_floats<FORMAT>(bytes + (column * panel_rows + v * lanes) * element_bytes);
+            SKIFF_FOR_TILE(t, v) totals[t][v] = multiply_add(weights[v], splat(x[t].values[column]), totals[t][v]);
+        }
+    }
+};
+
+// Adds QUADS quads of a group, from `first` on, times the tokens' bytes for that group. Those lie in `Input`s.
+template <int QUADS, class Input, class Block, class Dot, int TOKENS>
+SKIFF_INLINE void add_quads(Block block, int64_t group, int first, const void* bytes,
+                            Dot (&dots)[TOKENS][panel_vectors]) {
+    SKIFF_UNROLL
+    for (int quad = first; quad < first + QUADS; quad++) {
+        U32 codes[panel_vectors];
+        for (int v = 0; v < panel_vectors; v++) codes[v] = block.codes(group, quad, v);
+        const std::byte* own = static_cast<const std::byte*>(bytes) + 4 * quad;
+        SKIFF_FOR_TILE(t, v) dots[t][v].add(codes[v], splat_word(own + t * sizeof(Input)));
+    }
+}
+
+// For formats with one group in a block.
+template <Packing PACKING, int DIGITS>
+struct ShortKernel {
+    static constexpr BlockTraits traits = PACKING.traits;
+    using Input = ShortInput<DIGITS>;
+    using Dot = ByteDot<traits.code_bits>;
+    static constexpr int block_bytes = PanelBlock<PACKING>::size, quads = Input::elements / 4;
+    static constexpr int run = std::min(quads, Dot::max_quads), registers_per_sum = Dot::registers;
+    static_assert(traits.block_elements == Input::elements && traits.group_scale_bits == 0);
+
+    template <int TOKENS>
+    SKIFF_INLINE static void add(const std::byte* bytes, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+        if constexpr (TOKENS == 1) prefetch_stream<block_bytes>(bytes);
+        const PanelBlock<PACKING> block = {bytes};
+        U32 sums[TOKENS][panel_vectors] = {};
+        SKIFF_UNROLL
+        for (int digit = 0; digit < DIGITS; digit++) {
+            SKIFF_FOR_TILE(t, v) sums[t][v] <<= Input::digit_bits;
+            SKIFF_UNROLL
+            for (int first = 0; first < quads; first += run) {
+                Dot dots[TOKENS][panel_vectors] = {};
+                add_quads<run, Input>(block, 0, first, x->codes[digit], dots);
+                SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].total();
+            }
+        }
+        SKIFF_FOR_TILE(t, v) {
+            const U32 input_sum = splat_word(&x[t].sum);
+            F32 value = to_float(sums[t][v] - input_sum * traits.code_zero) * block.scale(v);
+            if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(input_sum), value);
+            totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
+        }
+    }
+};
+
+// For formats whose groups have integer scales, and either integer minimums or a code that stands for zero.
+template <Packing PACKING>
+struct LongKernel {
+    static constexpr BlockTraits traits = PACKING.traits;
+    using Input = LongInput;
+    using Dot = ByteDot<traits.code_bits>;
+    static constexpr int block_bytes = PanelBlock<PACKING>::size, groups = traits.groups();
+    static constexpr int quads = traits.group_elements / 4, run = std::min(quads, Dot::max_quads);
+    static constexpr int registers_per_sum = Dot::registers;
+    static_assert(traits.block_elements == Input::elements && traits.has_minimum == (traits.code_zero == 0));
+    static_assert(traits.group_minimum_bits == (traits.has_minimum ? traits.group_scale_bits : 0));
+
+    template <int TOKENS>
+    SKIFF_INLINE static void add(const std::byte* bytes, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+        const PanelBlock<PACKING> block = {bytes};
+        U32 scales[groups][panel_vectors];
+        SKIFF_UNROLL
+        for (int group = 0; group < groups; group++) {
+            for (int v = 0; v < panel_vectors; v++) {
+                const U32 pair = block.group_scales(group / 2, v);
+                scales[group][v] = Dot::multiplier(as<U32>(as<I32>(group % 2 == 0 ? pair << 16 : pair) >> 16));
+            }
+        }
+
+        U32 sums[TOKENS][panel_vectors] = {};
+        SKIFF_KEEP_ROLLED
+        for (int64_t group = 0; group < groups; group++) {
+            if constexpr (TOKENS == 1) prefetch_stream<block_bytes / groups>(bytes + group * (block_bytes / groups));
+            SKIFF_UNROLL
+            for (int first = 0; first < quads; first += run) {
+                Dot dots[TOKENS][panel_vectors] = {};
+                add_quads<run, Input>(block, group, first, x->codes + group * traits.group_elements, dots);
+                SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].times(scales[group][v]);
+            }
+        }
+
+        // What each group subtracts from its codes meets only the sum of the group's activations.
+        U32 offsets[groups / 2][panel_vectors];
+        SKIFF_UNROLL
+        for (int pair = 0; pair < groups / 2; pair++)
+            for (int v = 0; v < panel_vectors; v++)
+                offsets[pair][v] = traits.has_minimum ? block.group_minimums(pair, v) : block.group_scales(pair, v);
+        SKIFF_FOR_TILE(t, v) {
+            U32 offset = {};
+            SKIFF_UNROLL
+            for (int pair = 0; pair < groups / 2; pair++)
+                offset += multiply_pairs(offsets[pair][v],
+                                         splat_word(x[t].template sums<traits.group_elements>() + 2 * pair));
+            F32 value = to_float(sums[t][v] - offset * traits.code_zero) * block.scale(v);
+            if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(offset), value);
+            totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
+        }
+    }
+};
+
+// The first TOKENS tokens of an input whose tiles hold TILE.
+template <class Kernel, int TOKENS, int TILE>
+void multiply(const Product& product) {
+    const std::byte* block = product.panels;
+    for (int64_t panel = 0; panel < product.panel_count; panel++) {
+        const auto* x = reinterpret_cast<const typename Kernel::Input*>(product.input);
+        F32 totals[TOKENS][panel_vectors] = {};
+        for (int64_t left = product.blocks; left > 0; left--, block += Kernel::block_bytes, x += TILE)
+            Kernel::add(block, x, totals);
+        float* y = product.output + panel * panel_rows;
+        const int64_t stride = product.output_stride;
+        SKIFF_FOR_TILE(t, v) store(y + t * stride + v * lanes, totals[t][v]);
+    }
+}
+
+// A whole tile, in two halves if its sums would not fit the registers.
+template <class Kernel, int TILE>
+void multiply_tile(const Product& product) {
+    if constexpr (Kernel::registers_per_sum == 1) {
+        multiply<Kernel, TILE, TILE>(product);
+    } else {
+        Product half = product;
+        for (int part = 0; part < 2; part++) {
+            multiply<Kernel, TILE / 2, TILE>(half);
+            half.input += TILE / 2 * sizeof(typename Kernel::Input);
+            half.output += TILE / 2 * half.output_stride;
+        }
+    }
+}
+
+template <int TILE, class Kernel, class TileKernel = Kernel>
+constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, TILE>, multiply<Kernel, 1, TILE>,
+                                            multiply_tile<TileKernel, TILE>};
+
+// Floats need one register for each sum; integers need two, and more temporaries.
+constexpr int float_tile = vector_registers == 32 ? 12 : 6;
+constexpr int integer_tile = vector_registers == 32 ? 6 : 4;
+
+template <Packing PACKING>
+using WeightKernel = std::conditional_t<PACKING.traits.groups() == 1, ShortKernel<PACKING, 1>, LongKernel<PACKING>>;
+
+inline ProductKernels weight_product(Format format) {
+    if (format == Format::f32) return product_kernels<float_tile, FloatKernel<Format::f32>>;
+    if (format == Format::f16) return product_kernels<float_tile, FloatKernel<Format::f16>>;
+    if (format == Format::bf16) return product_kernels<float_tile, FloatKernel<Format::bf16>>;
+    ProductKernels found = {};
+    blocks::All::visit(format, [&]<class Accessor>(Accessor) {
+        constexpr Packing packing = {Accessor::traits};
+        found = product_kernels<integer_tile, WeightKernel<packing>, WeightKernel<packing.unpacked()>>;
+        if constexpr (packing.stored_bits < 8) {
+            found.unpack = unpack<packing>;
+            found.unpacked_block_bytes = PanelBlock<packing.unpacked()>::size;
+        }
+    });
+    return found;
+}
+
+}  // namespace
+}  // namespace skiff::cpu

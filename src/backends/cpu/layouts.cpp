@@ -1,0 +1,171 @@
+#include "backends/cpu/layouts.h"
+
+#include <array>
+
+#include "backends/cpu/packing.h"
+#include "formats/blocks.h"
+#include "graph/ops.h"
+
+namespace skiff::cpu {
+namespace {
+
+// One row's part of a block in a panel.
+template <class Byte>
+struct Lane {
+    Byte* block;
+    int64_t rows;
+    int64_t row;
+
+    Byte* half(int at) const { return block + at * rows + 2 * row; }
+    Byte* word(int at, int index) const { return block + (at + 4 * index) * rows + 4 * row; }
+};
+
+template <BitPlanes PLANES, class Quad>
+void write_quads(Lane<std::byte> lane, int at, const Quad& quad_at) {
+    std::array<uint32_t, PLANES.words()> words = {};
+#pragma GCC unroll 64
+    for (int quad = 0; quad < PLANES.quads; quad++) {
+        const uint32_t value = quad_at(quad);
+        words[PLANES.low(quad).word] |= (value & PLANES.mask(PLANES.low_bits())) << PLANES.low(quad).shift;
+        words[PLANES.high(quad).word] |= (value >> PLANES.low_bits() & PLANES.mask(PLANES.high_bits()))
+                                         << PLANES.high(quad).shift;
+    }
+    for (int word = 0; word < PLANES.words(); word++) store_unaligned(lane.word(at, word), words[word]);
+}
+
+uint32_t read_quad(Lane<const std::byte> lane, int at, BitPlanes planes, int quad) {
+    const auto part = [&](BitPlanes::Place place, int width) {
+        return load_unaligned<uint32_t>(lane.word(at, place.word)) >> place.shift & planes.mask(width);
+    };
+    return part(planes.low(quad), planes.low_bits()) | part(planes.high(quad), planes.high_bits()) << planes.low_bits();
+}
+
+template <class Accessor>
+uint32_t factor_quad(HostBlock block, int quad) {
+    constexpr Packing packing = {Accessor::traits};
+    uint32_t factors = 0;
+    for (int i = 0; i < 4; i++) {
+        const uint32_t group = quad % packing.scale_quads() * 4 + i;
+        int factor = Accessor::group_scale(block, group);
+        if constexpr (packing.minimum_quads() > 0)
+            if (quad >= packing.scale_quads()) factor = Accessor::group_minimum(block, group);
+        factors |= (factor & 255u) << Packing::factor_shift(i);
+    }
+    return factors;
+}
+
+template <class Accessor>
+void write_block(HostBlock block, Lane<std::byte> lane) {
+    constexpr Packing packing = {Accessor::traits};
+    static_assert(packing.bytes() == Accessor::traits.block_bytes, "repacking must not grow a model");
+    store_unaligned(lane.half(packing.scale_at), float_to_f16(Accessor::block_scale(block)));
+    if constexpr (packing.traits.has_minimum)
+        store_unaligned(lane.half(packing.minimum_at), float_to_f16(Accessor::block_minimum(block)));
+    if constexpr (packing.scale_quads() > 0)
+        write_quads<packing.factors()>(lane, packing.factors_at(),
+                                       [&](int quad) { return factor_quad<Accessor>(block, quad); });
+    write_quads<packing.codes()>(lane, packing.codes_at(), [&](uint32_t quad) { return Accessor::codes(block, quad); });
+}
+
+void decode_block(const Packing& packing, Lane<const std::byte> lane, float* values) {
+    const BlockTraits& traits = packing.traits;
+    const auto half = [&](int at) { return f16_to_float(load_unaligned<uint16_t>(lane.half(at))); };
+    const auto factor = [&](int first_quad, int group) -> int {
+        const uint32_t quad = read_quad(lane, packing.factors_at(), packing.factors(), first_quad + group / 4);
+        return static_cast<int>(quad >> Packing::factor_shift(group) & 255);
+    };
+    const int quads = traits.group_elements / 4;
+    const int sign = traits.signed_group_scales ? 1 << (traits.group_scale_bits - 1) : 0;
+    for (int group = 0; group < traits.groups(); group++) {
+        float scale = half(packing.scale_at), minimum = traits.has_minimum ? half(packing.minimum_at) : 0;
+        if (packing.scale_quads() > 0) scale *= (factor(0, group) ^ sign) - sign;
+        if (packing.minimum_quads() > 0) minimum *= factor(packing.scale_quads(), group);
+        for (int quad = group * quads; quad < (group + 1) * quads; quad++) {
+            const uint32_t codes = read_quad(lane, packing.codes_at(), packing.codes(), quad);
+            for (int i = 0; i < 4; i++)
+                values[4 * quad + i] = scale * (static_cast<int>(codes >> 8 * i & 255) - traits.code_zero) - minimum;
+        }
+    }
+}
+
+template <class Element>
+void write_column(std::byte* panel, int64_t rows, int64_t row, const std::byte* plain, int64_t width) {
+    const auto place = [&](int64_t column) { return panel + (column * rows + row) * sizeof(Element); };
+    for (int64_t column = 0; column < width; column++)
+        store_unaligned(place(column), load_unaligned<Element>(plain + column * sizeof(Element)));
+    for (int64_t column = width; column % float_block_elements != 0; column++)
+        store_unaligned(place(column), Element{});
+}
+
+template <class Accessor>
+void write_value_row(std::byte* page, int64_t token, const std::byte* plain, int64_t width) {
+    constexpr BlockTraits traits = Accessor::traits;
+    constexpr uint32_t words = traits.block_elements * traits.code_bits / 32;
+    for (int64_t column = 0; column < width; column += traits.block_elements) {
+        const HostBlock block = {plain};
+        store_unaligned(page + 2 * token, float_to_f16(Accessor::block_scale(block)));
+        for (uint32_t word = 0; word < words; word++) {
+            uint32_t codes = Accessor::codes(block, word);
+            if constexpr (traits.code_bits == 4) codes |= Accessor::codes(block, words + word) << 4;
+            store_unaligned(page + 2 * page_tokens + 4 * (token * words + word), codes);
+        }
+        plain += traits.block_bytes;
+        page += traits.block_bytes * page_tokens;
+    }
+}
+
+}  // namespace
+
+Panels::Panels(const TensorType& type, int64_t rows_per_panel)
+    : format(type.format),
+      width(type.width()),
+      panel_rows(rows_per_panel),
+      panel_bytes(panel_rows * stored_bytes(format, round_up(width, float_block_elements))) {}
+
+void Panels::write_row(std::byte* matrix, int64_t row, const std::byte* plain) const {
+    std::byte* panel = matrix + row / panel_rows * panel_bytes;
+    const bool quantized = blocks::All::visit(format, [&]<class Accessor>(Accessor) {
+        constexpr int64_t bytes = Accessor::traits.block_bytes;
+        for (int64_t block = 0; block < width / Accessor::traits.block_elements; block++)
+            write_block<Accessor>({plain + block * bytes},
+                                  {panel + block * bytes * panel_rows, panel_rows, row % panel_rows});
+    });
+    if (quantized) return;
+    const auto write = format == Format::f32 ? write_column<uint32_t> : write_column<uint16_t>;
+    write(panel, panel_rows, row % panel_rows, plain, width);
+}
+
+void Panels::decode_row(const std::byte* matrix, int64_t row, float* values) const {
+    const std::byte* panel = matrix + row / panel_rows * panel_bytes;
+    row %= panel_rows;
+    if (const auto traits = block_traits(format)) {
+        for (int64_t column = 0; column < width; column += traits->block_elements) {
+            decode_block({*traits}, {panel, panel_rows, row}, values + column);
+            panel += traits->block_bytes * panel_rows;
+        }
+        return;
+    }
+    for (int64_t column = 0, element = row; column < width; column++, element += panel_rows) {
+        if (format == Format::f32) {
+            values[column] = load_unaligned<float>(panel + 4 * element);
+        } else {
+            const auto half = load_unaligned<uint16_t>(panel + 2 * element);
+            values[column] = format == Format::f16 ? f16_to_float(half) : bf16_to_float(half);
+        }
+    }
+}
+
+void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values) {
+    const int64_t width = cache.width(), row_bytes = stored_bytes(cache.format, width);
+    if (cache.layout == Layout::plain) return encode(cache.format, std::span(values, width), pages + row * row_bytes);
+    std::byte plain[max_head_size * sizeof(uint16_t)];
+    encode(cache.format, std::span(values, width), plain);
+    if (cache.layout == panel_layout) return Panels(cache, panel_rows).write_row(pages, row, plain);
+    const int64_t token = row % page_tokens;
+    blocks::All::visit(cache.format, [&]<class Accessor>(Accessor) {
+        if constexpr (suits_caches(Accessor::traits))
+            write_value_row<Accessor>(pages + (row - token) * row_bytes, token, plain, width);
+    });
+}
+
+}  // namespace skiff::cpu

@@ -1,0 +1,27 @@
+// Moving rows into and out of the layouts that packing.h describes.
+#pragma once
+
+#include "graph/type.h"
+
+namespace skiff::cpu {
+
+constexpr Layout panel_layout{1};  // of weights, and of keys, whose pages are whole panels
+constexpr Layout value_layout{2};
+
+// A matrix in the panel layout. The last panel is padded with rows of zeros.
+struct Panels {
+    Format format;
+    int64_t width;
+    int64_t panel_rows;
+    int64_t panel_bytes;
+
+    Panels(const TensorType& type, int64_t rows_per_panel);
+    // `plain` is the row as a file holds it.
+    void write_row(std::byte* matrix, int64_t row, const std::byte* plain) const;
+    void decode_row(const std::byte* matrix, int64_t row, float* values) const;
+};
+
+// Stores a row of `cache`, counted as in the plain layout, in the cache's own layout.
+void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values);
+
+}  // namespace skiff::cpu

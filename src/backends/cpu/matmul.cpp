@@ -1,0 +1,176 @@
+// Two loops: one brings each token into the form that the weights' kernels take, and one works through the weights,
+// a few panels at a time, finishing every output that depends on them.
+#include <array>
+
+#include "backends/cpu/call.h"
+#include "backends/cpu/layouts.h"
+#include "backends/cpu/tuned.h"
+
+namespace skiff::cpu {
+namespace {
+
+using op::MatMul;
+
+constexpr int64_t max_item_rows = 128;
+// An item for a few tokens is small, so that threads end together. One for many tokens uses each tile of them on as
+// many panels as stay in the second cache, unpacked.
+constexpr int64_t streamed_item_bytes = 32 << 10, reused_item_bytes = 160 << 10;
+// Fewer tokens than this go one by one, not as a padded tile.
+constexpr int64_t min_tile_tokens = 3;
+
+struct Weight {
+    ProductKernels kernels;
+    int64_t rows;
+    int64_t panel_bytes;
+    int64_t unpacked_panel_bytes;
+};
+
+// Panels of one output's weights: of one weight, or the same panels of a gate and its partner.
+struct Item {
+    int output;
+    int64_t first_panel;
+    int64_t panel_count;
+};
+
+class MatMulTask {
+public:
+    MatMulTask(const Machine& machine, const Node& node, const Bounds& bounds)
+        : routines_(machine.routines),
+          width_(node.inputs[MatMul::x].type.width()),
+          outputs_(static_cast<int>(node.outputs.size())),
+          weights_per_output_(MatMul::weight_count(node.inputs) / outputs_) {
+        int64_t panel_bytes = 1, unpacked_bytes = 0, panels = 0;
+        for (int i = 0; i < outputs_ * weights_per_output_; i++) {
+            const TensorType& type = node.inputs[MatMul::weight + i].type;
+            const ProductKernels kernels = routines_.weight_product(type.format);
+            weights_[i] = {kernels, type.size(0), Panels(type, routines_.panel_rows).panel_bytes,
+                           kernels.input.blocks(width_) * kernels.unpacked_block_bytes};
+            panel_bytes = std::max(panel_bytes, weights_per_output_ * weights_[i].panel_bytes);
+            unpacked_bytes = std::max(unpacked_bytes, weights_per_output_ * weights_[i].unpacked_panel_bytes);
+            if (i < outputs_) panels += panel_count(i);
+        }
+        const int64_t most =
+            std::clamp<int64_t>(panels / (8 * machine.threads), 1, max_item_rows / routines_.panel_rows);
+        streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, most);
+        reused_panels_ = std::clamp<int64_t>(reused_item_bytes / panel_bytes, 1, most);
+
+        const int64_t tokens = node.inputs[MatMul::x].type.shape[0].bound(bounds);
+        input_bytes_ = round_up(form().bytes(tokens, width_), tensor_alignment);
+        thread_bytes_ = round_up(
+            std::max<int64_t>(width_ * sizeof(float), tokens >= min_tile_tokens ? reused_panels_ * unpacked_bytes : 0),
+            tensor_alignment);
+    }
+
+    bool weights_take_one_form() const {
+        return std::all_of(weights_.begin(), weights_.begin() + outputs_ * weights_per_output_,
+                           [&](const Weight& weight) { return weight.kernels.input.prepare == form().prepare; });
+    }
+    int64_t scratch_bytes(int threads) const { return input_bytes_ + threads * thread_bytes_; }
+
+    void operator()(const Call& call) const {
+        const int64_t tokens = call.rows(call.input_type(MatMul::x));
+        if (tokens == 0) return;
+        call.pool().for_each(ceil_div(tokens, form().tile_tokens),
+                             [&](int64_t tile, int thread) { prepare_tile(call, tile, tokens, thread); });
+
+        const int64_t step = tokens > form().tile_tokens ? reused_panels_ : std::min(streamed_panels_, reused_panels_);
+        int64_t items = 0;
+        for (int output = 0; output < outputs_; output++) items += ceil_div(panel_count(output), step);
+        call.pool().for_each(items, [&](int64_t index, int thread) {
+            int output = 0;
+            for (; index * step >= panel_count(output); output++) index -= ceil_div(panel_count(output), step);
+            multiply(call, {output, index * step, std::min(step, panel_count(output) - index * step)}, tokens, thread);
+        });
+    }
+
+private:
+    const InputForm& form() const { return weights_[0].kernels.input; }
+    int64_t panel_count(int weight) const { return ceil_div(weights_[weight].rows, routines_.panel_rows); }
+    std::byte* thread_scratch(const Call& call, int thread) const {
+        return call.scratch() + input_bytes_ + thread * thread_bytes_;
+    }
+
+    void prepare_tile(const Call& call, int64_t tile, int64_t tokens, int thread) const {
+        const int64_t first = tile * form().tile_tokens, count = std::min<int64_t>(form().tile_tokens, tokens - first);
+        if (count >= min_tile_tokens && count < form().tile_tokens)
+            std::fill_n(call.scratch() + form().offset(first, width_), form().bytes(count, width_), std::byte{});
+        for (int64_t token = first; token < first + count; token++) {
+            const float* row = call.input(MatMul::x) + token * width_;
+            if (const auto& norm = call.op<MatMul>().norm) {
+                auto* normalized = reinterpret_cast<float*>(thread_scratch(call, thread));
+                routines_.normalize(*norm, row, call.input(MatMul::norm_weight), call.input(MatMul::norm_bias), width_,
+                                    normalized);
+                row = normalized;
+            }
+            form().prepare(row, width_, call.scratch() + form().offset(token, width_));
+        }
+    }
+
+    void multiply(const Call& call, const Item& item, int64_t tokens, int thread) const {
+        const int64_t blocks = form().blocks(width_);
+        const std::byte *stored[2], *unpacked[2];
+        std::byte* spare = thread_scratch(call, thread);
+        for (int i = 0; i < weights_per_output_; i++) {
+            const Weight& weight = weights_[item.output + i];
+            stored[i] = call.input<std::byte>(MatMul::weight + item.output + i) + item.first_panel * weight.panel_bytes;
+            unpacked[i] = stored[i];
+            if (tokens < min_tile_tokens || !weight.kernels.unpack) continue;
+            weight.kernels.unpack(stored[i], item.panel_count * blocks, spare);
+            unpacked[i] = spare;
+            spare += item.panel_count * weight.unpacked_panel_bytes;
+        }
+
+        alignas(64) float products[2][max_tile_tokens * max_item_rows];
+        for (int64_t token = 0, count = 0; token < tokens; token += count) {
+            const bool tiled = tokens - token >= min_tile_tokens;
+            count = tiled ? std::min<int64_t>(form().tile_tokens, tokens - token) : 1;
+            const std::byte* input = call.scratch() + form().offset(token, width_);
+            for (int i = 0; i < weights_per_output_; i++) {
+                const Weight& weight = weights_[item.output + i];
+                const auto kernel = tiled ? weight.kernels.multiply_tile : weight.kernels.multiply_token;
+                kernel({tiled ? unpacked[i] : stored[i], item.panel_count, blocks, input, products[i], max_item_rows});
+            }
+            finish(call, item, token, count, products[0], weights_per_output_ == 2 ? products[1] : nullptr);
+        }
+    }
+
+    void finish(const Call& call, const Item& item, int64_t token, int64_t count, const float* x,
+                const float* up) const {
+        const int64_t rows = weights_[item.output].rows, first_row = item.first_panel * routines_.panel_rows;
+        const auto operand = [&](int slot, int64_t offset) {
+            return call.input(slot) ? call.input(slot) + offset : nullptr;
+        };
+        const auto& activation = call.op<MatMul>().activation;
+        routines_.finish({.rows = count,
+                          .columns = std::min(item.panel_count * routines_.panel_rows, rows - first_row),
+                          .x = x,
+                          .up = up,
+                          .input_stride = max_item_rows,
+                          .bias = operand(MatMul::bias + item.output, first_row),
+                          .up_bias = up ? operand(MatMul::bias + 1, first_row) : nullptr,
+                          .activation = activation ? &*activation : nullptr,
+                          .residual = operand(MatMul::residual, token * rows + first_row),
+                          .output = call.output(item.output) + token * rows + first_row,
+                          .output_stride = rows});
+    }
+
+    const Routines& routines_;
+    int64_t width_;
+    int outputs_;
+    int weights_per_output_;
+    std::array<Weight, MatMul::max_weights> weights_ = {};
+    int64_t streamed_panels_, reused_panels_;  // in an item
+    int64_t input_bytes_, thread_bytes_;
+};
+
+}  // namespace
+
+std::optional<Kernel> matmul_kernel(const Machine& machine, const Node& node, const Bounds& bounds) {
+    for (int i = 0; i < MatMul::weight_count(node.inputs); i++)
+        if (node.inputs[MatMul::weight + i].type.layout != panel_layout) return std::nullopt;
+    const MatMulTask task(machine, node, bounds);
+    if (!task.weights_take_one_form()) return std::nullopt;
+    return make_kernel("matmul", task, task.scratch_bytes(machine.threads));
+}
+
+}  // namespace skiff::cpu

@@ -1,0 +1,66 @@
+// Where the terms of a block lie in the CPU's layouts. Everything follows from the format's traits.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "formats/format.h"
+
+namespace skiff::cpu {
+
+// Holds quads, words with one small integer in each byte, without a spare bit. The low bits of all quads form a plane
+// whose width is a power of two. Any remaining bits form a second plane, which comes first in memory.
+struct BitPlanes {
+    int bits;
+    int quads;
+
+    struct Place {
+        int word;
+        int shift;
+    };
+
+    constexpr int low_bits() const { return static_cast<int>(std::bit_floor(static_cast<unsigned>(bits))); }
+    constexpr int high_bits() const { return bits - low_bits(); }
+    constexpr int words() const { return quads * bits / 8; }
+    constexpr Place high(int quad) const { return {quad * high_bits() / 8, quad * high_bits() % 8}; }
+    constexpr Place low(int quad) const {
+        return {quads * high_bits() / 8 + quad * low_bits() / 8, quad * low_bits() % 8};
+    }
+    static constexpr uint32_t mask(int width) { return ((1u << width) - 1) * 0x01010101u; }
+};
+
+// A block of a panel: some rows of a matrix, interleaved so that each lane of a vector serves one row. It holds the
+// f16 scale, the f16 minimum, the words of group factors and the words of codes, each for all rows in turn. So the
+// offsets here are bytes per row, to be multiplied by the panel's rows.
+struct Packing {
+    BlockTraits traits;
+    int stored_bits = traits.code_bits;  // 8 in a panel that was unpacked for a prompt
+
+    static constexpr int scale_at = 0, minimum_at = 2;
+
+    // The group scales, then the group minimums.
+    constexpr int scale_quads() const { return traits.group_scale_bits > 0 ? traits.groups() / 4 : 0; }
+    constexpr int minimum_quads() const { return traits.group_minimum_bits > 0 ? traits.groups() / 4 : 0; }
+    constexpr BitPlanes factors() const { return {traits.group_scale_bits, scale_quads() + minimum_quads()}; }
+    // Neighbouring groups lie two bytes apart in their quad, so that a mask leaves them as a pair of 16-bit numbers.
+    static constexpr int factor_shift(int group) { return group % 2 * 16 + group / 2 % 2 * 8; }
+
+    constexpr BitPlanes codes() const { return {stored_bits, traits.block_elements / 4}; }
+    constexpr int factors_at() const { return traits.has_minimum ? 4 : 2; }
+    constexpr int codes_at() const { return factors_at() + 4 * factors().words(); }
+    constexpr int bytes() const { return codes_at() + 4 * codes().words(); }
+    constexpr Packing unpacked() const { return {traits, 8}; }
+};
+
+// A panel of floats holds one column after another, and is padded with zeros to whole blocks of this many.
+constexpr int float_block_elements = 8;
+
+// Quantized values have no minimums or groups. For each of a row's blocks in turn, a page holds all its tokens' f16
+// scales and then their codes. Four-bit codes have the block's first half in the low nibbles.
+constexpr int value_block_elements = 32;
+constexpr bool suits_caches(const BlockTraits& traits) {
+    return traits.block_elements == value_block_elements && traits.groups() == 1 && !traits.has_minimum &&
+           (traits.code_bits == 4 || traits.code_bits == 8);
+}
+
+}  // namespace skiff::cpu

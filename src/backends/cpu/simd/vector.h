@@ -1,0 +1,104 @@
+// The part of the vector layer that every instruction set shares. The includer defines SKIFF_VECTOR_BYTES, and adds:
+//
+//   multiply_add(a, b, c)              a * b + c
+//   load_f16, load_bf16, load_bytes    one element for each lane, widened
+//   store_bytes                        the low byte of each lane
+//   multiply_pairs(a, b)               the products of signed 16-bit pairs, summed to 32 bits
+//   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
+//   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow
+//   pin(vector)                        keeps the compiler from reordering a chain of additions
+//
+// Integer vectors are unsigned, so that they may wrap; functions say where they read them as signed.
+#pragma once
+
+#include "backends/cpu/simd/prelude.h"
+
+namespace skiff::cpu {
+namespace {
+
+constexpr int vector_bytes = SKIFF_VECTOR_BYTES;
+constexpr int lanes = vector_bytes / 4;
+
+using F32 [[gnu::vector_size(vector_bytes)]] = float;
+using U32 [[gnu::vector_size(vector_bytes)]] = uint32_t;
+using I32 [[gnu::vector_size(vector_bytes)]] = int32_t;
+using U16 [[gnu::vector_size(vector_bytes)]] = uint16_t;
+using I16 [[gnu::vector_size(vector_bytes)]] = int16_t;
+
+template <class To, class From>
+SKIFF_INLINE To as(From bits) {
+    return reinterpret_cast<To>(bits);
+}
+
+template <class Vector = F32>
+SKIFF_INLINE Vector load(const void* source) {
+    Vector vector;
+    __builtin_memcpy(&vector, source, sizeof vector);
+    return vector;
+}
+
+template <class Vector>
+SKIFF_INLINE void store(void* destination, Vector vector) {
+    __builtin_memcpy(destination, &vector, sizeof vector);
+}
+
+// The first `count` lanes, or all if there are more. The others load as zeros.
+SKIFF_INLINE F32 load_some(const float* source, int64_t count) {
+    if (count >= lanes) [[likely]]
+        return load(source);
+    float part[lanes] = {};
+    std::memcpy(part, source, count * sizeof(float));
+    return load(part);
+}
+
+SKIFF_INLINE void store_some(float* destination, F32 vector, int64_t count) {
+    if (count >= lanes) [[likely]]
+        return store(destination, vector);
+    float part[lanes];
+    store(part, vector);
+    std::memcpy(destination, part, count * sizeof(float));
+}
+
+SKIFF_INLINE F32 splat(float value) { return value - F32{}; }
+SKIFF_INLINE U32 splat_word(const void* word) { return load_unaligned<uint32_t>(word) + U32{}; }
+SKIFF_INLINE F32 to_float(U32 signed_integers) { return __builtin_convertvector(as<I32>(signed_integers), F32); }
+
+template <class Vector>
+SKIFF_INLINE Vector larger(Vector a, Vector b) {
+    return a > b ? a : b;
+}
+
+template <int DISTANCE, class Vector, int... LANE>
+SKIFF_INLINE Vector swap_lanes(Vector vector, std::integer_sequence<int, LANE...>) {
+    return __builtin_shufflevector(vector, vector, (LANE ^ DISTANCE)...);
+}
+
+// Lane i takes lane i ^ DISTANCE.
+template <int DISTANCE, class Vector>
+SKIFF_INLINE Vector swap_lanes(Vector vector) {
+    return swap_lanes<DISTANCE>(vector, std::make_integer_sequence<int, lanes>());
+}
+
+template <int DISTANCE = lanes / 2, class Vector>
+SKIFF_INLINE auto sum_of_lanes(Vector vector) {
+    if constexpr (DISTANCE == 0)
+        return vector[0];
+    else
+        return sum_of_lanes<DISTANCE / 2>(vector + swap_lanes<DISTANCE>(vector));
+}
+
+template <int DISTANCE = lanes / 2, class Vector>
+SKIFF_INLINE auto largest_lane(Vector vector) {
+    if constexpr (DISTANCE == 0)
+        return vector[0];
+    else
+        return largest_lane<DISTANCE / 2>(larger(vector, swap_lanes<DISTANCE>(vector)));
+}
+
+SKIFF_INLINE U32 lane_numbers() {
+    constexpr uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load<U32>(numbers);
+}
+
+}  // namespace
+}  // namespace skiff::cpu

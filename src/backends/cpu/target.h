@@ -1,0 +1,119 @@
+// The inner loops, compiled once for each instruction set. The rest of the back end splits the work and calls these.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/numeric.h"
+#include "graph/ops.h"
+
+namespace skiff::cpu {
+
+constexpr int max_tile_tokens = 12;
+
+// How a product takes its activations. Tokens form tiles, and a tile holds each block for all its tokens in turn.
+struct InputForm {
+    int block_elements;
+    int block_bytes;
+    int tile_tokens;
+    void (*prepare)(const float* row, int64_t width, std::byte* first_block);
+
+    int64_t blocks(int64_t width) const { return ceil_div(width, block_elements); }
+    int64_t bytes(int64_t tokens, int64_t width) const {
+        return round_up(tokens, tile_tokens) * blocks(width) * block_bytes;
+    }
+    int64_t offset(int64_t token, int64_t width) const {
+        return bytes(token - token % tile_tokens, width) + token % tile_tokens * block_bytes;
+    }
+};
+
+struct Product {
+    const std::byte* panels;
+    int64_t panel_count;
+    int64_t blocks;  // in a row
+    const std::byte* input;
+    float* output;  // a row for each token
+    int64_t output_stride;
+};
+
+// For the panels of one format. A token's result is the same to the bit from either kernel.
+struct ProductKernels {
+    InputForm input;
+    void (*multiply_token)(const Product&);
+    void (*multiply_tile)(const Product&);  // on unpacked panels, if there is unpack()
+    void (*unpack)(const std::byte* panels, int64_t blocks, std::byte* unpacked) = nullptr;
+    int unpacked_block_bytes = 0;  // for all rows of a panel
+};
+
+// output = activation(x + bias) * (up + up_bias) + residual, on `columns` of each row. Absent terms are null.
+struct Epilogue {
+    int64_t rows;
+    int64_t columns;
+    const float *x, *up;
+    int64_t input_stride;
+    const float *bias, *up_bias;
+    const op::Activation* activation;
+    const float* residual;
+    float* output;
+    int64_t output_stride;  // the residual's too
+};
+
+// One query's scaled scores for a run of keys.
+struct ScoreRow {
+    float* scores;
+    int count;  // a multiple of 16
+    int visible_begin, visible_end;
+    float soft_cap;
+    const float* bias;  // for the same keys, or null
+    float slope;        // of the bias, or without one of the distance
+    int position;       // of the query, counted from the first key
+};
+
+struct SoftmaxState {
+    float maximum;
+    float total;  // of exp(score - maximum)
+};
+
+// Sums of values are padded to a multiple of this many columns, and queries to whole tiles.
+constexpr int value_columns = 64;
+constexpr int query_tile = 4;
+
+// sums[row] += weights[row] . values, for the first `tokens` of one head's page.
+struct WeightedValues {
+    const std::byte* page;
+    int64_t tokens;
+    int64_t width;
+    const float* weights;
+    int64_t weight_stride;
+    int64_t rows;
+    float* sums;
+};
+
+using AddValues = void (*)(const WeightedValues&);
+
+struct Routines {
+    int panel_rows;
+    ProductKernels (*weight_product)(Format);
+    ProductKernels (*key_product)(Format);
+    AddValues (*value_sum)(Format);
+    // Turns the scores into exp(score - maximum), with zeros for hidden keys.
+    SoftmaxState (*exponentiate)(const ScoreRow&);
+    void (*finish)(const Epilogue&);
+    void (*normalize)(const op::Norm&, const float* x, const float* weight, const float* bias, int64_t width, float* y);
+    void (*rotate)(const op::Hadamard&, const float* x, int64_t width, float* y);  // x may be y
+    uint32_t (*read)(const std::byte* bytes, int64_t count);                       // whole kibibytes
+};
+
+struct Target {
+    std::string_view name;
+    bool supported;  // by this processor
+    const Routines* routines;
+};
+
+// Those built for this architecture, fastest first.
+std::span<const Target> targets();
+
+// The one called `name`, or with no name the fastest that is supported.
+Result<Target> choose_target(std::string_view name, std::span<const Target> candidates = targets());
+
+}  // namespace skiff::cpu

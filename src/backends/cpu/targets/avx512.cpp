@@ -1,0 +1,48 @@
+#include "backends/cpu/simd/prelude.h"
+
+#ifdef __x86_64__
+SKIFF_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#define SKIFF_VECTOR_BYTES 64
+#define SKIFF_BYTE_DOT
+#include "backends/cpu/simd/vector.h"
+
+namespace skiff::cpu {
+namespace {
+
+constexpr int vector_registers = 32;
+// The unmasked intrinsics start from an undefined vector, which GCC 12 warns of.
+constexpr __mmask16 all_lanes = 0xffff;
+
+SKIFF_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+SKIFF_INLINE F32 load_f16(const void* source) { return _mm512_maskz_cvtph_ps(all_lanes, load<__m256i>(source)); }
+SKIFF_INLINE F32 load_bf16(const void* source) {
+    return as<F32>(as<U32>(_mm512_maskz_cvtepu16_epi32(all_lanes, load<__m256i>(source))) << 16);
+}
+SKIFF_INLINE U32 load_bytes(const void* source) {
+    return as<U32>(_mm512_maskz_cvtepu8_epi32(all_lanes, load<__m128i>(source)));
+}
+SKIFF_INLINE void store_bytes(void* destination, U32 words) {
+    store(destination, _mm512_maskz_cvtepi32_epi8(all_lanes, as<__m512i>(words)));
+}
+
+SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b))); }
+SKIFF_INLINE U32 dot_bytes(U32 sum, U32 codes, U32 bytes) {
+    return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(codes), as<__m512i>(bytes)));
+}
+
+template <class Vector>
+SKIFF_INLINE Vector pin(Vector vector) {
+    asm volatile("" : "+v"(vector));
+    return vector;
+}
+
+}  // namespace
+}  // namespace skiff::cpu
+
+#include "backends/cpu/kernels/routines.h"
+SKIFF_END_TARGET
+
+namespace skiff::cpu {
+extern const Routines avx512_routines = routines;
+}
+#endif

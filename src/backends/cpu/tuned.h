@@ -1,0 +1,19 @@
+// The tuned kernels. Each declines a node whose operands are not in the layouts that it reads.
+#pragma once
+
+#include "backends/cpu/target.h"
+#include "device/plan.h"
+
+namespace skiff::cpu {
+
+struct Machine {
+    const Routines& routines;
+    int threads;
+};
+
+std::optional<Kernel> matmul_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
+std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
+// For the ops that work on a row or a token at a time.
+std::optional<Kernel> row_kernel(const Machine& machine, const Node& node);
+
+}  // namespace skiff::cpu

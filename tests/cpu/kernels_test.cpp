@@ -1,0 +1,154 @@
+// Runs on each instruction set that this processor has.
+#include <cmath>
+
+#include "backends/cpu/backend.h"
+#include "check/attention_problem.h"
+#include "check/judge.h"
+#include "check/run.h"
+#include "check/sweep.h"
+#include "formats/blocks.h"
+#include "support/test_support.h"
+
+namespace skiff::cpu {
+
+void PrintTo(const Target& target, std::ostream* stream) { *stream << target.name; }  // NOLINT: GoogleTest's name
+
+namespace {
+
+using namespace checks;
+using test::must;
+using testing::AssertionResult;
+
+class EveryTarget : public testing::TestWithParam<Target> {
+protected:
+    void SetUp() override {
+        if (!GetParam().supported) GTEST_SKIP() << "this processor does not have " << GetParam().name;
+    }
+    static std::unique_ptr<Device> device(int threads = 2) { return must(open(GetParam(), {.threads = threads})); }
+
+    static AssertionResult passes(const Problem& problem) {
+        const Outcome outcome = judge(*device(), problem);
+        return AssertionResult(outcome.verdict == Outcome::passed) << describe({"the problem"}, outcome);
+    }
+    static std::vector<float> result(const Problem& problem, int threads) {
+        return must(run_problem(*device(threads), problem)).outputs[0][0];
+    }
+};
+
+Problem product(Format format, int64_t width, const SharedBytes& weight, std::vector<float> x) {
+    const int64_t tokens = std::ssize(x) / width, rows = std::ssize(weight.bytes) / stored_bytes(format, width);
+    Problem problem = {.bounds = {.tokens = tokens, .sequence_tokens = tokens}};
+    const Value input = problem.step_input(Format::f32, {Symbol::tokens, width});
+    problem.graph.add_output(problem.graph.matmul(input, problem.constant(format, {rows, width}, weight, Use::matrix)));
+    problem.add_launch({static_cast<int32_t>(tokens), 1});
+    problem.feed(input, std::move(x));
+    return problem;
+}
+
+TEST_P(EveryTarget, PassesTheSweep) {
+    const std::vector<Case> cases = sweep_cases(SweepSize::quick);
+    const Tally tally = must(run_cases(
+        cases, [] { return open(GetParam(), {.threads = 2}); }, 1,
+        [](const Case& test, const Outcome& outcome) {
+            EXPECT_EQ(outcome.verdict, Outcome::passed) << describe(test, outcome);
+            return Status();
+        }));
+    EXPECT_EQ(tally.passed, std::ssize(cases));
+}
+
+// 0xff and 0x7f bytes make the largest codes of every format, and equal activations all round to +-127.
+TEST_P(EveryTarget, TheLargestProductsDoNotSaturate) {
+    constexpr int64_t width = 512, rows = 3, tokens = 7;
+    for (const FormatInfo& format : all_formats()) {
+        if (!block_traits(format.format)) continue;
+        for (const uint8_t filler : {0xff, 0x7f, 0x80}) {
+            // Change only the bytes that keep the f16 factors from being finite.
+            std::vector<std::byte> block(format.block_bytes, std::byte{filler}), weight;
+            blocks::All::visit(format.format, [&]<class Accessor>(Accessor) {
+                for (std::byte& byte : block) {
+                    const auto factors = [&] {
+                        float minimum = 0;
+                        if constexpr (Accessor::traits.has_minimum)
+                            minimum = Accessor::block_minimum(HostBlock{block.data()});
+                        return std::isfinite(Accessor::block_scale(HostBlock{block.data()})) + std::isfinite(minimum);
+                    };
+                    const int before = factors();
+                    byte = std::byte{0x3c};
+                    if (factors() == before) byte = std::byte{filler};
+                }
+            });
+            for (int64_t i = 0; i < rows * width / format.block_elements; i++)
+                weight.insert(weight.end(), block.begin(), block.end());
+            std::vector<float> x(tokens * width);
+            for (int64_t i = 0; i < std::ssize(x); i++) x[i] = i / width % 2 ? -1 : 1;
+            Problem problem = product(format.format, width, SharedBytes::adopt(weight), x);
+            problem.tolerance = f32_tolerance;
+            EXPECT_TRUE(passes(problem)) << format.name << " filled with " << int{filler};
+        }
+    }
+}
+
+TEST_P(EveryTarget, AProductDoesNotDependOnItsBatchOrTheThreads) {
+    constexpr int64_t width = 512, rows = 70, tokens = 29;
+    for (const FormatInfo& format : all_formats()) {
+        if (!can_decode(format.format)) continue;
+        Random random(format.name);
+        const SharedBytes weight = random.stored(format.format, rows * width, 1);
+        const std::vector<float> x = random.bell(tokens * width);
+        const std::vector<float> together = result(product(format.format, width, weight, x), 3);
+        const std::vector<float> alone = result(product(format.format, width, weight, {x.end() - width, x.end()}), 1);
+        EXPECT_EQ(alone, std::vector(together.end() - rows, together.end())) << format.name;
+    }
+}
+
+TEST_P(EveryTarget, RoundingActivationsDoesNotHideNan) {
+    constexpr int64_t width = 256;
+    for (const Format format : {Format::q4_0, Format::q4_k}) {
+        for (const float bad : {NAN, INFINITY}) {
+            Random random("nan");
+            std::vector<float> x = random.bell(width);
+            x[77] = bad;
+            for (const float y : result(product(format, width, random.stored(format, 2 * width, 1), x), 1))
+                EXPECT_FALSE(std::isfinite(y));
+        }
+    }
+}
+
+TEST_P(EveryTarget, AttentionDoesNotDependOnItsBatchOrTheThreads) {
+    constexpr int64_t heads = 5, size = 64, tokens = 30, length = 1100;
+    for (const Format format : {Format::f16, Format::q4_0}) {
+        for (const int64_t window : {0, 700}) {
+            AttentionSetup setup = plain_setup(format, format, heads, 1, size, size);
+            setup.attention.window = window;
+            Random random("batch");
+            const Sequence prompt = random_sequence(setup, tokens, length, random);
+            const std::vector<float> together = result(attention_problem(setup, {{prompt}}, random), 1);
+
+            constexpr int64_t token = 7, seen = length - tokens + token + 1;
+            const auto row = [&](const std::vector<float>& all) {
+                return std::vector(all.begin() + token * heads * size, all.begin() + (token + 1) * heads * size);
+            };
+            Sequence step = {1, seen, row(prompt.queries), prompt.keys, prompt.values};
+            step.keys.resize(seen * size);
+            step.values.resize(seen * size);
+            EXPECT_EQ(result(attention_problem(setup, {{step}}, random), 3), row(together));
+        }
+    }
+}
+
+TEST_P(EveryTarget, LargeScoresOnQuantizedKeysStayAccurate) {
+    for (const Format format : {Format::q8_0, Format::q4_0}) {
+        AttentionSetup setup = plain_setup(format, format, 4, 1, 128, 128);
+        setup.attention.scale *= 10;
+        Random random("large");
+        Problem problem = attention_problem(setup, {{random_sequence(setup, 5, 200, random)}}, random);
+        problem.tolerance = 1e-3;
+        EXPECT_TRUE(passes(problem));
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, EveryTarget, testing::ValuesIn(targets().begin(), targets().end()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace skiff::cpu
