@@ -43,6 +43,8 @@ public:
     virtual std::string description() const = 0;  // "NVIDIA H100 80GB HBM3 (sm_90)"
     virtual int64_t free_memory() const = 0;
     virtual Result<double> measure_read_bandwidth() = 0;  // bytes a second, from memory rather than a cache
+    // The tokens in a step of a long prompt, unless the user says otherwise.
+    virtual int64_t preferred_micro_batch() const { return 512; }
 
     virtual Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) = 0;
     // Addresses for `bytes`, of which only the committed part takes memory.

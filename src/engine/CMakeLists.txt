@@ -1,1 +1,1 @@
-skiff_module(engine USES device gguf text)
+skiff_module(engine USES cache gguf models runtime text TEST_USES backends)

@@ -90,7 +90,7 @@ private:
     std::vector<Growth> growth_;
     std::vector<SequenceId> seen_;
     std::vector<StepPart> parts_;
-    std::vector<size_t> part_chunks_;
+    size_t first_chunk_ = 0;  // that of parts_[0]; each later part is of the next chunk
 };
 
 }  // namespace skiff

@@ -69,6 +69,7 @@ public:
 private:
     class Job;
 
+    std::span<const Token> pending(const Job& job) const;
     void admit();
     void plan_batch();
     void preempt_youngest();

@@ -24,12 +24,14 @@ constexpr int step_input_count = 6;
 // Gives an input's plain bytes. Nothing large is read until it is called.
 using WeightLoader = std::function<Result<SharedBytes>()>;
 
-// Keys or values. They are traced with one page, and the runtime decides how many there are.
-struct CachePages {};
+// A cache is traced with one page, and the runtime decides how many there are.
+enum class CachePlane { keys, values };
+
+using InputSource = std::variant<StepInput, WeightLoader, CachePlane>;
 
 struct ModelGraph {
-    Graph graph;  // in plain layouts; its one output is the logits, f32[outputs, vocabulary]
-    std::vector<std::variant<StepInput, WeightLoader, CachePages>> sources;  // one for each input
+    Graph graph;                       // in plain layouts; its one output is the logits, f32[outputs, vocabulary]
+    std::vector<InputSource> sources;  // one for each input
 };
 
 }  // namespace skiff

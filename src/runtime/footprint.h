@@ -13,21 +13,23 @@ struct Traffic {
     int64_t cache_bytes_per_token = 0;  // for each cached token
 };
 
-struct Footprint {
-    int64_t weight_bytes = 0;
-    int64_t page_bytes = 0;  // over all layers
-    int64_t workspace_bytes = 0;
-    int64_t logits_bytes = 0;
-    int64_t step_bytes = 0;
-    Traffic traffic;
-
-    int64_t working_bytes() const { return workspace_bytes + logits_bytes + step_bytes; }
-};
-
 // The model's graph with weights and caches in the layouts that the device wants, and caches of `pages` pages.
 Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages);
 
+struct Storage {
+    int64_t weight_bytes = 0;
+    int64_t page_bytes = 0;  // over all layers
+    Traffic traffic;
+};
+
+Result<Storage> measure_storage(const ModelGraph& model, const Device& device);
+
+struct WorkingMemory {
+    int64_t workspace_bytes = 0;
+    int64_t total_bytes = 0;  // with the step data and the logits
+};
+
 // Fails if the device lacks a kernel for the model.
-Result<Footprint> measure_footprint(const ModelGraph& model, const Device& device, const StepLimits& limits);
+Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Device& device, const StepLimits& limits);
 
 }  // namespace skiff

@@ -24,7 +24,7 @@ class Runtime {
 public:
     // Reads the weights. The cache gets addresses for `limits.pages`, and memory as commit_pages() asks.
     static Result<std::unique_ptr<Runtime>> load(std::unique_ptr<Device> device, ModelGraph model,
-                                                 const StepLimits& limits);
+                                                 const StepLimits& limits, int64_t workspace_bytes);
     Runtime(const Runtime&) = delete;
     Runtime& operator=(const Runtime&) = delete;
     ~Runtime();
@@ -54,7 +54,8 @@ private:
     };
 
     Runtime(std::unique_ptr<Device> device, const StepLimits& limits);
-    Status allocate(const Footprint& footprint);
+    Status allocate(int64_t workspace_bytes);
+    Status replace_workspace(int64_t bytes);
     Status load_inputs(ModelGraph& model, int64_t weight_bytes);
     Result<Bucket*> bucket(const Bounds& bounds);
     Result<Bucket*> stage(std::span<const StepPart> parts, const StepSize& size);

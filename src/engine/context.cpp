@@ -1,0 +1,171 @@
+#include "engine/context.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/log.h"
+#include "base/strings.h"
+#include "device/registry.h"
+#include "engine/sizing.h"
+#include "engine/trace.h"
+
+namespace skiff {
+namespace {
+
+Result<ModelInfo> describe(const ModelFile& file, const TracedModel& traced) {
+    ModelInfo model = {.vocabulary_size = traced.model.graph.outputs()[0].type.width(),
+                       .trained_context_tokens = traced.trained_context};
+    SKIFF_ASSIGN(model.family, file.metadata().get_string("general.architecture"));
+    for (const StoredTensor& tensor : file.tensors()) {
+        model.parameters += tensor.elements();
+        model.stored_bytes += tensor.byte_size();
+    }
+    return model;
+}
+
+// The sign bit is set if the exponent is all ones. Integers and no branch, so that loops over it vectorize.
+uint32_t non_finite_bit(float value) { return (std::bit_cast<uint32_t>(value) & 0x7f800000) + 0x00800000; }
+
+}  // namespace
+
+Status check_finite(std::span<const float> logits) {
+    constexpr size_t lanes = 64;
+    uint32_t bits = 0;
+    size_t i = 0;
+    for (; i + lanes <= logits.size(); i += lanes)
+        for (size_t lane = 0; lane < lanes; lane++) bits |= non_finite_bit(logits[i + lane]);
+    for (; i < logits.size(); i++) bits |= non_finite_bit(logits[i]);
+    if (bits >> 31 == 0) return {};
+    return fail("the model gave non-finite logits: its weights are damaged or its values overflow");
+}
+
+Context::Context(ModelInfo model, ContextOptions options, std::unique_ptr<Runtime> runtime)
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      runtime_(std::move(runtime)),
+      cache_(runtime_->limits().pages, page_tokens) {}
+
+Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options) {
+    SKIFF_TRY(check_options(options));
+    SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}));
+    SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
+    SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, {.threads = options.threads}));
+    SKIFF_ASSIGN(Sizing sizing, choose_sizes(traced, *device, options));
+    log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens, {} of workspace", model.family,
+                device->description(), format_bytes(model.stored_bytes), sizing.options.context_tokens,
+                format_bytes(sizing.workspace_bytes));
+    SKIFF_ASSIGN(std::unique_ptr<Runtime> runtime,
+                 Runtime::load(std::move(device), std::move(traced.model), sizing.limits, sizing.workspace_bytes));
+    return std::unique_ptr<Context>(new Context(std::move(model), std::move(sizing.options), std::move(runtime)));
+}
+
+Status Context::truncate(SequenceId sequence, int64_t length) {
+    if (length < 0 || length > cache_.length(sequence))
+        return fail("a sequence of {} tokens cannot be cut to {}", cache_.length(sequence), length);
+    cache_.truncate(sequence, length);
+    return {};
+}
+
+Status Context::check_tokens(std::span<const Token> tokens, int64_t position) const {
+    if (const int64_t length = position + std::ssize(tokens); length > options_.context_tokens)
+        return fail("{} tokens do not fit in the context of {}", length, options_.context_tokens);
+    for (const Token token : tokens)
+        if (token < 0 || token >= model_.vocabulary_size)
+            return fail("token id {} is outside the model's vocabulary of {}", token, model_.vocabulary_size);
+    return {};
+}
+
+Status Context::check_chunks(std::span<const Chunk> chunks) {
+    seen_.clear();
+    for (const Chunk& chunk : chunks) {
+        if (!cache_.contains(chunk.sequence)) return fail("there is no sequence {}", static_cast<int>(chunk.sequence));
+        if (chunk.tokens.empty()) return fail("there are no tokens to evaluate");
+        if (chunk.outputs < 0 || chunk.outputs > std::ssize(chunk.tokens))
+            return fail("{} tokens cannot give {} rows of logits", chunk.tokens.size(), chunk.outputs);
+        SKIFF_TRY(check_tokens(chunk.tokens, cache_.length(chunk.sequence)));
+        seen_.push_back(chunk.sequence);
+    }
+    std::ranges::sort(seen_);
+    if (const auto twice = std::ranges::adjacent_find(seen_); twice != seen_.end())
+        return fail("sequence {} appears twice in one batch", static_cast<int>(*twice));
+    return {};
+}
+
+std::span<const Growth> Context::growth_of(std::span<const Chunk> chunks) {
+    growth_.clear();
+    for (const Chunk& chunk : chunks) growth_.push_back({chunk.sequence, std::ssize(chunk.tokens)});
+    return growth_;
+}
+
+bool Context::has_room(std::span<const Chunk> chunks) { return cache_.extent_after(growth_of(chunks)).has_value(); }
+
+Status Context::append(std::span<const Chunk> chunks, const std::function<Status()>& run_step) {
+    SKIFF_TRY(check_chunks(chunks));
+    const std::span<const Growth> growth = growth_of(chunks);
+    const std::optional<int64_t> extent = cache_.extent_after(growth);
+    if (!extent) return fail("the cache of {} tokens has no room for this batch", options_.cache_tokens);
+    // Memory comes first: it is what may fail, and a reservation that has moved a page cannot be undone.
+    SKIFF_TRY(runtime_->commit_pages(*extent));
+    const std::vector<PageCopy> copies = *cache_.reserve(growth);
+
+    Status status;
+    for (size_t i = 0; i < copies.size() && status; i++) status = runtime_->copy_page(copies[i].from, copies[i].to);
+    if (status) status = run_steps(chunks, run_step);
+    for (const Chunk& chunk : chunks) cache_.commit(chunk.sequence, status ? chunk.tokens : std::span<const Token>());
+    return status;
+}
+
+// Cuts the chunks into steps as large as the limits allow, and calls `run_step` with each in parts_.
+Status Context::run_steps(std::span<const Chunk> chunks, const std::function<Status()>& run_step) {
+    const StepLimits& limits = runtime_->limits();
+    size_t index = 0;
+    int64_t done = 0;  // of that chunk
+    while (index < chunks.size()) {
+        parts_.clear();
+        first_chunk_ = index;
+        int64_t token_room = limits.tokens, output_room = limits.outputs;
+        while (index < chunks.size() && std::ssize(parts_) < limits.sequences) {
+            const Chunk& chunk = chunks[index];
+            const int64_t left = std::ssize(chunk.tokens) - done;
+            const int64_t silent = std::max<int64_t>(0, left - chunk.outputs);
+            const int64_t count = std::min({left, token_room, silent + output_room});
+            if (count == 0) break;
+            const int64_t outputs = std::max<int64_t>(0, count - silent);
+            parts_.push_back({chunk.tokens.subspan(done, count), cache_.length(chunk.sequence) + done,
+                              cache_.pages(chunk.sequence), outputs});
+            token_room -= count;
+            output_room -= outputs;
+            done += count;
+            if (count < left) break;
+            index++;
+            done = 0;
+        }
+        SKIFF_TRY(run_step());
+    }
+    return {};
+}
+
+Status Context::evaluate(std::span<const Chunk> chunks, const LogitsSink& sink) {
+    return append(chunks, [this, &sink]() -> Status {
+        SKIFF_ASSIGN(std::span<float> logits, runtime_->run(parts_));
+        for (size_t part = 0; sink && part < parts_.size(); part++) {
+            for (int64_t row = 0; row < parts_[part].outputs; row++) {
+                SKIFF_TRY(sink(first_chunk_ + part, logits.first(model_.vocabulary_size)));
+                logits = logits.subspan(model_.vocabulary_size);
+            }
+        }
+        return {};
+    });
+}
+
+Result<std::vector<KernelTime>> Context::profile(std::span<const Chunk> chunks) {
+    std::vector<KernelTime> times;
+    SKIFF_TRY(append(chunks, [&]() -> Status {
+        SKIFF_ASSIGN(const std::vector<KernelTime> step, runtime_->profile(parts_));
+        times.insert(times.end(), step.begin(), step.end());
+        return {};
+    }));
+    return times;
+}
+
+}  // namespace skiff

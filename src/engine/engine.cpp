@@ -1,0 +1,130 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "engine/job.h"
+
+namespace skiff {
+
+Engine::Engine(std::unique_ptr<Context> context, Tokenizer tokenizer)
+    : context_(std::move(context)), tokenizer_(std::move(tokenizer)) {}
+
+Engine::~Engine() = default;
+
+Result<RequestId> Engine::submit(Request request) {
+    const int64_t context_tokens = context_->options().context_tokens;
+    const auto vocabulary_size = static_cast<int32_t>(context_->model().vocabulary_size);
+    if (request.prompt.empty()) return fail("the prompt is empty");
+    if (std::ssize(request.prompt) > context_tokens)
+        return fail("the prompt has {} tokens, more than the context of {}", request.prompt.size(), context_tokens);
+    SKIFF_TRY(context_->check_tokens(request.prompt));
+    if (request.ignore_end_of_generation) {
+        for (const Token token : tokenizer_.end_of_generation_tokens())
+            if (token < vocabulary_size)
+                request.sampling.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
+    }
+    SKIFF_ASSIGN(Sampler sampler, Sampler::create(request.sampling, vocabulary_size));
+    waiting_.push_back(
+        std::make_unique<Job>(next_id_, std::move(request), std::move(sampler), tokenizer_, context_tokens));
+    return next_id_++;
+}
+
+void Engine::cancel(RequestId request) {
+    const auto cancel_in = [&](auto& jobs) {
+        const auto found = std::ranges::find(jobs, request, &Job::id);
+        if (found == jobs.end()) return;
+        events_.push_back((*found)->finish(FinishReason::cancelled));
+        release(**found);
+        jobs.erase(found);
+    };
+    cancel_in(running_);
+    cancel_in(waiting_);
+}
+
+// What the job computed stays for later requests, unless it may be what made the job fail.
+void Engine::release(Job& job) {
+    if (!job.sequence) return;
+    if (job.failed())
+        context_->free(*job.sequence);
+    else
+        context_->retire(*job.sequence);
+    job.sequence.reset();
+}
+
+std::span<const Token> Engine::pending(const Job& job) const {
+    return job.tokens().subspan(context_->length(*job.sequence));
+}
+
+// A job starts when the next batch has tokens to spare for it, and not sooner, so that it finds the prefixes of those
+// before it. The cache must have room for all that is pending, or the job would only be preempted again.
+void Engine::admit() {
+    const ContextOptions& options = context_->options();
+    if (waiting_.empty()) return;
+    std::vector<Chunk> all_pending;
+    int64_t pending_tokens = 0;
+    const auto add = [&](const Job& job) {
+        all_pending.push_back({*job.sequence, pending(job)});
+        pending_tokens += std::ssize(pending(job));
+    };
+    for (const auto& job : running_) add(*job);
+    while (!waiting_.empty() && std::ssize(running_) < options.sequences &&
+           pending_tokens < options.micro_batch_tokens) {
+        Job& job = *waiting_.front();
+        // The last token is computed in any case, for its logits.
+        job.sequence = context_->reuse_prefix(job.tokens().first(job.tokens().size() - 1));
+        add(job);
+        if (!context_->has_room(all_pending)) return release(job);
+        job.start(context_->length(*job.sequence));
+        running_.push_back(std::move(waiting_.front()));
+        waiting_.pop_front();
+    }
+}
+
+void Engine::plan_batch() {
+    batch_.clear();
+    batch_jobs_.clear();
+    int64_t budget = context_->options().micro_batch_tokens;
+    for (const bool decodes : {true, false}) {
+        for (const auto& job : running_) {
+            job->reserve_token();
+            const std::span<const Token> tokens = pending(*job);
+            if ((tokens.size() == 1) != decodes || budget == 0) continue;
+            const int64_t count = std::min<int64_t>(std::ssize(tokens), budget);
+            batch_.push_back({*job->sequence, tokens.first(count), count == std::ssize(tokens) ? 1 : 0});
+            batch_jobs_.push_back(job.get());
+            budget -= count;
+        }
+    }
+}
+
+// Its pages become idle, so it computes again only those that others have taken by the time it resumes.
+void Engine::preempt_youngest() {
+    release(*running_.back());
+    waiting_.push_front(std::move(running_.back()));
+    running_.pop_back();
+    preemptions_++;
+}
+
+std::vector<Event> Engine::step() {
+    admit();
+    plan_batch();
+    // Idle prefixes count as room. One job always fits, since the cache holds a whole context.
+    while (running_.size() > 1 && !context_->has_room(batch_)) {
+        preempt_youngest();
+        plan_batch();
+    }
+    const Status status = context_->evaluate(batch_, [this](size_t chunk, std::span<float> logits) -> Status {
+        events_.push_back(batch_jobs_[chunk]->advance(logits));
+        return {};
+    });
+    for (Job* job : batch_jobs_) {
+        if (!status && !job->finished()) events_.push_back(job->fail(status.error()));
+        if (job->finished()) release(*job);
+    }
+    std::erase_if(running_, [](const auto& job) { return job->finished(); });
+    return std::exchange(events_, {});
+}
+
+}  // namespace skiff

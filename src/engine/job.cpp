@@ -1,0 +1,72 @@
+#include "engine/job.h"
+
+namespace skiff {
+
+Engine::Job::Job(RequestId id, Request request, Sampler sampler, const Tokenizer& tokenizer, int64_t context_tokens)
+    : id_(id),
+      tokens_(std::move(request.prompt)),
+      max_tokens_(request.max_tokens),
+      context_tokens_(context_tokens),
+      control_tokens_(request.control_tokens),
+      sampler_(std::move(sampler)),
+      tokenizer_(tokenizer),
+      text_(request.stop_strings),
+      completion_{.prompt_tokens = std::ssize(tokens_)} {
+    for (const Token token : tokens_) sampler_.accept(token);
+}
+
+void Engine::Job::start(int64_t cached_tokens) {
+    if (start_) return;
+    start_ = Clock::now();
+    completion_.cached_tokens = cached_tokens;
+}
+
+void Engine::Job::reserve_token() {
+    if (tokens_.size() == tokens_.capacity()) tokens_.reserve(2 * tokens_.size());
+}
+
+std::optional<FinishReason> Engine::Job::limit_reached() const {
+    if (completion_.generated_tokens == max_tokens_) return FinishReason::max_tokens;
+    if (std::ssize(tokens_) >= context_tokens_) return FinishReason::context_full;
+    return std::nullopt;
+}
+
+Event Engine::Job::advance(std::span<const float> logits) {
+    const double seconds = std::chrono::duration<double>(Clock::now() - *start_).count();
+    if (!generating()) completion_.prompt_seconds = seconds;
+    completion_.generation_seconds = seconds - completion_.prompt_seconds;
+
+    if (const Status finite = check_finite(logits); !finite) return fail(finite.error());
+    if (const auto limit = limit_reached()) return finish(*limit);
+    const Result<Token> token = sampler_.sample(logits);
+    if (!token) return fail(token.error());
+    sampler_.accept(*token);
+    tokens_.push_back(*token);
+    completion_.generated_tokens++;
+
+    const bool ends = tokenizer_.is_end_of_generation(*token);
+    const std::string text = ends ? std::string() : text_.push(tokenizer_.bytes(*token, control_tokens_));
+    std::optional<FinishReason> reason = limit_reached();
+    if (ends) reason = FinishReason::end_of_generation;
+    if (text_.stopped()) reason = FinishReason::stop_string;
+
+    Event event = reason ? finish(*reason) : Event{id_};
+    event.token = *token;
+    event.text.insert(0, text);
+    return event;
+}
+
+Event Engine::Job::finish(FinishReason reason) {
+    finished_ = true;
+    std::string rest = text_.finish();
+    completion_.reason = reason;
+    completion_.stop_string = text_.stop_string().value_or("");
+    return {.request = id_, .text = std::move(rest), .completion = completion_};
+}
+
+Event Engine::Job::fail(Error error) {
+    completion_.status = std::move(error);
+    return finish(FinishReason::error);
+}
+
+}  // namespace skiff

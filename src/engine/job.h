@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+
+#include "engine/engine.h"
+#include "text/text_stream.h"
+
+namespace skiff {
+
+// One request from submission to its end. All of it but `sequence` outlives a preemption, so the request goes on as
+// if there had been none.
+class Engine::Job {
+public:
+    Job(RequestId id, Request request, Sampler sampler, const Tokenizer& tokenizer, int64_t context_tokens);
+
+    RequestId id() const { return id_; }
+    // The prompt and what has been generated.
+    std::span<const Token> tokens() const { return tokens_; }
+    bool generating() const { return completion_.generated_tokens > 0; }
+    bool finished() const { return finished_; }
+    bool failed() const { return !completion_.status; }
+
+    // Notes the first time that the job gets a place in the cache.
+    void start(int64_t cached_tokens);
+    // After this, the next advance() does not move tokens(), which a running batch points into.
+    void reserve_token();
+    // Takes the logits that follow tokens().
+    Event advance(std::span<const float> logits);
+    Event finish(FinishReason reason);
+    Event fail(Error error);
+
+    std::optional<SequenceId> sequence;
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    std::optional<FinishReason> limit_reached() const;
+
+    RequestId id_;
+    std::vector<Token> tokens_;
+    int64_t max_tokens_;
+    int64_t context_tokens_;
+    ControlTokens control_tokens_;
+    Sampler sampler_;
+    const Tokenizer& tokenizer_;
+    TextStream text_;
+    Completion completion_;
+    bool finished_ = false;
+    std::optional<Clock::time_point> start_;
+};
+
+}  // namespace skiff

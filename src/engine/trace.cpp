@@ -1,0 +1,46 @@
+#include "engine/trace.h"
+
+#include "base/strings.h"
+#include "models/families.h"
+
+namespace skiff {
+namespace {
+
+class FileSource : public ModelSource {
+public:
+    explicit FileSource(const ModelFile& file) : file_(file) {}
+
+    bool has_key(std::string_view key) const override { return file_.metadata().contains(key); }
+    Result<int64_t> integer(std::string_view key) const override { return file_.metadata().get_int(key); }
+    Result<float> number(std::string_view key) const override { return file_.metadata().get_float(key); }
+
+    Result<std::string> word(std::string_view key) const override {
+        SKIFF_ASSIGN(const std::string text, file_.metadata().get_string(key));
+        return printable(text);
+    }
+
+    std::optional<SourceTensor> tensor(std::string_view name) const override {
+        const StoredTensor* stored = file_.find(name);
+        if (!stored) return std::nullopt;
+        return SourceTensor{stored->format, stored->shape, stored->load};
+    }
+
+private:
+    const ModelFile& file_;
+};
+
+}  // namespace
+
+Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats) {
+    if (file.tensors().empty()) return fail("the file has no tensors, so it is not a model that can run");
+    const FileSource source(file);
+    SKIFF_ASSIGN(const std::string family, source.word("general.architecture"));
+    SKIFF_ASSIGN(TracedModel traced, trace_model(source, family, formats));
+    // Running without a tensor that the model was trained with would give wrong answers and no sign of it.
+    for (const StoredTensor& tensor : file.tensors())
+        if (!traced.tensors.contains(tensor.name))
+            return fail("tensor {} has no use in a {} model with these settings", printable(tensor.name), family);
+    return traced;
+}
+
+}  // namespace skiff

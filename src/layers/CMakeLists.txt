@@ -1,0 +1,1 @@
+skiff_module(layers USES graph)

@@ -1,0 +1,67 @@
+#include "layers/basic.h"
+
+namespace skiff {
+
+std::string block_prefix(int64_t block) { return fmt::format("blk.{}.", block); }
+
+std::vector<Value> joined_linear(ModelBuilder& model, const std::string& name, const Value& x,
+                                 const std::vector<int64_t>& widths, Bias bias) {
+    std::vector<Value> products = model.matrices(name + ".weight", widths, width_of(x));
+    for (Value& product : products) product = model.graph().matmul(x, product);
+    if (bias == Bias::if_present && !model.has_tensor(name + ".bias")) return products;
+    const std::vector<Value> biases = model.vectors(name + ".bias", widths);
+    for (size_t i = 0; i < products.size(); i++) products[i] = model.graph().add(products[i], biases[i]);
+    return products;
+}
+
+Value linear(ModelBuilder& model, const std::string& name, const Value& x, int64_t width, Bias bias) {
+    return joined_linear(model, name, x, {width}, bias)[0];
+}
+
+Value rms_norm(ModelBuilder& model, const std::string& name, const Value& x, float epsilon) {
+    return model.graph().apply(op::Norm{epsilon}, {x, model.vector(name + ".weight", width_of(x))});
+}
+
+Value layer_norm(ModelBuilder& model, const std::string& name, const Value& x, float epsilon) {
+    return model.graph().apply(
+        op::Norm{.epsilon = epsilon, .centered = true},
+        {x, model.vector(name + ".weight", width_of(x)), model.vector(name + ".bias", width_of(x))});
+}
+
+Value feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
+                   op::Activation::Kind activation, Bias bias) {
+    const Value up = linear(model, prefix + "ffn_up", x, hidden_width, bias);
+    return linear(model, prefix + "ffn_down", model.graph().apply(op::Activation{activation}, {up}), width_of(x), bias);
+}
+
+Value gated_feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
+                         op::Activation::Kind activation) {
+    const Value gate = linear(model, prefix + "ffn_gate", x, hidden_width);
+    const Value up = linear(model, prefix + "ffn_up", x, hidden_width);
+    return linear(model, prefix + "ffn_down", model.graph().apply(op::Activation{activation}, {gate, up}), width_of(x));
+}
+
+Embedding embed_tokens(ModelBuilder& model, int64_t width) {
+    const std::string name = "token_embd.weight";
+    const Value table = model.matrix(name, model.size("vocab_size", model.rows_of(name)), width);
+    return {table, model.graph().gather(table, model.step(StepInput::tokens))};
+}
+
+Value embed_positions(ModelBuilder& model, int64_t width) {
+    model.set_learned_positions();
+    const Value table = model.matrix("position_embd.weight", model.trained_context(), width);
+    return model.graph().gather(table, model.step(StepInput::positions));
+}
+
+Value output_rows(ModelBuilder& model, const Value& x) {
+    return model.graph().gather(x, model.step(StepInput::output_rows));
+}
+
+void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding) {
+    if (!model.ok()) return;
+    Graph& graph = model.graph();
+    graph.add_output(model.has_tensor("output.weight") ? linear(model, "output", x, embedding.table.type.size(0))
+                                                       : graph.matmul(x, embedding.table));
+}
+
+}  // namespace skiff

@@ -1,0 +1,45 @@
+// The layers that nearly every family has. A `name` is a tensor's, less ".weight" or ".bias".
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "layers/model_builder.h"
+
+namespace skiff {
+
+enum class Bias { if_present, required };
+
+// "blk.3."
+std::string block_prefix(int64_t block);
+
+Value linear(ModelBuilder& model, const std::string& name, const Value& x, int64_t width, Bias bias = Bias::if_present);
+// Several projections of x, which the file keeps as the rows of one tensor.
+std::vector<Value> joined_linear(ModelBuilder& model, const std::string& name, const Value& x,
+                                 const std::vector<int64_t>& widths, Bias bias = Bias::if_present);
+
+Value rms_norm(ModelBuilder& model, const std::string& name, const Value& x, float epsilon);
+Value layer_norm(ModelBuilder& model, const std::string& name, const Value& x, float epsilon);
+
+// down(f(up(x)))
+Value feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
+                   op::Activation::Kind activation, Bias bias = Bias::if_present);
+// down(f(gate(x)) * up(x))
+Value gated_feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
+                         op::Activation::Kind activation);
+
+struct Embedding {
+    Value table;
+    Value rows;  // of this step's tokens
+};
+
+Embedding embed_tokens(ModelBuilder& model, int64_t width);
+// From a learned table, which bounds the context.
+Value embed_positions(ModelBuilder& model, int64_t width);
+
+// Drops the tokens whose logits nobody wants. It may come as soon as the last attention is done.
+Value output_rows(ModelBuilder& model, const Value& x);
+// Ends the model. Without an output matrix of its own it uses the embedding's.
+void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding);
+
+}  // namespace skiff

@@ -1,0 +1,196 @@
+#include "layers/model_builder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+namespace skiff {
+namespace {
+
+// Far above any real size, and low enough that the product of two cannot overflow.
+constexpr int64_t max_size = int64_t{1} << 26;
+
+// Leading axes of one element say nothing, and writers differ on them.
+std::string describe(const std::vector<int64_t>& shape) {
+    auto first = shape.begin();
+    while (shape.end() - first > 1 && *first == 1) ++first;
+    return to_string(Shape(first, shape.end()));
+}
+
+Result<std::vector<float>> load_floats(const SourceTensor& tensor, int64_t size) {
+    SKIFF_ASSIGN(const SharedBytes stored, tensor.load());
+    std::vector<float> values(size);
+    decode(tensor.format, stored.bytes.data(), values);
+    return values;
+}
+
+// Its copies share one call of `load`, which may have to rearrange the whole tensor.
+WeightLoader load_once(WeightLoader load) {
+    return [load = std::move(load), kept = std::make_shared<std::optional<SharedBytes>>()]() -> Result<SharedBytes> {
+        if (!*kept) {
+            SKIFF_ASSIGN(*kept, load());
+        }
+        return **kept;
+    };
+}
+
+}  // namespace
+
+ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats)
+    : source_(source), family_(std::move(family)), formats_(formats) {
+    traced_.trained_context = integer("context_length", {}, 1, INT32_MAX);
+}
+
+Result<TracedModel> ModelBuilder::finish() && {
+    SKIFF_TRY(graph().status());
+    return std::move(traced_);
+}
+
+std::string ModelBuilder::full_key(std::string_view key) const { return fmt::format("{}.{}", family_, key); }
+
+int64_t ModelBuilder::integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most) {
+    const Result<int64_t> value = fallback && !has(key) ? *fallback : source_.integer(full_key(key));
+    if (!value)
+        set_error(value.error());
+    else if (*value < least || *value > most)
+        set_error(fail("{} is {}, which is not from {} to {}", full_key(key), *value, least, most));
+    return ok() ? *value : least;
+}
+
+int64_t ModelBuilder::size(std::string_view key, std::optional<int64_t> fallback) {
+    return integer(key, fallback, 1, max_size);
+}
+
+int64_t ModelBuilder::count(std::string_view key, int64_t fallback) { return integer(key, fallback, 0, INT32_MAX); }
+
+float ModelBuilder::number(std::string_view key, std::optional<float> fallback) {
+    const Result<float> value = fallback && !has(key) ? *fallback : source_.number(full_key(key));
+    if (!value)
+        set_error(value.error());
+    else if (!std::isfinite(*value) || *value < 0)
+        set_error(fail("{} is {}, which is negative or not finite", full_key(key), *value));
+    return ok() ? *value : 1;
+}
+
+std::string ModelBuilder::word(std::string_view key, std::string_view fallback) {
+    if (!has(key)) return std::string(fallback);
+    const Result<std::string> value = source_.word(full_key(key));
+    if (!value) set_error(value.error());
+    return value ? *value : std::string(fallback);
+}
+
+int64_t ModelBuilder::rows_of(const std::string& name) {
+    const std::optional<SourceTensor> tensor = source_.tensor(name);
+    if (!tensor)
+        set_error(fail("tensor {} is missing", name));
+    else if (tensor->shape.size() < 2 || tensor->shape.end()[-2] < 1)
+        set_error(fail("tensor {} has shape {}, which is not a matrix", name, describe(tensor->shape)));
+    return ok() ? tensor->shape.end()[-2] : 1;
+}
+
+std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape) {
+    std::optional<SourceTensor> tensor = source_.tensor(name);
+    if (!tensor)
+        set_error(fail("tensor {} is missing", name));
+    else if (describe(tensor->shape) != describe(shape))
+        set_error(fail("tensor {} has shape {}, but the model's settings need {}", name, describe(tensor->shape),
+                       describe(shape)));
+    else if (!can_decode(tensor->format))
+        set_error(fail("tensor {} has type {}, which Skiff cannot decode", name, info(tensor->format).name));
+    if (!ok()) return std::nullopt;
+    traced_.tensors.insert(name);
+    return tensor;
+}
+
+Value ModelBuilder::input(std::string name, TensorType type, InputSource source) {
+    Value value = graph().input(std::move(name), std::move(type));
+    if (value) traced_.model.sources.push_back(std::move(source));
+    return value;
+}
+
+std::vector<Value> ModelBuilder::split(const std::string& name, Format format, WeightLoader load,
+                                       const std::vector<Shape>& shapes) {
+    const WeightLoader whole = load_once(std::move(load));
+    std::vector<Value> parts;
+    int64_t offset = 0;
+    for (const Shape& shape : shapes) {
+        const TensorType type = {format, shape};
+        const int64_t bytes = stored_bytes(format, type.elements({}));
+        const WeightLoader part = [whole, offset, bytes]() -> Result<SharedBytes> {
+            SKIFF_ASSIGN(const SharedBytes all, whole());
+            return all.slice(offset, bytes);
+        };
+        parts.push_back(input(shapes.size() > 1 ? fmt::format("{}[{}]", name, parts.size()) : name, type, part));
+        offset += bytes;
+    }
+    return parts;
+}
+
+std::vector<Value> ModelBuilder::matrices(const std::string& name, const std::vector<int64_t>& rows, int64_t columns) {
+    const std::optional<SourceTensor> tensor = take(name, {std::reduce(rows.begin(), rows.end()), columns});
+    if (!tensor) return std::vector<Value>(rows.size());
+    std::vector<Shape> shapes(rows.size());
+    std::ranges::transform(rows, shapes.begin(), [&](int64_t count) { return Shape{count, columns}; });
+    return split(name, tensor->format, tensor->load, shapes);
+}
+
+std::vector<Value> ModelBuilder::vectors(const std::string& name, const std::vector<int64_t>& sizes) {
+    const int64_t total = std::reduce(sizes.begin(), sizes.end());
+    const std::optional<SourceTensor> tensor = take(name, {total});
+    if (!tensor) return std::vector<Value>(sizes.size());
+    std::vector<Shape> shapes(sizes.size());
+    std::ranges::transform(sizes, shapes.begin(), [](int64_t size) { return Shape{Dim(size)}; });
+    const WeightLoader widened = [stored = *tensor, total]() -> Result<SharedBytes> {
+        SKIFF_ASSIGN(std::vector<float> values, load_floats(stored, total));
+        return SharedBytes::adopt(std::move(values));
+    };
+    return split(name, Format::f32, widened, shapes);
+}
+
+Value ModelBuilder::matrix(const std::string& name, int64_t rows, int64_t columns) {
+    return matrices(name, {rows}, columns)[0];
+}
+
+Value ModelBuilder::vector(const std::string& name, int64_t size) { return vectors(name, {size})[0]; }
+
+std::vector<float> ModelBuilder::read_vector(const std::string& name, int64_t size) {
+    const std::optional<SourceTensor> tensor = take(name, {size});
+    if (!tensor) return {};
+    Result<std::vector<float>> values = load_floats(*tensor, size);
+    if (!values) set_error(values.error());
+    return values ? *std::move(values) : std::vector<float>();
+}
+
+Value ModelBuilder::constant(std::string name, Shape shape, std::vector<float> values) {
+    const WeightLoader load = [bytes = SharedBytes::adopt(std::move(values))]() -> Result<SharedBytes> {
+        return bytes;
+    };
+    return input(std::move(name), {Format::f32, std::move(shape)}, load);
+}
+
+Value ModelBuilder::step(StepInput which) {
+    struct Description {
+        const char* name;
+        Shape shape;
+    };
+    const std::array<Description, step_input_count> descriptions = {{
+        {"sequences", {Symbol::sequences, int64_t{sizeof(op::SequenceSpan) / sizeof(int32_t)}}},
+        {"tokens", {Symbol::tokens}},
+        {"positions", {Symbol::tokens}},
+        {"slots", {Symbol::tokens}},
+        {"output_rows", {Symbol::outputs}},
+        {"page_table", {Symbol::page_entries}},
+    }};
+    const auto index = static_cast<size_t>(which);
+    if (!steps_[index])
+        steps_[index] = input(descriptions[index].name, {Format::i32, descriptions[index].shape}, which);
+    return steps_[index];
+}
+
+Value ModelBuilder::cache(std::string name, CachePlane plane, int64_t heads, int64_t width) {
+    const Format format = plane == CachePlane::keys ? formats_.keys : formats_.values;
+    return input(std::move(name), {format, {1, heads, page_tokens, width}}, plane);
+}
+
+}  // namespace skiff

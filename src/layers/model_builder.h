@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/model_graph.h"
+#include "layers/model_source.h"
+
+namespace skiff {
+
+struct CacheFormats {
+    Format keys = Format::f16;
+    Format values = Format::f16;
+};
+
+struct TracedModel {
+    ModelGraph model;
+    std::set<std::string, std::less<>> tensors;  // the names of those it uses
+    int64_t trained_context = 0;
+    bool learned_positions = false;  // then no context can be longer than the trained one
+};
+
+// What a family is traced with. Like Graph, it keeps the first error and goes on with harmless stand-ins: sizes are
+// then 1 and values are absent. So a family needs no error handling, beyond ending its loops when ok() turns false.
+class ModelBuilder {
+public:
+    ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats);
+
+    Graph& graph() { return traced_.model.graph; }
+    bool ok() const { return traced_.model.graph.status().ok(); }
+    void set_error(Error error) { graph().set_error(std::move(error)); }
+    Result<TracedModel> finish() &&;
+
+    // Settings, whose keys lie under the family's name. Without a fallback, a missing one is an error.
+    std::string full_key(std::string_view key) const;
+    bool has(std::string_view key) const { return source_.has_key(full_key(key)); }
+    int64_t size(std::string_view key, std::optional<int64_t> fallback = {});  // at least 1
+    int64_t count(std::string_view key, int64_t fallback);                     // may be 0
+    float number(std::string_view key, std::optional<float> fallback = {});    // finite and not negative
+    std::string word(std::string_view key, std::string_view fallback);
+
+    int64_t trained_context() const { return traced_.trained_context; }
+    void set_learned_positions() { traced_.learned_positions = true; }
+
+    // Weights. Matrices stay in their stored format; vectors become f32.
+    bool has_tensor(const std::string& name) const { return source_.tensor(name).has_value(); }
+    int64_t rows_of(const std::string& name);
+    Value matrix(const std::string& name, int64_t rows, int64_t columns);
+    Value vector(const std::string& name, int64_t size);
+    // One tensor that holds several weights, one after another.
+    std::vector<Value> matrices(const std::string& name, const std::vector<int64_t>& rows, int64_t columns);
+    std::vector<Value> vectors(const std::string& name, const std::vector<int64_t>& sizes);
+    // A small vector that shapes the graph itself, and so is read now.
+    std::vector<float> read_vector(const std::string& name, int64_t size);
+    Value constant(std::string name, Shape shape, std::vector<float> values);
+
+    // For layers. Families leave steps and caches to them.
+    Value step(StepInput input);
+    const CacheFormats& cache_formats() const { return formats_; }
+    Value cache(std::string name, CachePlane plane, int64_t heads, int64_t width);
+
+private:
+    int64_t integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most);
+    std::optional<SourceTensor> take(const std::string& name, const std::vector<int64_t>& shape);
+    std::vector<Value> split(const std::string& name, Format format, WeightLoader load,
+                             const std::vector<Shape>& shapes);
+    Value input(std::string name, TensorType type, InputSource source);
+
+    const ModelSource& source_;
+    std::string family_;
+    CacheFormats formats_;
+    TracedModel traced_;
+    std::array<Value, step_input_count> steps_;
+};
+
+// The last axis, or 1 after an error.
+inline int64_t width_of(const Value& x) { return x ? x.type.width() : 1; }
+
+}  // namespace skiff

@@ -1,0 +1,54 @@
+#include "layers/rotary.h"
+
+#include <cmath>
+
+namespace skiff {
+namespace {
+
+void read_scaling(ModelBuilder& model, RopeSettings& settings) {
+    const std::string type = model.word("rope.scaling.type", "linear");
+    if (type == "none") return;
+    if (type != "linear" && type != "yarn") {
+        model.set_error(
+            fail("{} is '{}': Skiff knows none, linear and yarn", model.full_key("rope.scaling.type"), type));
+        return;
+    }
+    // Older files have the second key. In both, 0 means no scaling.
+    const float factor = model.number("rope.scaling.factor", model.number("rope.scale_linear", 0));
+    if (factor != 0) settings.scale = 1 / factor;
+    if (type != "yarn") return;
+
+    RopeSettings::Yarn& yarn = settings.yarn;
+    yarn.mix = model.number("rope.scaling.yarn_ext_factor", 1);
+    yarn.original_context = model.count("rope.scaling.original_context_length", 0);
+    if (yarn.original_context == 0) yarn.original_context = model.trained_context();
+    yarn.beta_fast = model.number("rope.scaling.yarn_beta_fast", yarn.beta_fast);
+    yarn.beta_slow = model.number("rope.scaling.yarn_beta_slow", yarn.beta_slow);
+    // A stated factor takes the place of the one that YaRN derives from the scale.
+    const float derived = yarn.mix != 0 ? 1 - 0.1f * std::log(settings.scale) : 1;
+    if (model.has("rope.scaling.yarn_attn_factor"))
+        settings.magnitude *= model.number("rope.scaling.yarn_attn_factor") / derived;
+}
+
+}  // namespace
+
+Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
+    RopeSettings settings = {.mode = mode};
+    settings.dims = model.size("rope.dimension_count", head_size);
+    if (settings.dims > head_size)
+        model.set_error(fail("{} is {}, more than the head size of {}", model.full_key("rope.dimension_count"),
+                             settings.dims, head_size));
+    settings.base = model.number("rope.freq_base", settings.base);
+    settings.magnitude = model.number("rope.scaling.attn_factor", 1);
+    read_scaling(model, settings);
+    if (model.has_tensor("rope_freqs.weight"))
+        settings.factors = model.read_vector("rope_freqs.weight", settings.dims / 2);
+
+    const Result<RopeTable> table = make_rope_table(settings);
+    if (!table) model.set_error(table.error());
+    if (!model.ok()) return {};
+    return {table->rope, model.graph().view(model.step(StepInput::positions), {Symbol::tokens, 1}),
+            model.constant("rope_frequencies", table->type.shape, table->frequencies)};
+}
+
+}  // namespace skiff

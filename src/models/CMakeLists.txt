@@ -1,0 +1,1 @@
+skiff_module(models USES layers)

@@ -1,0 +1,35 @@
+#include "models/families.h"
+
+#include <algorithm>
+#include <array>
+
+namespace skiff {
+namespace {
+
+struct Family {
+    std::string_view name;  // GGUF's general.architecture
+    void (*trace)(ModelBuilder& model);
+};
+
+constexpr std::array families = {
+    Family{"gpt2", trace_gpt2},
+    Family{"llama", trace_llama},
+    Family{"qwen2", trace_qwen2},
+    Family{"qwen3", trace_qwen3},
+};
+
+}  // namespace
+
+Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats) {
+    const auto* found = std::ranges::find(families, family, &Family::name);
+    if (found == families.end()) {
+        std::string names;
+        for (const Family& known : families) names += (names.empty() ? "" : ", ") + std::string(known.name);
+        return fail("unknown model family '{}': the architectures that Skiff runs are {}", family, names);
+    }
+    ModelBuilder model(source, family, formats);
+    found->trace(model);
+    return std::move(model).finish();
+}
+
+}  // namespace skiff

@@ -1,0 +1,18 @@
+// The model families. To add one, see docs/models.md.
+#pragma once
+
+#include <string>
+
+#include "layers/model_builder.h"
+
+namespace skiff {
+
+// Reads settings and shapes, and no large tensor.
+Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats);
+
+void trace_gpt2(ModelBuilder& model);
+void trace_llama(ModelBuilder& model);
+void trace_qwen2(ModelBuilder& model);
+void trace_qwen3(ModelBuilder& model);
+
+}  // namespace skiff

@@ -1,0 +1,1 @@
+skiff_module(runtime USES device)

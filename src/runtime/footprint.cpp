@@ -1,0 +1,85 @@
+#include "runtime/footprint.h"
+
+#include <algorithm>
+#include <set>
+
+#include "device/compile.h"
+
+namespace skiff {
+namespace {
+
+// By value id. A weight that is neither multiplied nor looked up has no Use, and stays plain.
+std::vector<std::optional<Use>> weight_uses(const Graph& graph) {
+    std::vector<std::optional<Use>> uses(graph.value_count());
+    for (const Node& node : graph.nodes()) {
+        if (node.as<op::MatMul>()) uses[node.inputs[op::MatMul::weight].id] = Use::matrix;
+        if (!node.as<op::Gather>()) continue;
+        std::optional<Use>& use = uses[node.inputs[op::Gather::table].id];
+        use = use.value_or(Use::table);
+    }
+    return uses;
+}
+
+}  // namespace
+
+Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages) {
+    const std::vector<std::optional<Use>> uses = weight_uses(model.graph);
+    Graph graph;
+    std::vector<Value> values(model.graph.value_count());
+    for (size_t i = 0; i < model.sources.size(); i++) {
+        const auto& [name, value] = model.graph.inputs()[i];
+        TensorType type = value.type;
+        if (const auto* plane = std::get_if<CachePlane>(&model.sources[i])) {
+            type.shape[0] = pages;
+            type.layout = device.layout_for(type, *plane == CachePlane::keys ? Use::keys : Use::values);
+        } else if (uses[value.id]) {
+            type.layout = device.layout_for(type, *uses[value.id]);
+        }
+        values[value.id] = graph.input(name, std::move(type));
+    }
+    for (const Node& node : model.graph.nodes()) {
+        std::vector<Value> inputs = node.inputs;
+        for (Value& input : inputs)
+            if (input) input = values[input.id];
+        values[node.outputs[0].id] = graph.apply(node.op, std::move(inputs));
+    }
+    for (const Value& output : model.graph.outputs()) graph.add_output(values[output.id]);
+    return graph;
+}
+
+Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
+    const Graph graph = lay_out(model, device, 1);
+    SKIFF_TRY(graph.status());
+    const std::vector<std::optional<Use>> uses = weight_uses(graph);
+    Storage storage;
+    for (size_t i = 0; i < model.sources.size(); i++) {
+        const Value& value = graph.inputs()[i].value;
+        const int64_t bytes = device.bytes_for(value.type, {});
+        if (std::holds_alternative<CachePlane>(model.sources[i])) storage.page_bytes += bytes;
+        if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
+        storage.weight_bytes += bytes;
+        storage.traffic.weight_bytes += uses[value.id] == Use::table ? bytes / value.type.size(0) : bytes;
+    }
+    storage.traffic.cache_bytes_per_token = storage.page_bytes / page_tokens;
+    return storage;
+}
+
+Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Device& device, const StepLimits& limits) {
+    const Graph graph = lay_out(model, device, limits.pages);
+    SKIFF_TRY(graph.status());
+    const auto bounds = [&](const StepSize& size) { return bucket_bounds(size, limits); };
+    const Bounds largest = bounds({limits.tokens, limits.sequences, limits.outputs, limits.tokens});
+    // Prompts need the most for values, and generation may need the most for its kernels' scratch.
+    const std::set<Bounds> corners = {largest, bounds({limits.tokens, 1, 1, limits.tokens}), bounds({1, 1, 1, 1}),
+                                      bounds({limits.sequences, limits.sequences, limits.sequences, 1})};
+    WorkingMemory memory;
+    for (const Bounds& corner : corners) {
+        SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, graph, corner));
+        memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
+    }
+    memory.total_bytes =
+        memory.workspace_bytes + StepLayout(largest).bytes() + device.bytes_for(graph.outputs()[0].type, largest);
+    return memory;
+}
+
+}  // namespace skiff
