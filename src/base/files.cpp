@@ -25,7 +25,8 @@ bool is_stream(const std::string& path) {
 }  // namespace
 
 Result<std::string> read_file(const std::string& path) {
-    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(
+        path == "-" ? fdopen(dup(STDIN_FILENO), "rb") : std::fopen(path.c_str(), "rbe"), std::fclose);
     if (!file) return fail("cannot open {}: {}", path, std::strerror(errno));
     std::string contents;
     std::array<char, 1 << 16> chunk;

@@ -8,7 +8,7 @@
 
 namespace skiff {
 
-// Reads a file or a pipe to its end.
+// Reads a file or a pipe to its end. The path "-" is standard input.
 Result<std::string> read_file(const std::string& path);
 
 // A file that appears under its name only when it is complete. Dropping it before commit() leaves nothing.

@@ -17,8 +17,12 @@ public:
     virtual Status run() = 0;
 };
 
+std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_devices_command();
 std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_logits_command();
+std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_tokenize_command();
 
 }  // namespace skiff::cli

@@ -47,10 +47,6 @@ std::string bare_name(std::string_view text) {
     return to_lower_ascii(text.substr(std::min(text.find_first_not_of('-'), text.size())));
 }
 
-std::string with_default(std::string_view help, const std::string& value) {
-    return fmt::format("{} (default: {})", help, value);
-}
-
 }  // namespace
 
 void Flags::add(Flag::Kind kind, std::string_view names, std::string_view value_name, std::string_view help,
@@ -92,16 +88,13 @@ void Flags::text(std::string_view names, std::string_view value_name, std::strin
     });
 }
 
-void Flags::integer(std::string_view names, std::string_view help, int32_t& target, int64_t least, int64_t most) {
-    value(names, "N", with_default(help, std::to_string(target)),
-          [&target, least, most](const std::string& text) -> Status {
-              SKIFF_ASSIGN(target, parse_integer(text, least, most));
-              return {};
-          });
+void Flags::ignore(std::string_view names) {
+    add(Flag::Kind::toggle, names, "", "", [](const std::string&) { return Status(); });
+    flags_.back().group.clear();
 }
 
 void Flags::number(std::string_view names, std::string_view help, float& target) {
-    value(names, "X", with_default(help, fmt::format("{}", target)), [&target](const std::string& text) -> Status {
+    value(names, "X", fmt::format("{} (default: {})", help, target), [&target](const std::string& text) -> Status {
         SKIFF_ASSIGN(target, parse_number(text));
         return {};
     });

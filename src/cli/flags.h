@@ -16,6 +16,19 @@ namespace skiff::cli {
 
 constexpr int64_t max_count = std::numeric_limits<int32_t>::max();
 
+Result<int64_t> parse_integer(std::string_view text, int64_t least, int64_t most = max_count);
+Result<float> parse_number(std::string_view text);
+// The index of `text`, in any letter case, among `choices`.
+Result<size_t> parse_choice(std::string_view text, const std::vector<std::string_view>& choices);
+// on, off, their usual synonyms, or auto, which gives nothing.
+Result<std::optional<bool>> parse_switch(std::string_view text);
+
+// The parts between separators, without the white space around them.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// The candidate that `text` most likely is a slip for.
+std::optional<std::string> closest_spelling(std::string_view text, std::span<const std::string> candidates);
+
 struct Flag {
     enum class Kind { toggle, value, positional };
     using Setter = std::function<Status(const std::string& text)>;
@@ -25,7 +38,8 @@ struct Flag {
     std::string value_name;
     std::string help;
     std::string group;
-    Setter set;  // called for each use, in the order given
+    Setter set;                             // called for each use, in the order given
+    std::optional<std::string> bare_value;  // stands in for a value that is left out
 };
 
 // `names` lists every spelling and ends in a long one: "-ngl, --gpu-layers". Targets must outlive the parsing.
@@ -43,9 +57,20 @@ public:
     void text(std::string_view names, std::string_view value_name, std::string_view help,
               std::optional<std::string>& target);
     // These two show the target's present value as the default.
-    void integer(std::string_view names, std::string_view help, int32_t& target, int64_t least,
-                 int64_t most = max_count);
+    template <class Integer>
+    void integer(std::string_view names, std::string_view help, Integer& target, int64_t least,
+                 int64_t most = max_count) {
+        value(names, "N", fmt::format("{} (default: {})", help, target),
+              [=, &target](const std::string& text) -> Status {
+                  SKIFF_ASSIGN(target, parse_integer(text, least, most));
+                  return {};
+              });
+    }
     void number(std::string_view names, std::string_view help, float& target);
+    // Lets the flag that was declared last go without its value.
+    void allow_bare(std::string_view value) { flags_.back().bare_value = value; }
+    // A toggle of llama.cpp's that asks for what Skiff does anyway. Help does not list it.
+    void ignore(std::string_view names);
     // Takes every argument that is not a flag.
     void positional(std::string_view name, std::string_view help, Flag::Setter set);
 
@@ -60,18 +85,5 @@ private:
     std::string group_ = "Options";
     std::string footer_;
 };
-
-Result<int64_t> parse_integer(std::string_view text, int64_t least, int64_t most = max_count);
-Result<float> parse_number(std::string_view text);
-// The index of `text`, in any letter case, among `choices`.
-Result<size_t> parse_choice(std::string_view text, const std::vector<std::string_view>& choices);
-// on, off, their usual synonyms, or auto, which gives nothing.
-Result<std::optional<bool>> parse_switch(std::string_view text);
-
-// The parts between separators, without the white space around them.
-std::vector<std::string_view> split(std::string_view text, char separator);
-
-// The candidate that `text` most likely is a slip for.
-std::optional<std::string> closest_spelling(std::string_view text, std::span<const std::string> candidates);
 
 }  // namespace skiff::cli

@@ -18,6 +18,10 @@ struct CommandEntry {
 };
 
 constexpr CommandEntry commands[] = {
+    {"run", "Answer a prompt, or chat", make_run_command},
+    {"bench", "Measure the speed of prompts and generation", make_bench_command},
+    {"logits", "Write the logits of a list of tokens to a file", make_logits_command},
+    {"tokenize", "Show the tokens of a text", make_tokenize_command},
     {"inspect", "Show a model's metadata, tensors and sizes", make_inspect_command},
     {"check", "Compare a device's kernels with expected results", make_check_command},
     {"devices", "List the devices, or why a back end has none", make_devices_command},
@@ -52,8 +56,8 @@ Status run_command(const std::string& name, std::span<const std::string> argumen
     bool verbose = false;
     flags.toggle("-v, --verbose", "Report what is being done, on standard error", verbose);
     command->declare(flags);
-    SKIFF_ASSIGN(const Request request, parse_arguments(name, flags, arguments));
-    if (request == Request::help) return print(help_text(name, entry->summary, flags));
+    SKIFF_ASSIGN(const Action action, parse_arguments(name, flags, arguments));
+    if (action == Action::help) return print(help_text(name, entry->summary, flags));
 
     if (verbose) set_log_level(LogLevel::debug);
     register_builtin_backends();

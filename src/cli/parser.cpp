@@ -69,6 +69,10 @@ Error unknown_flag(std::string_view command, const Flags& flags, const std::stri
     return fail("unknown flag {}: see 'skiff {} --help'", name, command);
 }
 
+bool looks_like_flag(const std::string& word) {
+    return word.size() > 1 && word[0] == '-' && (word[1] < '0' || word[1] > '9');
+}
+
 // "--name=value" and "-n5" carry their values.
 std::pair<std::string, std::optional<std::string>> split_attached_value(const std::string& word) {
     if (const size_t equals = word.find('='); equals != std::string::npos) {
@@ -91,7 +95,7 @@ Result<std::vector<std::string>> use_long_names(std::string_view command, const 
             if (word == "--") words.insert(words.end(), next, arguments.end());
             break;
         }
-        if (word.size() < 2 || word[0] != '-') {
+        if (!looks_like_flag(word)) {
             words.push_back(word);
             continue;
         }
@@ -101,6 +105,8 @@ Result<std::vector<std::string>> use_long_names(std::string_view command, const 
         words.push_back(flag->names.back());
         if (flag->kind == Flag::Kind::toggle) {
             if (attached) return fail("{} takes no value", name);
+        } else if (!attached && flag->bare_value && (next == arguments.end() || looks_like_flag(*next))) {
+            words.push_back(*flag->bare_value);
         } else {
             if (!attached && next == arguments.end()) return fail("{} needs a value: {}", name, flag->value_name);
             words.push_back(attached ? *attached : *next++);
@@ -122,7 +128,7 @@ Status set_positionals(std::string_view command, const Flags& flags, std::vector
 
 }  // namespace
 
-Result<Request> parse_arguments(std::string_view command, const Flags& flags, std::span<const std::string> arguments) {
+Result<Action> parse_arguments(std::string_view command, const Flags& flags, std::span<const std::string> arguments) {
     SKIFF_ASSIGN(std::vector<std::string> words, use_long_names(command, flags, arguments));
     CLI::App app;
     app.allow_extras();  // its own positionals would read a file named "[a,b]" as a list
@@ -131,7 +137,7 @@ Result<Request> parse_arguments(std::string_view command, const Flags& flags, st
         std::reverse(words.begin(), words.end());  // as CLI11 wants them
         app.parse(words);
     } catch (const CLI::CallForHelp&) {
-        return Request::help;
+        return Action::help;
     } catch (const CLI::ParseError& error) {
         return Error{error.what()};
     }
@@ -143,7 +149,7 @@ Result<Request> parse_arguments(std::string_view command, const Flags& flags, st
         if (!status) return status.error().within(spellings(flag, "/"));
     }
     SKIFF_TRY(set_positionals(command, flags, app.remaining()));
-    return Request::run;
+    return Action::run;
 }
 
 std::string help_text(std::string_view command, std::string_view summary, const Flags& flags) {

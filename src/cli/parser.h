@@ -8,10 +8,10 @@
 
 namespace skiff::cli {
 
-enum class Request { run, help };
+enum class Action { run, help };
 
 // Calls the flags' setters. `arguments` are those after the command's name.
-Result<Request> parse_arguments(std::string_view command, const Flags& flags, std::span<const std::string> arguments);
+Result<Action> parse_arguments(std::string_view command, const Flags& flags, std::span<const std::string> arguments);
 
 std::string help_text(std::string_view command, std::string_view summary, const Flags& flags);
 

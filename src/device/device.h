@@ -40,6 +40,10 @@ class Device {
 public:
     virtual ~Device() = default;
 
+    // Its back end's name, such as "cuda". open_device() sets it.
+    std::string_view backend() const { return backend_; }
+    void set_backend(std::string_view name) { backend_ = name; }
+
     virtual std::string description() const = 0;  // "NVIDIA H100 80GB HBM3 (sm_90)"
     virtual int64_t free_memory() const = 0;
     virtual Result<double> measure_read_bandwidth() = 0;  // bytes a second, from memory rather than a cache
@@ -62,6 +66,9 @@ public:
     virtual std::optional<Kernel> select(const Node& node, const Bounds& bounds) const = 0;
     virtual Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) = 0;
     virtual Result<std::unique_ptr<Stream>> create_stream() = 0;
+
+private:
+    std::string_view backend_;
 };
 
 }  // namespace skiff

@@ -21,6 +21,12 @@ Result<bool> asks_for_reference(const char* variable) {
     return value.has_value();
 }
 
+Result<std::unique_ptr<Device>> open_named(const Backend& backend, int index, const DeviceOptions& options) {
+    auto device = backend.open(index, options);
+    if (device) (*device)->set_backend(backend.name);
+    return device;
+}
+
 Result<std::unique_ptr<Device>> open_default(const DeviceOptions& options) {
     for (const Backend& backend : backends()) {
         if (backend.priority < 0) break;
@@ -28,7 +34,7 @@ Result<std::unique_ptr<Device>> open_default(const DeviceOptions& options) {
             log_message(LogLevel::debug, "skipping {}: {}", backend.name, count.error().message);
             continue;
         }
-        auto device = backend.open(0, options);
+        auto device = open_named(backend, 0, options);
         // A device that is there but does not open costs the user speed, so it is never passed over in silence.
         if (device || backend.priority == 0) return device;
         log_message(LogLevel::warning, "not using {}: {}", backend.name, device.error().message);
@@ -66,7 +72,7 @@ Result<std::unique_ptr<Device>> open_device(std::string_view name, DeviceOptions
     const Result<int> count = backend->count_devices();
     if (!count) return count.error().within(fmt::format("cannot use {}", name));
     if (index >= *count) return fail("there is no {}: {} has {} device(s)", name, backend->name, *count);
-    auto device = backend->open(index, options);
+    auto device = open_named(*backend, index, options);
     if (!device) return device.error().within(fmt::format("cannot use {}", name));
     return device;
 }

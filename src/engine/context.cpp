@@ -49,7 +49,8 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
     SKIFF_TRY(check_options(options));
     SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}));
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
-    SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, {.threads = options.threads}));
+    const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
+    SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
     SKIFF_ASSIGN(Sizing sizing, choose_sizes(traced, *device, options));
     log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens, {} of workspace", model.family,
                 device->description(), format_bytes(model.stored_bytes), sizing.options.context_tokens,

@@ -25,6 +25,10 @@ struct ContextOptions {
 
     Format key_format = Format::f16;    // -ctk
     Format value_format = Format::f16;  // -ctv
+
+    // As in DeviceOptions.
+    bool reference_attention = false;  // -fa off
+    bool reference_kernels = false;
 };
 
 }  // namespace skiff

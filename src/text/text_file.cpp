@@ -92,7 +92,7 @@ std::optional<Escape> leading_escape(std::string_view text) {
 Result<std::string> read_text_file(const std::string& path) {
     SKIFF_ASSIGN(const std::string bytes, read_file(path));
     Result<std::string> text = decode_text(bytes);
-    if (!text) return text.error().within(path);
+    if (!text) return text.error().within(path == "-" ? "standard input" : path);
     return text;
 }
 
