@@ -1,0 +1,275 @@
+#include "engine/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <map>
+
+#include "engine/tiny_model.h"
+#include "engine/watched_device.h"
+
+namespace skiff::test {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr Token end_token = 256;
+
+// A token for each byte, and one that ends the text.
+Tokenizer byte_tokenizer() {
+    Vocabulary vocabulary = {.kind = VocabularyKind::sentencepiece, .eos = end_token};
+    for (int byte = 0; byte < 256; byte++) vocabulary.pieces.push_back(fmt::format("<0x{:02X}>", byte));
+    vocabulary.pieces.emplace_back("</s>");
+    vocabulary.types.assign(256, TokenType::byte);
+    vocabulary.types.push_back(TokenType::control);
+    return must(Tokenizer::create(std::move(vocabulary)));
+}
+
+Request greedy(std::vector<Token> prompt, int64_t max_tokens) {
+    return {.prompt = std::move(prompt),
+            .sampling = SamplingParams::greedy(),
+            .max_tokens = max_tokens,
+            .ignore_end_of_generation = true};
+}
+
+// Biases rank these distinct tokens first, and a penalty takes each away once it is used.
+Request scripted(const std::vector<Token>& script, int64_t max_tokens = -1) {
+    Request request = {.prompt = {1, 2, 3}, .sampling = SamplingParams::greedy(), .max_tokens = max_tokens};
+    request.sampling.presence_penalty = 1e5f;
+    float bias = 1e4f;
+    for (const Token token : script) request.sampling.logit_bias.push_back({token, bias -= 100});
+    return request;
+}
+
+struct Reply {
+    std::vector<Token> tokens;
+    std::vector<std::string> pieces;  // the texts that are not empty
+    std::optional<Completion> completion;
+};
+
+// Drives an engine, and gathers its events by request.
+struct Session {
+    explicit Session(std::unique_ptr<Context> context) : engine(std::move(context), byte_tokenizer()) {}
+
+    RequestId submit(const Request& request) { return must(engine.submit(request)); }
+
+    void step() {
+        for (const Event& event : engine.step()) {
+            Reply& reply = replies[event.request];
+            EXPECT_FALSE(reply.completion) << "an event came after the last one";
+            if (event.token) reply.tokens.push_back(*event.token);
+            if (!event.text.empty()) reply.pieces.push_back(event.text);
+            reply.completion = event.completion;
+        }
+    }
+
+    void drain() {
+        for (int steps = 0; !engine.idle(); steps++) {
+            ASSERT_LT(steps, 2000);
+            step();
+        }
+        EXPECT_EQ(engine.context().cache().used_pages(), 0);
+    }
+
+    Reply run(const Request& request) {
+        const RequestId id = submit(request);
+        drain();
+        return replies[id];
+    }
+
+    Engine engine;
+    std::map<RequestId, Reply> replies;
+};
+
+class EngineTest : public OnEachDevice {
+protected:
+    // Each token must be the best one for a fresh sequence. Kernels may break a near tie either way.
+    void expect_greedy(const Request& request, const Reply& reply) const {
+        ASSERT_EQ(std::ssize(reply.tokens), request.max_tokens);
+        EXPECT_EQ(reply.completion->reason, FinishReason::max_tokens);
+        std::vector<Token> tokens = request.prompt;
+        tokens.insert(tokens.end(), reply.tokens.begin(), reply.tokens.end() - 1);
+        Logits logits = logits_alone(*load(), tokens, reply.tokens.size());
+        for (size_t i = 0; i < reply.tokens.size(); i++) {
+            const auto row = std::span(logits).subspan(i * TinyShape::vocabulary, TinyShape::vocabulary);
+            row[end_token] = -INFINITY;
+            ASSERT_NEAR(row[reply.tokens[i]], std::ranges::max(row), 4 * batching_tolerance) << "token " << i;
+        }
+    }
+};
+
+TEST_P(EngineTest, BatchedRequestsEqualEachAlone) {
+    Session session(load({.sequences = 3, .micro_batch_tokens = 32}));
+    std::map<RequestId, Request> requests;
+    for (const int length : {70, 1, 33, 5, 60}) {
+        const Request request = greedy(random_tokens(length, length), 4 + length % 7);
+        requests[session.submit(request)] = request;
+    }
+    session.drain();
+    for (const auto& [id, request] : requests) expect_greedy(request, session.replies[id]);
+}
+
+TEST_P(EngineTest, TheNextTurnComputesOnlyWhatIsNew) {
+    Session session(load());
+    Request request = greedy(random_tokens(70, 1), 10);
+    const Reply first = session.run(request);
+    EXPECT_THAT((std::array{first.completion->prompt_tokens, first.completion->cached_tokens}), ElementsAre(70, 0));
+    EXPECT_EQ(first.completion->generated_tokens, 10);
+    EXPECT_GT(first.completion->prompt_seconds, 0);
+    EXPECT_GT(first.completion->generation_seconds, 0);
+
+    request.prompt.insert(request.prompt.end(), first.tokens.begin(), first.tokens.end());
+    request.prompt.insert(request.prompt.end(), {4, 5, 6});
+    const Reply second = session.run(request);
+    EXPECT_EQ(second.completion->cached_tokens, 79);
+    expect_greedy(request, second);
+
+    const Reply again = session.run(request);
+    EXPECT_EQ(again.completion->cached_tokens, 82);
+    expect_greedy(request, again);
+}
+
+TEST_P(EngineTest, IdlePrefixesGiveWayBeforeAnyRequest) {
+    Session session(load({.context_tokens = 128, .sequences = 2, .cache_tokens = 128}));
+    const Request old = greedy(random_tokens(100, 1), 1), other = greedy(random_tokens(30, 2), 3);
+    session.run(old);
+    expect_greedy(other, session.run(other));
+    const Reply again = session.run(old);
+    EXPECT_EQ(again.completion->cached_tokens, 64);
+    expect_greedy(old, again);
+    EXPECT_EQ(session.engine.preemptions(), 0);
+}
+
+TEST_P(EngineTest, PreemptedRequestsResumeWithTheSameResult) {
+    // The biases drown the model, so this one's tokens show only whether its random state survives.
+    Request drawn = greedy(random_tokens(58, 3), 20);
+    drawn.sampling = {
+        .logit_bias = {{'a', 3e6f}, {'b', 2e6f}}, .top_k = 2, .top_p = 1, .min_p = 0, .temperature = 1e7f, .seed = 5};
+    const Request first = greedy(random_tokens(60, 1), 20), second = greedy(random_tokens(50, 2), 20);
+
+    Session session(load({.context_tokens = 128, .sequences = 3, .cache_tokens = 192}));
+    const std::array ids = {session.submit(first), session.submit(second), session.submit(drawn)};
+    session.drain();
+    EXPECT_GE(session.engine.preemptions(), 2) << "both younger requests must have lost their place";
+    expect_greedy(first, session.replies[ids[0]]);
+    expect_greedy(second, session.replies[ids[1]]);
+    EXPECT_EQ(session.replies[ids[2]].tokens, Session(load()).run(drawn).tokens);
+    EXPECT_EQ(session.replies[ids[2]].completion->cached_tokens, 0);
+}
+
+TEST_P(EngineTest, ALongPromptDoesNotStallGeneration) {
+    Session session(load({.sequences = 2, .micro_batch_tokens = 16}));
+    const RequestId talking = session.submit(greedy({1}, 50));
+    session.step();
+    const RequestId reading = session.submit(greedy(random_tokens(61, 1), 1));
+    for (size_t steps = 1; steps <= 5; steps++) {
+        EXPECT_TRUE(session.replies[reading].tokens.empty());
+        session.step();
+        EXPECT_EQ(session.replies[talking].tokens.size(), 1 + steps);
+    }
+    EXPECT_EQ(session.replies[reading].tokens.size(), 1);
+}
+
+TEST_P(EngineTest, CancellingFreesRoomAtOnce) {
+    Session session(load({.micro_batch_tokens = 16}));
+    const Request request = greedy(random_tokens(100, 1), 4);
+    const RequestId reading = session.submit(request), waiting = session.submit(request),
+                    last = session.submit(request);
+    session.step();
+    session.engine.cancel(reading);
+    session.engine.cancel(waiting);
+    EXPECT_EQ(session.engine.context().cache().used_pages(), 0);
+    session.drain();
+    for (const RequestId id : {reading, waiting})
+        EXPECT_EQ(session.replies[id].completion->reason, FinishReason::cancelled);
+    EXPECT_EQ(session.replies[last].completion->cached_tokens, 16);
+    expect_greedy(request, session.replies[last]);
+    session.engine.cancel(last);
+    EXPECT_TRUE(session.engine.idle());
+}
+
+TEST_P(EngineTest, NonFiniteLogitsEndOnlyTheirRequest) {
+    TinyModel model;
+    std::vector<float> table = model.values("token_embd.weight");
+    table[259 * TinyShape::width] = NAN;
+    model.add("token_embd.weight", {TinyShape::vocabulary, TinyShape::width}, table);
+    Session session(load(model.open(), {.sequences = 2}));
+    const RequestId bad = session.submit(greedy({1, 259, 2}, 5)), good = session.submit(scripted({'a', 'b'}, 2));
+    session.drain();
+    EXPECT_EQ(session.replies[bad].completion->reason, FinishReason::error);
+    EXPECT_TRUE(fails_with(session.replies[bad].completion->status, "non-finite logits"));
+    EXPECT_THAT(session.replies[good].pieces, ElementsAre("a", "b"));
+    // This one gets the page that holds the NaN.
+    const Request next = greedy({9}, 1);
+    expect_greedy(next, session.run(next));
+}
+
+RUN_ON_EACH_DEVICE(EngineTest);
+
+class Generation : public testing::Test {
+protected:
+    Session session{must(Context::load(TinyModel().open(), {.device = watched_device(), .context_tokens = 12}))};
+};
+
+TEST_F(Generation, EndsAtTheEndToken) {
+    Request request = scripted({'a', end_token, 'b'}, 2);
+    Reply reply = session.run(request);
+    EXPECT_THAT(reply.pieces, ElementsAre("a"));
+    EXPECT_EQ(reply.completion->reason, FinishReason::end_of_generation);
+    request.ignore_end_of_generation = true;
+    reply = session.run(request);
+    EXPECT_THAT(reply.pieces, ElementsAre("a", "b"));
+    EXPECT_EQ(reply.completion->reason, FinishReason::max_tokens);
+}
+
+TEST_F(Generation, EndsBeforeAStopString) {
+    Request request = scripted({'a', 'b', 'c', 'd', 'e', 'f'});
+    request.stop_strings = {"bx", "de"};
+    const Reply reply = session.run(request);
+    EXPECT_THAT(reply.pieces, ElementsAre("a", "bc"));
+    EXPECT_EQ(reply.completion->reason, FinishReason::stop_string);
+    EXPECT_EQ(reply.completion->stop_string, "de");
+    request.max_tokens = 4;
+    EXPECT_THAT(session.run(request).pieces, ElementsAre("a", "bc", "d"));
+}
+
+TEST_F(Generation, PiecesAreValidUtf8) {
+    EXPECT_THAT(session.run(scripted({0xF0, 0x9F, 0x98, 0x80}, 4)).pieces, ElementsAre("\U0001F600"));
+    EXPECT_THAT(session.run(scripted({0x41, 0xFF, 0x42}, 3)).pieces, ElementsAre("A", "\uFFFD", "B"));
+    const Reply cut = session.run(scripted({0xE2, 0x82}, 2));
+    EXPECT_THAT(cut.pieces, ElementsAre("\uFFFD"));
+    EXPECT_EQ(cut.completion->reason, FinishReason::max_tokens);
+}
+
+TEST_F(Generation, EndsWithTheContext) {
+    for (const int length : {5, 11, 12}) {
+        const Reply reply = session.run(greedy(random_tokens(length, 1), -1));
+        EXPECT_EQ(reply.completion->reason, FinishReason::context_full);
+        EXPECT_EQ(reply.tokens.size(), 12 - length);
+    }
+    EXPECT_TRUE(session.run(greedy({1}, 0)).tokens.empty());
+}
+
+TEST_F(Generation, RefusesBadRequests) {
+    Engine& engine = session.engine;
+    EXPECT_TRUE(fails_with(engine.submit(greedy({}, 1)), "the prompt is empty"));
+    EXPECT_TRUE(fails_with(engine.submit(greedy(random_tokens(13, 1), 1)), "13 tokens, more than the context of 12"));
+    EXPECT_TRUE(fails_with(engine.submit(greedy({1, 260}, 1)), "token id 260"));
+    EXPECT_TRUE(fails_with(engine.submit(scripted({999})), "999"));
+    EXPECT_TRUE(engine.idle());
+}
+
+TEST_F(Generation, OutlivesAFailedStep) {
+    const Request request = greedy({1, 2, 3}, 3);
+    watch().launches_fail = true;
+    const Reply failed = session.run(request);
+    EXPECT_EQ(failed.completion->reason, FinishReason::error);
+    EXPECT_TRUE(fails_with(failed.completion->status, "the device is lost"));
+    watch().launches_fail = false;
+    const Reply reply = session.run(request);
+    EXPECT_EQ(reply.completion->cached_tokens, 0);
+    EXPECT_EQ(reply.tokens.size(), 3);
+}
+
+}  // namespace
+}  // namespace skiff::test

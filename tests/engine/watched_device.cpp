@@ -1,0 +1,111 @@
+#include "engine/watched_device.h"
+
+#include <functional>
+#include <utility>
+
+#include "backends/builtin.h"
+#include "device/registry.h"
+
+namespace skiff::test {
+namespace {
+
+class LateStream : public Stream {
+public:
+    explicit LateStream(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
+
+    Status write(BufferRef to, std::span<const std::byte> from) override {
+        watch().writes++;
+        return queue([=, this] { return stream_->write(to, from); });
+    }
+    Status read(std::span<std::byte> to, BufferRef from) override {
+        watch().reads++;
+        return queue([=, this] { return stream_->read(to, from); });
+    }
+    Status copy(BufferRef to, BufferRef from, int64_t bytes) override {
+        return queue([=, this] { return stream_->copy(to, from, bytes); });
+    }
+    Status fill(BufferRef to, std::byte value, int64_t bytes) override {
+        return queue([=, this] { return stream_->fill(to, value, bytes); });
+    }
+    Status launch(Plan& plan, const Bindings& bindings) override {
+        watch().launches++;
+        return queue([this, &plan, bindings]() -> Status {
+            if (watch().launches_fail) return fail("the device is lost");
+            return stream_->launch(plan, bindings);
+        });
+    }
+    Result<std::vector<double>> profile(Plan& plan, const Bindings& bindings) override {
+        SKIFF_TRY(finish());
+        return stream_->profile(plan, bindings);
+    }
+    Status finish() override {
+        watch().waits++;
+        for (const auto& work : std::exchange(queued_, {})) SKIFF_TRY(work());
+        return stream_->finish();
+    }
+
+private:
+    Status queue(std::function<Status()> work) {
+        queued_.push_back(std::move(work));
+        return {};
+    }
+
+    std::unique_ptr<Stream> stream_;
+    std::vector<std::function<Status()>> queued_;
+};
+
+class WatchedDevice : public Device {
+public:
+    explicit WatchedDevice(std::unique_ptr<Device> cpu) : cpu_(std::move(cpu)) {}
+
+    std::string description() const override { return "the watched device"; }
+    int64_t free_memory() const override { return watch().free_bytes; }
+    Result<double> measure_read_bandwidth() override { return cpu_->measure_read_bandwidth(); }
+
+    Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) override { return cpu_->allocate(bytes); }
+    Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override {
+        watch().reserved_bytes += bytes;
+        return cpu_->reserve(bytes);
+    }
+    Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
+        watch().loads++;
+        return cpu_->load(type, source);
+    }
+    std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
+        std::optional<Kernel> kernel = cpu_->select(node, bounds);
+        if (kernel && bounds.tokens == watch().tokens_wanting_scratch) kernel->scratch_bytes += 16 << 20;
+        return kernel;
+    }
+    Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {
+        watch().plans++;
+        return cpu_->instantiate(std::move(schedule));
+    }
+    Result<std::unique_ptr<Stream>> create_stream() override {
+        SKIFF_ASSIGN(auto stream, cpu_->create_stream());
+        return std::make_unique<LateStream>(std::move(stream));
+    }
+
+private:
+    std::unique_ptr<Device> cpu_;
+};
+
+Result<std::unique_ptr<Device>> open(int /*index*/, const DeviceOptions& /*options*/) {
+    SKIFF_ASSIGN(auto cpu, open_device("cpu", {.threads = 1, .reference_kernels = true}));
+    return std::make_unique<WatchedDevice>(std::move(cpu));
+}
+
+}  // namespace
+
+Watch& watch() {
+    static Watch state;
+    return state;
+}
+
+std::string watched_device() {
+    register_builtin_backends();
+    register_backend({"watched", -1, []() -> Result<int> { return 1; }, open});
+    watch() = {};
+    return "watched";
+}
+
+}  // namespace skiff::test
