@@ -1,0 +1,193 @@
+// The product of up to eight tokens with tiled weights, at the speed at which memory delivers the weights.
+//
+// A block takes TILES tiles of rows in each of ROUNDS rounds. Their units are dealt to the warps column by column.
+// Each warp streams its units through a ring of its own, which it starts to fill before the previous kernel ends, and
+// converts only the activations of its own columns. So the warps first meet when they add up their sums.
+//
+// From the host, beyond product_epilogue.cuh: COLUMNS, TOKENS, NORM, EPSILON, TILES, ROUNDS, WARPS, STAGES,
+// STAGE_BYTES, BLOCKS_PER_SM and token_count().
+#include "async_copy.cuh"
+#include "product_epilogue.cuh"
+
+constexpr int THREADS = 32 * WARPS, ROUND_TILES = MATRICES * TILES, MAX_SLABS = 2;
+
+struct Shared {
+    char rings[WARPS][STAGES][STAGE_BYTES];
+    uint4 activations[WARPS][MAX_SLABS * SLAB_STEPS / 2][TOKENS][4];  // B operands, two steps at a time
+    float sums[WARPS][ROUND_TILES][TOKENS][TILE_ROWS];
+    float squares[WARPS][TOKENS];
+    Barrier filled[WARPS][STAGES];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
+
+// The activations of one unit's columns, four in each lane for each slab and token.
+template <int SLABS>
+struct ColumnLoad {
+    float4 x[TOKENS][SLABS], norm_weight[SLABS];
+
+    DEVICE void load(const float* inputs, const float* norm_weights, int unit, int tokens) {
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            const int column = (unit * SLABS + slab) * SLAB_COLUMNS + 4 * lane_id();
+            const auto four = [&](const float* row, bool wanted) {
+                return wanted && column < COLUMNS ? __ldcg(reinterpret_cast<const float4*>(row + column)) : float4{};
+            };
+            if (NORM_WEIGHT) norm_weight[slab] = four(norm_weights, true);
+            UNROLL for (int token = 0; token < TOKENS; token++) x[token][slab] =
+                four(inputs + token * COLUMNS, token == 0 || token < tokens);
+        }
+    }
+
+    DEVICE float sum_of_squares(int token) const {
+        float sum = 0;
+        UNROLL for (const float4& v : x[token]) sum += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+        return sum;
+    }
+
+    // Stores a token's values as f16, scaled to fill its range, and gives the factor that undoes the scaling.
+    DEVICE float convert(int token, uint4 (&operands)[MAX_SLABS * SLAB_STEPS / 2][TOKENS][4]) {
+        u32 largest = 0;
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            float4 &v = x[token][slab], &w = norm_weight[slab];
+            if (NORM_WEIGHT) v = {v.x * w.x, v.y * w.y, v.z * w.z, v.w * w.w};
+            largest = max(largest, magnitude_bits(fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)))));
+        }
+        const RangeScale range(__reduce_max_sync(ALL_LANES, largest));
+        const int t = lane_id() / SLAB_STEPS, step = lane_id() % SLAB_STEPS;
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            const float4& v = x[token][slab];
+            reinterpret_cast<uint2*>(&operands[(slab * SLAB_STEPS + step) / 2][token][t])[step % 2] = {
+                pack(v.x * range.scale, v.y * range.scale), pack(v.z * range.scale, v.w * range.scale)};
+        }
+        return range.inverse;
+    }
+};
+
+template <class Tiles>
+DEVICE void multiply_unit(float (&sums)[4], const char* unit, const uint4 (*operands)[TOKENS][4]) {
+    const int lane = lane_id();
+    float chains[2][4] = {};  // two, so that an mma need not wait for the one before
+    UNROLL for (int part = 0; part < Tiles::SLABS; part++) {
+        typename Tiles::Slab slab;
+        slab.load(unit, part, lane);
+        UNROLL for (int step = 0; step < SLAB_STEPS; step += 2) {
+            const uint4 b = operands[(part * SLAB_STEPS + step) / 2][lane / 4 % TOKENS][lane % 4];
+            Pair a[4];
+            slab.fragment(step, a);
+            mma(chains[0], a, b.x, b.y);
+            slab.fragment(step + 1, a);
+            mma(chains[1], a, b.z, b.w);
+        }
+    }
+    UNROLL for (int i = 0; i < 4; i++) sums[i] = chains[0][i] + chains[1][i];
+}
+
+template <class Matrix>
+DEVICE void multiply_rows(const Product& product, int block, const int* counts, const float* x,
+                          const float* norm_weight, const float* residual) {
+    using Tiles = typename Matrix::Format;
+    Shared& shared = shared_memory<Shared>();
+    const int lane = lane_id(), warp = warp_id(), g = lane / 4, t = lane % 4;
+    // An item is a unit of the round: column * ROUND_TILES + tile.
+    constexpr int ITEMS = Matrix::UNITS * ROUND_TILES;
+    const int first_item = warp * ITEMS / WARPS, end_item = (warp + 1) * ITEMS / WARPS;
+    const int first_column = first_item / ROUND_TILES, end_column = ceil_div(end_item, ROUND_TILES);
+
+    int fetch_item = first_item, fetch_round = first_item < end_item ? 0 : ROUNDS;
+    const auto fetch_next = [&](int stage) {
+        if (fetch_round == ROUNDS) return;
+        const int tile = fetch_item % ROUND_TILES;
+        const char* weights = GATED && tile >= TILES ? product.weights[MATRICES - 1] : product.weights[0];
+        const char* unit =
+            Matrix::unit(weights, (block * ROUNDS + fetch_round) * TILES + tile % TILES, fetch_item / ROUND_TILES);
+        shared.filled[warp][stage].warp_copy<true>({{shared.rings[warp][stage], unit, Tiles::BYTES}});
+        if (++fetch_item == end_item) fetch_item = first_item, fetch_round++;
+    };
+    Barrier::init_for_copies(shared.filled[warp]);
+    if (EARLY_START) let_next_kernel_start();
+    UNROLL for (int stage = 0; stage < STAGES; stage++) fetch_next(stage);
+    if (NORM_WEIGHT && 32 * (block * THREADS + threadIdx.x) < COLUMNS)
+        prefetch_line(norm_weight + 32 * (block * THREADS + threadIdx.x));
+    const int tokens = token_count(counts);
+    wait_for_inputs();
+    if (!EARLY_START) let_next_kernel_start();
+
+    constexpr int OUTPUTS = TILES * TILE_ROWS * TOKENS, EACH = ceil_div(OUTPUTS, THREADS);
+    constexpr bool LOAD_AHEAD = TOKENS <= 2;  // more would not fit the registers
+    RingCursor<STAGES> ring;
+    for (int round = 0; round < ROUNDS; round++) {
+        ColumnLoad<Tiles::SLABS> next;
+        if (LOAD_AHEAD) next.load(x, norm_weight, first_column, tokens);
+
+        // What the outputs need is asked for now, so that it is there when the sums are.
+        const int first_row = (block * ROUNDS + round) * TILES * TILE_ROWS;
+        RowFinisher<Matrix> finishers[EACH];
+        float carried[EACH];
+        UNROLL for (int i = 0; i < EACH; i++) {
+            const int output = i * THREADS + threadIdx.x, token = output / (TILES * TILE_ROWS);
+            const int row = first_row + output % (TILES * TILE_ROWS);
+            finishers[i].load(product, row);
+            carried[i] =
+                RESIDUAL && token < tokens && row < Matrix::ROWS ? __ldcg(residual + token * Matrix::ROWS + row) : 0;
+        }
+        for (int i = lane; i < ROUND_TILES * TOKENS * TILE_ROWS / 4; i += 32)
+            reinterpret_cast<float4*>(shared.sums[warp])[i] = {};
+
+        float squares[TOKENS] = {};
+        for (int column = first_column; column < end_column; column++) {
+            const int begin = max(first_item - column * ROUND_TILES, 0),
+                      end = min(end_item - column * ROUND_TILES, ROUND_TILES);
+            if (!LOAD_AHEAD) next.load(x, norm_weight, column, tokens);
+            float factors[2] = {};  // of the tokens 2t and 2t + 1
+            UNROLL for (int token = 0; token < TOKENS; token++) {
+                if (NORM && begin == 0 && end > 0) squares[token] += next.sum_of_squares(token);
+                const float factor = next.convert(token, shared.activations[warp]);
+                if (token / 2 == t) factors[token % 2] = factor;
+            }
+            if (LOAD_AHEAD && column + 1 < end_column) next.load(x, norm_weight, column + 1, tokens);
+            __syncwarp();
+
+            for (int tile = begin; tile < end; tile++, ring.advance()) {
+                shared.filled[warp][ring.stage].wait(ring.phase);
+                float sums[4];
+                multiply_unit<Tiles>(sums, shared.rings[warp][ring.stage], shared.activations[warp]);
+                UNROLL for (int e = 0; e < 2; e++) {
+                    if (e >= TOKENS || 2 * t >= TOKENS) continue;
+                    float2& rows = reinterpret_cast<float2*>(shared.sums[warp][tile][2 * t + e])[g];
+                    rows = {rows.x + sums[e] * factors[e], rows.y + sums[e + 2] * factors[e]};
+                }
+                __syncwarp();
+                fetch_next(ring.stage);
+            }
+        }
+        if (NORM) {
+            UNROLL for (int token = 0; token < TOKENS; token++) {
+                const float sum = warp_sum(squares[token]);
+                if (lane == 0) shared.squares[warp][token] = sum;
+            }
+        }
+        __syncthreads();
+
+        UNROLL for (int i = 0; i < EACH; i++) {
+            const int output = i * THREADS + threadIdx.x, token = output / (TILES * TILE_ROWS);
+            const int within = output % (TILES * TILE_ROWS), row = first_row + within;
+            if (token >= tokens || row >= Matrix::ROWS) continue;
+            float sums[MATRICES] = {}, square_sum = 0;
+            UNROLL for (int w = 0; w < WARPS; w++) {
+                UNROLL for (int m = 0; m < MATRICES; m++) sums[m] +=
+                    shared.sums[w][m * TILES + within / TILE_ROWS][token][within % TILE_ROWS];
+                if (NORM) square_sum += shared.squares[w][token];
+            }
+            const float token_factor = NORM ? rsqrtf(square_sum * (1.0f / COLUMNS) + EPSILON) : 1;
+            product.y[token * Matrix::ROWS + row] =
+                finishers[i](sums[0], sums[MATRICES - 1], token_factor) + carried[i];
+        }
+        if (ROUNDS > 1) __syncthreads();
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    matvec(const int* counts, const float* x, const float* norm_weight, const float* residual, PRODUCT_PARAMETERS) {
+    with_product<TILES * ROUNDS>(blockIdx.x, PRODUCT_ARGUMENTS, [&](auto matrix, const Product& product, int block) {
+        multiply_rows<decltype(matrix)>(product, block, counts, x, norm_weight, residual);
+    });
+}

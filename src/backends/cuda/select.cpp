@@ -1,0 +1,54 @@
+#include "backends/cuda/select.h"
+
+#include <algorithm>
+
+#include "backends/cuda/layouts.h"
+#include "kernels/print_cuda.h"
+
+namespace skiff::cuda {
+namespace {
+
+GpuTraits traits_of(const Target& target) {
+    constexpr int64_t static_shared_bytes = 48 << 10;
+    return {32, target.multiprocessors, static_shared_bytes, target.reference_attention};
+}
+
+bool is_in(const Node& node, int slot, Layout layout) { return node.inputs[slot].type.layout == layout; }
+
+}  // namespace
+
+std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, const Target& target) {
+    if (std::ranges::all_of(node.inputs, [](const Value& input) { return input.type.layout == Layout::plain; })) {
+        if (!has_portable(node)) return std::nullopt;
+        return Kernel{"portable " + std::string(op_name(node.op)),
+                      portable_scratch_bytes(node, bounds, traits_of(target))};
+    }
+    if (node.as<op::MatMul>()) return select_product(node, bounds, target);
+    if (node.as<op::Gather>() && is_in(node, op::Gather::table, tiles_layout)) return select_gather(node, bounds);
+    if (node.as<op::CacheWrite>() && is_in(node, op::CacheWrite::cache, pages_layout))
+        return select_cache_write(node, bounds);
+    if (node.as<op::PrepareAttention>() && is_in(node, op::PrepareAttention::key_cache, pages_layout) &&
+        is_in(node, op::PrepareAttention::value_cache, pages_layout))
+        return select_cache_write(node, bounds);
+    if (node.as<op::Attention>() && is_in(node, op::Attention::keys, pages_layout) &&
+        is_in(node, op::Attention::values, pages_layout))
+        return select_attention(node, bounds, target);
+    return std::nullopt;
+}
+
+std::vector<Launch> launches_of(const Step& step, const Bounds& bounds, const Target& target) {
+    if (const auto* tuned = std::any_cast<std::vector<Launch>>(&step.kernel.body)) return *tuned;
+    std::vector<Launch> launches;
+    for (const PortableLaunch& portable : build_portable(step.node, bounds, traits_of(target)).launches) {
+        PrintedKernel printed = print_cuda(*portable.program);
+        launches.push_back({.source = std::move(printed.source),
+                            .entry = std::move(printed.entry),
+                            .blocks = {portable.workgroups[0], portable.workgroups[1], portable.workgroups[2]},
+                            .threads = printed.workgroup_size,
+                            .parameters = {portable.arguments.begin(), portable.arguments.end()},
+                            .may_start_early = false});
+    }
+    return launches;
+}
+
+}  // namespace skiff::cuda

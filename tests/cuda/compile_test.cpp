@@ -1,0 +1,191 @@
+// NVRTC needs no GPU, so every machine that has it can check that the kernels compile for each generation.
+#include "device/compile.h"
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/layouts.h"
+#include "backends/cuda/select.h"
+#include "graph/graph.h"
+#include "support/test_support.h"
+
+namespace skiff::cuda {
+namespace {
+
+using test::must;
+
+// Chooses kernels as a GPU of the target's kind would, and can do nothing else.
+class PlanningDevice : public Device {
+public:
+    explicit PlanningDevice(const Target& target) : target_(target) {}
+
+    Layout layout_for(const TensorType& type, Use use) const override { return choose_layout(type, use, target_); }
+    std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
+        return select_kernel(node, bounds, target_);
+    }
+
+    std::string description() const override { return "no GPU"; }
+    int64_t free_memory() const override { return 0; }
+    Result<double> measure_read_bandwidth() override { return fail("no GPU"); }
+    Result<std::unique_ptr<Buffer>> allocate(int64_t) override { return fail("no GPU"); }
+    Result<std::unique_ptr<Buffer>> load(const TensorType&, const SharedBytes&) override { return fail("no GPU"); }
+    Result<std::unique_ptr<Plan>> instantiate(Schedule) override { return fail("no GPU"); }
+    Result<std::unique_ptr<Stream>> create_stream() override { return fail("no GPU"); }
+
+private:
+    Target target_;
+};
+
+struct Block {
+    Format narrow = Format::q4_k, wide = Format::q6_k, keys = Format::q4_0, values = Format::q4_0;
+    int64_t width = 4096, hidden = 14336, heads = 32, cache_heads = 8, key_size = 128, value_size = 128;
+};
+
+// One transformer block between tied embeddings.
+Graph block_graph(const Device& device, const Block& block) {
+    Graph graph;
+    const auto input = [&](Format format, Shape shape, std::optional<Use> use = {}) {
+        TensorType type = {format, std::move(shape)};
+        if (use) type.layout = device.layout_for(type, *use);
+        return graph.input("", type);
+    };
+    const auto times = [&](const Value& x, Format format, int64_t rows) {
+        return x ? graph.matmul(x, input(format, {rows, x.type.width()}, Use::matrix)) : x;
+    };
+    const auto norm = [&](const Value& x) {
+        return graph.apply(op::Norm{1e-5f}, {x, input(Format::f32, {block.width})});
+    };
+    const auto rotate = [&](const Value& x, Format cache, int64_t size) {
+        return is_quantized(cache) ? graph.apply(op::Hadamard{size & -size, size}, {x}) : x;
+    };
+    const Dim tokens = Symbol::tokens;
+    const Value positions = input(Format::i32, {tokens, 1}), frequencies = input(Format::f32, {block.key_size / 2, 1});
+    const Value slots = input(Format::i32, {tokens});
+
+    Value x = graph.gather(input(block.wide, {32000, block.width}, Use::matrix), input(Format::i32, {tokens}));
+    const Value normed = norm(x);
+    const auto heads = [&](Format format, int64_t count, int64_t size) {
+        return graph.view(times(normed, format, count * size), {tokens, count, size});
+    };
+    const auto turned = [&](int64_t count) {
+        const Value roped =
+            graph.apply(op::Rope{}, {heads(block.narrow, count, block.key_size), positions, frequencies});
+        return rotate(roped, block.keys, block.key_size);
+    };
+    const auto cached = [&](const Value& rows, Format format, int64_t size, Use use) {
+        return graph.apply(op::CacheWrite{},
+                           {input(format, {64, block.cache_heads, page_tokens, size}, use), rows, slots});
+    };
+    const Value queries = turned(block.heads);
+    const Value keys = cached(turned(block.cache_heads), block.keys, block.key_size, Use::keys);
+    const Value values =
+        cached(rotate(heads(block.wide, block.cache_heads, block.value_size), block.values, block.value_size),
+               block.values, block.value_size, Use::values);
+    const Value attended =
+        graph.apply(op::Attention{0.1f}, {queries, keys, values, input(Format::i32, {Symbol::sequences, 4}),
+                                          input(Format::i32, {Symbol::page_entries})});
+    const Value joined =
+        graph.view(rotate(attended, block.values, block.value_size), {tokens, block.heads * block.value_size});
+    x = graph.add(x, times(joined, block.narrow, block.width));
+    const Value fed = norm(x);
+    const Value gated = graph.apply(op::Activation{op::Activation::silu},
+                                    {times(fed, block.narrow, block.hidden), times(fed, block.narrow, block.hidden)});
+    graph.add_output(graph.add(x, times(gated, block.wide, block.width)));
+    return graph;
+}
+
+Target target_of(int architecture) {
+    const int64_t kibibytes = architecture == 90 || architecture == 100 ? 227
+                              : architecture == 80                      ? 163
+                              : architecture < 80                       ? 64
+                                                                        : 99;
+    return {architecture, architecture, architecture == 90 ? 132 : 80, kibibytes << 10};
+}
+
+Bounds one_sequence(int64_t tokens) { return {.tokens = tokens, .page_entries = 64, .sequence_tokens = tokens}; }
+
+std::vector<Launch> launches_for(const Target& target, const Block& block, const Bounds& bounds) {
+    const PlanningDevice device(target);
+    std::vector<Launch> launches;
+    const Schedule schedule = must(make_schedule(device, block_graph(device, block), bounds));
+    for (const Step& step : schedule.steps)
+        for (Launch& launch : launches_of(step, bounds, target)) launches.push_back(std::move(launch));
+    return launches;
+}
+
+std::string entries(const std::vector<Launch>& launches) {
+    std::string names;
+    for (const Launch& launch : launches) names += (names.empty() ? "" : " ") + launch.entry;
+    return names;
+}
+
+class Compiling : public testing::Test {
+protected:
+    void SetUp() override {
+        if (const Status loaded = load_compiler(13); !loaded) GTEST_SKIP() << loaded.error().message;
+    }
+
+    static void compile_all(const std::vector<Launch>& launches, const Target& target) {
+        for (const Launch& launch : launches) {
+            if (find_compiled(launch.source, target)) continue;
+            EXPECT_TRUE(must(compile_source(launch.source, target)).starts_with("\177ELF")) << launch.entry;
+        }
+    }
+};
+
+TEST(Selecting, GenerationFusesABlockIntoSevenKernels) {
+    EXPECT_EQ(entries(launches_for(target_of(90), {}, one_sequence(1))),
+              "gather matvec prepare_attention attend_split_keys merge_key_splits matvec matvec matvec");
+}
+
+TEST(Selecting, EveryHeadSizeAndPairGetsTensorCoresAndFitsSharedMemory) {
+    for (const int architecture : {80, 86, 90, 120}) {
+        const Target target = target_of(architecture);
+        for (const int64_t size : {32, 64, 96, 128, 192, 256, 512, 576}) {
+            for (const Format keys : {Format::f16, Format::q4_0}) {
+                for (const int64_t tokens : {1, 32, 512}) {
+                    const Block block = {.keys = keys, .values = Format::bf16, .key_size = size, .value_size = size};
+                    const std::vector<Launch> launches = launches_for(target, block, one_sequence(tokens));
+                    EXPECT_NE(entries(launches).find("attend_split_keys"), std::string::npos);
+                    for (const Launch& launch : launches)
+                        EXPECT_LE(launch.shared_bytes, target.shared_bytes) << launch.entry;
+                }
+            }
+        }
+    }
+}
+
+class EachGeneration : public Compiling, public testing::WithParamInterface<int> {};
+
+TEST_P(EachGeneration, CompilesGenerationAndPrompts) {
+    const Target target = target_of(GetParam());
+    for (const int64_t tokens : {1, 512}) compile_all(launches_for(target, {}, one_sequence(tokens)), target);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, EachGeneration, testing::Values(90, 75, 80, 86, 100, 120));
+
+TEST_F(Compiling, SmallBatches) {
+    for (const int64_t tokens : {4, 8, 32})
+        compile_all(launches_for(target_of(90), {}, one_sequence(tokens)), target_of(90));
+}
+
+TEST_F(Compiling, OtherFormatsAndHeadSizes) {
+    const Block floats = {Format::f16, Format::q8_0, Format::f16, Format::bf16, 576, 1536, 9, 3, 72, 72};
+    const Block blocks = {Format::q5_k, Format::q5_1, Format::q8_0, Format::q8_0, 1024, 3072, 16, 8, 192, 128};
+    for (const Block& block : {floats, blocks})
+        for (const int64_t tokens : {2, 256})
+            compile_all(launches_for(target_of(90), block, one_sequence(tokens)), target_of(90));
+}
+
+TEST_F(Compiling, RepackingOfEveryFormat) {
+    for (const FormatInfo& format : all_formats()) {
+        const TensorType type = {format.format, {64, 256}};
+        if (choose_layout(type, Use::matrix, target_of(90)) == tiles_layout)
+            compile_all({repack_launch(WeightTiles(type))}, target_of(90));
+    }
+}
+
+TEST_F(Compiling, AFaultySourceIsAnError) {
+    EXPECT_TRUE(
+        test::fails_with(compile_source("not a kernel", target_of(90)), "could not compile a kernel for sm_90"));
+}
+
+}  // namespace
+}  // namespace skiff::cuda
