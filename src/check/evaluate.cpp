@@ -5,11 +5,11 @@
 #include <cmath>
 #include <limits>
 #include <list>
-#include <numbers>
 #include <numeric>
 #include <unordered_map>
 
 #include "base/numeric.h"
+#include "check/expert_formulas.h"
 
 namespace skiff::checks {
 namespace {
@@ -93,11 +93,10 @@ int64_t broadcast_index(int64_t at, const std::vector<int64_t>& shape, const std
     return index;
 }
 
-// Computes one node into `out`, which has its shape and is zero.
+// Computes one node's outputs, which have their shapes and are zero.
 class NodeEvaluator {
 public:
-    NodeEvaluator(const Node& node, const std::vector<Tensor>& tensors, Tensor& out)
-        : node_(node), tensors_(tensors), out_(out) {}
+    NodeEvaluator(const Node& node, std::vector<Tensor>& tensors) : node_(node), tensors_(tensors), out_(out(0)) {}
 
     Status operator()(const op::View&) {
         out_.values = in(op::View::x).values;
@@ -146,11 +145,8 @@ public:
 
     Status operator()(const op::Activation& activation) {
         for (int64_t at = 0; at < std::ssize(out_.values); at++) {
-            const double x = in(op::Activation::x).values[at];
-            const double gate = activation.kind == op::Activation::silu
-                                    ? 1 / (1 + std::exp(-x))
-                                    : (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-            out_.values[at] = x * gate * element_or(op::Activation::up, at, 1);
+            out_.values[at] =
+                activate(activation, in(op::Activation::x).values[at], element_or(op::Activation::up, at, 1));
         }
         return {};
     }
@@ -166,6 +162,53 @@ public:
                 for (int64_t row = 0; row < count; row++)
                     out_.values[t * rows + first + row] = dot(&x.values[t * width], &tile[row * width], width);
         }
+        return {};
+    }
+
+    Status operator()(const op::Route& route) {
+        using op::Route;
+        const Tensor& logits = in(Route::x);
+        const auto optional = [&](int slot) {
+            return has(slot) ? std::span(in(slot).values) : std::span<const double>();
+        };
+        for (int64_t t = 0; t < logits.shape[0]; t++) {
+            const auto listed =
+                has(Route::table) ? optional(Route::table).subspan(in(Route::tokens).index(t) * route.used, route.used)
+                                  : std::span<const double>();
+            route_token(route,
+                        {optional(Route::x).subspan(t * logits.width(), logits.width()), optional(Route::bias),
+                         optional(Route::factors), listed},
+                        &out_.values[t * route.used], &out(Route::weights).values[t * route.used]);
+        }
+        return {};
+    }
+
+    Status operator()(const op::ExpertMatMul&) {
+        using op::ExpertMatMul;
+        const Tensor &x = in(ExpertMatMul::x), &ids = in(ExpertMatMul::ids);
+        const int64_t rows = out_.width(), width = x.width(), slots_per_row = x.shape.size() == 2 ? ids.width() : 1;
+        std::vector<std::vector<int64_t>> slots(in(ExpertMatMul::weight).shape[0]);
+        for (int64_t slot = 0; slot < std::ssize(ids.values); slot++) {
+            if (ids.index(slot) < 0 || ids.index(slot) >= std::ssize(slots))
+                return fail("expert {} is out of range", ids.index(slot));
+            slots[ids.index(slot)].push_back(slot);
+        }
+        for (int64_t row = 0; row < std::ssize(slots) * rows; row++) {
+            if (slots[row / rows].empty()) continue;
+            const Values weights = matrix_rows(ExpertMatMul::weight, row, 1);
+            for (const int64_t slot : slots[row / rows])
+                out_.values[slot * rows + row % rows] =
+                    dot(&x.values[slot / slots_per_row * width], weights.data(), width) +
+                    element_or(ExpertMatMul::bias, row, 0);
+        }
+        return {};
+    }
+
+    Status operator()(const op::WeightedSum&) {
+        const Tensor &x = in(op::WeightedSum::x), &mix = in(op::WeightedSum::mix);
+        if (has(op::WeightedSum::residual)) out_.values = in(op::WeightedSum::residual).values;
+        for (int64_t at = 0, width = x.width(); at < std::ssize(x.values); at++)
+            out_.values[at / width / mix.width() * width + at % width] += mix.values[at / width] * x.values[at];
         return {};
     }
 
@@ -230,6 +273,7 @@ public:
 private:
     bool has(int slot) const { return static_cast<bool>(node_.inputs[slot]); }
     const Tensor& in(int slot) const { return tensors_[node_.inputs[slot].id]; }
+    Tensor& out(int output) { return tensors_[node_.outputs[output].id]; }
     double element_or(int slot, int64_t at, double absent) const { return has(slot) ? in(slot).values[at] : absent; }
 
     Values matrix_rows(int slot, int64_t first, int64_t count) const {
@@ -297,7 +341,7 @@ private:
     }
 
     const Node& node_;
-    const std::vector<Tensor>& tensors_;
+    std::vector<Tensor>& tensors_;
     Tensor& out_;
 };
 
@@ -338,9 +382,11 @@ Result<Outputs> evaluate(const Problem& problem, const Launch& launch, std::vect
     }
     for (const Node& node : graph.nodes()) {
         if (is_fused(node)) return fail("cannot evaluate a fused {}", op_name(node.op));
-        Tensor& out = tensors[node.outputs[0].id] = shaped(node.outputs[0].type, launch.counts);
-        if (!writes_in_place(node)) out.values.resize(elements(out));
-        if (const Status done = std::visit(NodeEvaluator(node, tensors, out), node.op); !done)
+        for (const Value& output : node.outputs) {
+            Tensor& out = tensors[output.id] = shaped(output.type, launch.counts);
+            if (!writes_in_place(node)) out.values.resize(elements(out));
+        }
+        if (const Status done = std::visit(NodeEvaluator(node, tensors), node.op); !done)
             return done.error().within(op_name(node.op));
     }
     Outputs outputs;

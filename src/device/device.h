@@ -12,8 +12,9 @@ namespace skiff {
 
 // What a graph input is for, which decides its layout.
 enum class Use {
-    matrix,  // the weight of MatMul, and perhaps also the table of Gather
-    table,   // the table of Gather alone
+    matrix,   // the weight of MatMul, and perhaps also the table of Gather
+    experts,  // a weight of ExpertMatMul
+    table,    // the table of Gather alone
     keys,
     values,
 };

@@ -22,6 +22,7 @@ Value expand(Graph& graph, const op::Norm& norm, Inputs inputs) {
 
 // Both kinds are x * sigmoid(z), because (1 + tanh(y)) / 2 = sigmoid(2y).
 Value expand(Graph& graph, const op::Activation& activation, Inputs inputs) {
+    if (activation.kind > op::Activation::gelu) return {};
     const Expression x = Expression::operand(0);
     const Expression z = activation.kind == op::Activation::silu ? x : 1.5957691216f * x * (1 + 0.044715f * x * x);
     const Expression result = x / (1 + exp(0 - z));

@@ -57,6 +57,11 @@ void Graph::add_output(const Value& value) {
 }
 
 Value Graph::apply(Op op, std::vector<Value> inputs) {
+    const std::vector<Value> outputs = apply_all(std::move(op), std::move(inputs));
+    return outputs.empty() ? Value{} : outputs[0];
+}
+
+std::vector<Value> Graph::apply_all(Op op, std::vector<Value> inputs) {
     const size_t slots = std::visit([&](const auto& kind) { return slot_count(kind, inputs.size()); }, op);
     if (inputs.size() > slots) set_error(fail("{} takes {} inputs, not {}", op_name(op), slots, inputs.size()));
     if (!status_) return {};
@@ -69,7 +74,7 @@ Value Graph::apply(Op op, std::vector<Value> inputs) {
     Node node = {std::move(op), std::move(inputs)};
     for (const TensorType& type : *types) node.outputs.push_back(new_value(type));
     if (!status_) return {};
-    return nodes_.emplace_back(std::move(node)).outputs[0];
+    return nodes_.emplace_back(std::move(node)).outputs;
 }
 
 void Graph::set_error(Error error) {

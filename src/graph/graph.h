@@ -23,7 +23,9 @@ public:
     void add_output(const Value& value);
 
     // Slots past the end of `inputs` are absent.
-    Value apply(Op op, std::vector<Value> inputs);
+    Value apply(Op op, std::vector<Value> inputs);  // the first output
+    // Every output; none after an error.
+    std::vector<Value> apply_all(Op op, std::vector<Value> inputs);
 
     Value view(const Value& x, Shape shape) { return apply(op::View{std::move(shape)}, {x}); }
     Value map(Expression expression, std::vector<Value> operands) {

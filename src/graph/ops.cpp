@@ -118,6 +118,7 @@ OutputTypes Norm::check(Inputs inputs) const {
 OutputTypes Activation::check(Inputs inputs) const {
     SKIFF_TRY(expect_rows(inputs[x]));
     SKIFF_TRY(expect_optional(inputs[up], "up", inputs[x].type.shape));
+    if (is_clamped() && !(inputs[up] && limit > 0)) return fail("a clamped kind needs up and a positive limit");
     return std::vector{inputs[x].type};
 }
 
@@ -142,11 +143,82 @@ OutputTypes MatMul::check(Inputs inputs) const {
     if (activation) {
         if (products.size() > 2 || products.front() != products.back())
             return fail("an activation takes one product, or two of one shape");
+        if (activation->is_clamped() && products.size() < 2) return fail("a clamped activation takes two products");
         products.resize(1);
     }
     if (inputs[residual] && products.size() > 1) return fail("a residual needs a single output");
     SKIFF_TRY(expect_optional(inputs[residual], "the residual", products[0].shape));
     return products;
+}
+
+OutputTypes Route::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[x], "x", Format::f32, 2));
+    Value logits = inputs[x];
+    if (norm && (norm->centered || !inputs[router])) return fail("only an RMS norm before a router can be fused");
+    if (norm) SKIFF_TRY(after(*norm, {inputs[x], inputs[norm_weight], {}}));
+    if (inputs[router]) {
+        std::vector<Value> product(MatMul::input_count);
+        product[MatMul::x] = inputs[x];
+        product[MatMul::weight] = inputs[router];
+        product[MatMul::bias] = inputs[router_bias];
+        SKIFF_ASSIGN(logits, after(MatMul{}, product));
+    }
+    const int64_t experts = logits.type.width();
+    if (experts > max_experts) return fail("{} experts are above the limit of {}", experts, max_experts);
+    if (groups < 1 || experts % groups != 0 || (groups > 1 && experts / groups < 2))
+        return fail("{} experts do not form {} equal groups of at least two", experts, groups);
+    if (groups_used < 1 || groups_used > groups) return fail("cannot use {} of {} groups", groups_used, groups);
+    if (const int64_t candidates = experts / groups * groups_used; used < 1 || used > candidates)
+        return fail("cannot use {} of {} experts", used, candidates);
+    SKIFF_TRY(expect_optional(inputs[bias], "the bias", {experts}));
+    SKIFF_TRY(expect_optional(inputs[factors], "the factor list", {experts}));
+    const Dim rows = logits.type.shape[0];
+    if (inputs[table] || inputs[tokens]) {
+        SKIFF_TRY(expect_rank(inputs[table], "the table", Format::i32, 2));
+        SKIFF_TRY(expect_shape(inputs[table], "the table", Format::i32, {inputs[table].type.shape[0], used}));
+        SKIFF_TRY(expect_shape(inputs[tokens], "the token list", Format::i32, {rows}));
+    }
+    return std::vector{TensorType{Format::i32, {rows, used}}, floats({rows, used})};
+}
+
+OutputTypes ExpertMatMul::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rows(inputs[x]));
+    SKIFF_TRY(expect_rank(inputs[ids], "the id list", Format::i32, 2));
+    const TensorType &rows = inputs[x].type, &chosen = inputs[ids].type;
+    if (rows.shape != Shape{chosen.shape[0], rows.width()} &&
+        rows.shape != Shape{chosen.shape[0], chosen.width(), rows.width()})
+        return fail("{} does not fit the ids {}", to_string(rows), to_string(chosen));
+    if (norm && (norm->centered || rows.rank() != 2)) return fail("only an RMS norm of whole tokens can be fused");
+    if (norm) SKIFF_TRY(after(*norm, {inputs[x], inputs[norm_weight], {}}));
+    const auto multiply = [&](const Value& matrices, const Value& biases) -> Result<Value> {
+        if (!matrices) return fail("the weight is missing");
+        const TensorType& type = matrices.type;
+        if (!can_decode(type.format) || type.rank() != 3 || type.shape[0].is_symbol() || type.width() != rows.width())
+            return fail("{} does not fit the weight {}", to_string(rows), to_string(type));
+        if (type.size(0) > max_experts) return fail("{} experts are above the limit of {}", type.size(0), max_experts);
+        SKIFF_TRY(expect_optional(biases, "the bias", {type.shape[0], type.shape[1]}));
+        return Value{0, floats({chosen.shape[0], chosen.width(), type.shape[1]})};
+    };
+    SKIFF_ASSIGN(const Value product, multiply(inputs[weight], inputs[bias]));
+    Value up;
+    if (inputs[up_weight]) {
+        SKIFF_ASSIGN(up, multiply(inputs[up_weight], inputs[up_bias]));
+        if (!activation || inputs[up_weight].type.shape != inputs[weight].type.shape)
+            return fail("a second weight needs an activation, and the first one's shape");
+    }
+    if (activation && inputs[mix]) return fail("an activation and a weighted sum cannot both be fused");
+    if (inputs[mix] || inputs[residual])
+        return WeightedSum{}.check(std::vector{product, inputs[mix], inputs[residual]});
+    if (activation) return activation->check(std::vector{product, up});
+    return std::vector{product.type};
+}
+
+OutputTypes WeightedSum::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[x], "x", Format::f32, 3));
+    const Shape& shape = inputs[x].type.shape;
+    SKIFF_TRY(expect_shape(inputs[mix], "the mix", Format::f32, {shape[0], shape[1]}));
+    SKIFF_TRY(expect_optional(inputs[residual], "the residual", {shape[0], shape[2]}));
+    return std::vector{floats({shape[0], shape[2]})};
 }
 
 OutputTypes Rope::check(Inputs inputs) const {
@@ -242,6 +314,9 @@ bool is_fused(const Node& node) {
         const auto present = [](const Value& input) { return static_cast<bool>(input); };
         return matmul->norm || matmul->activation || std::ranges::count_if(node.inputs, present) > 2;
     }
+    if (node.as<op::Route>()) return static_cast<bool>(node.inputs[op::Route::router]);
+    if (const auto* experts = node.as<op::ExpertMatMul>())
+        return experts->norm || experts->activation || node.inputs[op::ExpertMatMul::mix];
     if (const auto* attention = node.as<op::Attention>()) return attention->output_rotation.has_value();
     return node.as<op::PrepareAttention>() != nullptr;
 }

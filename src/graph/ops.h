@@ -27,6 +27,7 @@ using OutputTypes = Result<std::vector<TensorType>>;
 
 constexpr int64_t page_tokens = 64;
 constexpr int64_t max_head_size = 576;
+constexpr int64_t max_experts = 1024;
 
 namespace op {
 
@@ -70,10 +71,17 @@ struct Norm {
 };
 
 // f(x), or f(x) * up?. Composite.
+//
+// The clamped kinds need `up`. With g = min(x, limit) and u = clamp(up, -limit, limit), swiglu_clamp gives
+// g * sigmoid(g) * u, and swiglu_oai gives g * sigmoid(alpha * g) * (u + 1).
 struct Activation {
     static constexpr std::string_view name = "activation";
     enum Input { x, up, input_count };
-    enum Kind { silu, gelu } kind;  // GELU in its tanh form
+    // gelu is the tanh form, and gelu_quick is x * sigmoid(1.702 x).
+    enum Kind { silu, gelu, relu, gelu_erf, gelu_quick, swiglu_clamp, swiglu_oai } kind;
+    float limit = 0;
+    float alpha = 1;
+    bool is_clamped() const { return kind == swiglu_clamp || kind == swiglu_oai; }
     OutputTypes check(Inputs inputs) const;
 };
 
@@ -100,6 +108,57 @@ struct MatMul {
     std::optional<Norm> norm;
     std::optional<Activation> activation;
     static int weight_count(Inputs inputs);
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, E], the logits of E experts -> ids i32[T, U], weights[T, U], for U = `used`.
+//
+//   1. Scores are the row's softmax, or each logit's sigmoid or sqrt(softplus), or for late_softmax the logits.
+//   2. An expert's key is its score + bias?[E]. A NaN counts as -infinity. With neither bias nor groups the key is the
+//      logit, which gives the same order without the ties of rounding.
+//   3. With `groups` equal runs of experts, only the `groups_used` runs whose two best keys have the highest sum go on.
+//   4. The U best keys give the ids, best first. Among equal keys or sums the lowest index wins, so ids are distinct.
+//      Or, with table? i32[V, U] and tokens? i32[T] (in range), they are table[tokens[t]], clamped into [0, E).
+//   5. The weights are those experts' scores; for late_softmax, the softmax of these. `normalize` divides them by
+//      max(their sum, min_sum). They are then multiplied by `scale`, and by factors?[E] of their expert.
+//
+// The rest arises only from fusion: x is then [T, K], is normalized by `norm` (not centered) with norm_weight?, and
+// gives the logits by its product with router[E, K], plus router_bias?[E].
+struct Route {
+    static constexpr std::string_view name = "route";
+    static constexpr float min_sum = 0x1p-14f;
+    enum Input { x, bias, factors, table, tokens, router, router_bias, norm_weight, input_count };
+    enum Output { ids, weights };
+    enum Scoring { softmax, sigmoid, sqrt_softplus, late_softmax };
+    int64_t used;
+    Scoring scoring = softmax;
+    int64_t groups = 1;
+    int64_t groups_used = 1;
+    bool normalize = false;
+    float scale = 1;
+    std::optional<Norm> norm;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, K] or [T, U, K], weight[E, N, K] in any format, ids i32[T, U], bias?[E, N] -> [T, U, N].
+// Slot u of token t meets expert ids[t, u]. Ids are in range, and may repeat within a token.
+//
+// The rest arises only from fusion. In order:
+//   1. x[T, K] is normalized by `norm` (not centered), with norm_weight?.
+//   2. `activation` takes the product as its x, and the one with up_weight? and up_bias? as its up.
+//   3. Or, with no activation, the product goes through WeightedSum with mix[T, U] and residual?, which leaves [T, N].
+struct ExpertMatMul {
+    static constexpr std::string_view name = "expert_matmul";
+    enum Input { x, weight, ids, bias, up_weight, up_bias, norm_weight, mix, residual, input_count };
+    std::optional<Norm> norm;
+    std::optional<Activation> activation;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, U, N], mix[T, U] -> [T, N]: residual?[T, N] + sum_u(mix[t, u] * x[t, u]). Composite.
+struct WeightedSum {
+    static constexpr std::string_view name = "weighted_sum";
+    enum Input { x, mix, residual, input_count };
     OutputTypes check(Inputs inputs) const;
 };
 
@@ -197,8 +256,9 @@ struct PrepareAttention {
 
 }  // namespace op
 
-using Op = std::variant<op::View, op::Elementwise, op::Sum, op::Gather, op::Norm, op::Activation, op::MatMul, op::Rope,
-                        op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention>;
+using Op = std::variant<op::View, op::Elementwise, op::Sum, op::Gather, op::Norm, op::Activation, op::MatMul, op::Route,
+                        op::ExpertMatMul, op::WeightedSum, op::Rope, op::Hadamard, op::CacheWrite, op::Attention,
+                        op::PrepareAttention>;
 
 std::string_view op_name(const Op& op);
 

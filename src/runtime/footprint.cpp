@@ -13,11 +13,24 @@ std::vector<std::optional<Use>> weight_uses(const Graph& graph) {
     std::vector<std::optional<Use>> uses(graph.value_count());
     for (const Node& node : graph.nodes()) {
         if (node.as<op::MatMul>()) uses[node.inputs[op::MatMul::weight].id] = Use::matrix;
+        if (node.as<op::ExpertMatMul>()) uses[node.inputs[op::ExpertMatMul::weight].id] = Use::experts;
         if (!node.as<op::Gather>()) continue;
         std::optional<Use>& use = uses[node.inputs[op::Gather::table].id];
         use = use.value_or(Use::table);
     }
     return uses;
+}
+
+// By value id: the slices along a weight's first axis that one token reads, or 0 for all of them.
+std::vector<int64_t> slices_read(const Graph& graph) {
+    std::vector<int64_t> slices(graph.value_count());
+    for (const Node& node : graph.nodes()) {
+        if (node.as<op::Route>() && node.inputs[op::Route::table]) slices[node.inputs[op::Route::table].id] = 1;
+        if (!node.as<op::ExpertMatMul>()) continue;
+        for (const int slot : {op::ExpertMatMul::weight, op::ExpertMatMul::bias})
+            if (node.inputs[slot]) slices[node.inputs[slot].id] = node.inputs[op::ExpertMatMul::ids].type.width();
+    }
+    return slices;
 }
 
 }  // namespace
@@ -41,7 +54,8 @@ Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages) {
         std::vector<Value> inputs = node.inputs;
         for (Value& input : inputs)
             if (input) input = values[input.id];
-        values[node.outputs[0].id] = graph.apply(node.op, std::move(inputs));
+        const std::vector<Value> outputs = graph.apply_all(node.op, std::move(inputs));
+        for (size_t i = 0; i < outputs.size(); i++) values[node.outputs[i].id] = outputs[i];
     }
     for (const Value& output : model.graph.outputs()) graph.add_output(values[output.id]);
     return graph;
@@ -51,6 +65,7 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
     const Graph graph = lay_out(model, device, 1);
     SKIFF_TRY(graph.status());
     const std::vector<std::optional<Use>> uses = weight_uses(graph);
+    const std::vector<int64_t> slices = slices_read(graph);
     Storage storage;
     for (size_t i = 0; i < model.sources.size(); i++) {
         const Value& value = graph.inputs()[i].value;
@@ -58,7 +73,8 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
         if (std::holds_alternative<CachePlane>(model.sources[i])) storage.page_bytes += bytes;
         if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
         storage.weight_bytes += bytes;
-        storage.traffic.weight_bytes += uses[value.id] == Use::table ? bytes / value.type.size(0) : bytes;
+        const int64_t read = uses[value.id] == Use::table ? 1 : slices[value.id];
+        storage.traffic.weight_bytes += read > 0 ? bytes / value.type.size(0) * read : bytes;
     }
     storage.traffic.cache_bytes_per_token = storage.page_bytes / page_tokens;
     return storage;

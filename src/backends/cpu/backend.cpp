@@ -63,7 +63,7 @@ public:
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override { return memory_.reserve(bytes); }
 
     Layout layout_for(const TensorType& type, Use use) const override {
-        if (options_.reference_kernels || use == Use::table) return Layout::plain;
+        if (options_.reference_kernels || use == Use::table || use == Use::experts) return Layout::plain;
         if (use == Use::matrix) return can_decode(type.format) && type.rank() == 2 ? panel_layout : Layout::plain;
         if (options_.reference_attention || !is_cache_format(type.format)) return Layout::plain;
         if (use == Use::keys) return panel_layout;

@@ -60,6 +60,7 @@ struct Product {
 
 std::optional<Product> describe(const Node& node, const Bounds& bounds) {
     Product product = {node, *node.as<MatMul>(), node.outputs[0].type.shape[0].bound(bounds)};
+    if (product.op.activation && product.op.activation->kind > op::Activation::gelu) return std::nullopt;
     // The mean would have to be known before the first column is multiplied.
     if (product.op.norm && (product.op.norm->centered || node.inputs[MatMul::norm_bias])) return std::nullopt;
     for (int i = 0; i < MatMul::weight_count(node.inputs); i++) {

@@ -29,9 +29,29 @@ inline void normalize(const op::Norm& norm, const float* x, const float* weight,
     }
 }
 
-// Both kinds are x * sigmoid(z), because (1 + tanh(y)) / 2 = sigmoid(2y).
-SKIFF_INLINE F32 activate(op::Activation::Kind kind, F32 x) {
-    return x * sigmoid(kind == op::Activation::silu ? x : 1.5957691216f * x * (1.0f + 0.044715f * x * x));
+// The normal distribution function, within 2e-7 (Abramowitz and Stegun, 7.1.26).
+SKIFF_INLINE F32 normal_below(F32 x) {
+    const F32 t = 1.0f / (1.0f + 0.2316419f * larger(x, -x));
+    F32 series = splat(0.5307027145f);
+    for (const float coefficient : {-0.7265760135f, 0.7107068705f, -0.142248368f, 0.127414796f})
+        series = multiply_add(series, t, splat(coefficient));
+    const F32 tail = series * t * exp_unchecked(-0.5f * x * x);
+    return x < 0.0f ? tail : 1.0f - tail;
+}
+
+SKIFF_INLINE F32 activate(const op::Activation& activation, F32 x) {
+    using enum op::Activation::Kind;
+    if (activation.kind == relu) return x < 0.0f ? F32{} : x;
+    if (activation.kind == gelu_erf) return x * normal_below(x);
+    if (activation.is_clamped()) x = x > activation.limit ? splat(activation.limit) : x;
+    // The rest are x * sigmoid(z), because (1 + tanh(y)) / 2 = sigmoid(2y).
+    const float slope = activation.kind == gelu_quick ? 1.702f : activation.kind == swiglu_oai ? activation.alpha : 1;
+    return x * sigmoid(activation.kind == gelu ? 1.5957691216f * x * (1.0f + 0.044715f * x * x) : slope * x);
+}
+
+SKIFF_INLINE F32 clamp_up(const op::Activation& activation, F32 up) {
+    const F32 limit = splat(activation.limit), clamped = up > limit ? limit : up < -limit ? -limit : up;
+    return activation.kind == op::Activation::swiglu_oai ? clamped + 1.0f : clamped;
 }
 
 inline void finish(const Epilogue& work) {
@@ -41,11 +61,11 @@ inline void finish(const Epilogue& work) {
             const int64_t from = row * work.input_stride + column, to = row * work.output_stride + column;
             F32 value = load_some(work.x + from, count);
             if (work.bias) value += load_some(work.bias + column, count);
-            if (work.activation) value = activate(work.activation->kind, value);
+            if (work.activation) value = activate(*work.activation, value);
             if (work.up) {
                 F32 up = load_some(work.up + from, count);
                 if (work.up_bias) up += load_some(work.up_bias + column, count);
-                value *= up;
+                value *= work.activation->is_clamped() ? clamp_up(*work.activation, up) : up;
             }
             if (work.residual) value += load_some(work.residual + to, count);
             store_some(work.output + to, value, count);
