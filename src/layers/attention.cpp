@@ -45,9 +45,10 @@ Value prepare(ModelBuilder& model, const std::string& norm_name, Value heads, co
     return rotate(model.graph(), heads, model.cache_formats().keys);
 }
 
-Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value& heads, int64_t head_count) {
-    const Value cache = model.cache(std::move(name), plane, head_count, width_of(heads));
-    return model.graph().apply(op::CacheWrite{}, {cache, heads, model.step(StepInput::slots)});
+Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value& heads, int64_t head_count,
+            const Paging& paging) {
+    const Value cache = model.cache(std::move(name), plane, head_count, width_of(heads), paging);
+    return model.graph().apply(op::CacheWrite{}, {cache, heads, model.step(StepInput::slots, paging)});
 }
 
 }  // namespace
@@ -85,13 +86,14 @@ Value self_attention(ModelBuilder& model, const std::string& prefix, const Value
     queries = prepare(model, prefix + "attn_q_norm", queries, settings);
     keys = prepare(model, prefix + "attn_k_norm", keys, settings);
     values = rotate(graph, values, value_format);
-    keys = store(model, prefix + "keys", CachePlane::keys, keys, cached_heads);
-    values = store(model, prefix + "values", CachePlane::values, values, cached_heads);
+    const Paging paging = {.window = settings.window};
+    keys = store(model, prefix + "keys", CachePlane::keys, keys, cached_heads, paging);
+    values = store(model, prefix + "values", CachePlane::values, values, cached_heads, paging);
 
     const op::Attention attention = {.scale = 1 / std::sqrt(static_cast<float>(settings.key_size)),
                                      .window = settings.window};
-    Value result = graph.apply(
-        attention, {queries, keys, values, model.step(StepInput::sequences), model.step(StepInput::page_table)});
+    Value result = graph.apply(attention, {queries, keys, values, model.step(StepInput::sequences),
+                                           model.step(StepInput::page_table, paging)});
     if (is_quantized(value_format)) {
         const op::Hadamard back = {rotation_for(value_format, settings.value_size).block, settings.value_size};
         result = graph.apply(back, {result});

@@ -10,6 +10,7 @@ namespace {
 
 // Far above any real size, and low enough that the product of two cannot overflow.
 constexpr int64_t max_size = int64_t{1} << 26;
+constexpr int64_t max_groups = 16;
 
 // Leading axes of one element say nothing, and writers differ on them.
 std::string describe(const std::vector<int64_t>& shape) {
@@ -169,7 +170,22 @@ Value ModelBuilder::constant(std::string name, Shape shape, std::vector<float> v
     return input(std::move(name), {Format::f32, std::move(shape)}, load);
 }
 
-Value ModelBuilder::step(StepInput which) {
+int ModelBuilder::group_of(const Paging& paging) {
+    std::vector<Paging>& groups = traced_.model.groups;
+    const auto index = std::ranges::find(groups, paging) - groups.begin();
+    if (index < std::ssize(groups)) return static_cast<int>(index);
+    if (paging.window < 0 || paging.window > INT32_MAX || paging.tokens_per_entry < 1 ||
+        paging.tokens_per_entry > max_size)
+        set_error(
+            fail("no cache has a window of {} and {} tokens in an entry", paging.window, paging.tokens_per_entry));
+    else if (index == max_groups)
+        set_error(fail("the model's layers have more than {} kinds of cache", max_groups));
+    if (!ok()) return 0;
+    groups.push_back(paging);
+    return static_cast<int>(index);
+}
+
+Value ModelBuilder::step(StepInput which, const Paging& paging) {
     struct Description {
         const char* name;
         Shape shape;
@@ -178,19 +194,32 @@ Value ModelBuilder::step(StepInput which) {
         {"sequences", {Symbol::sequences, int64_t{sizeof(op::SequenceSpan) / sizeof(int32_t)}}},
         {"tokens", {Symbol::tokens}},
         {"positions", {Symbol::tokens}},
-        {"slots", {Symbol::tokens}},
         {"output_rows", {Symbol::outputs}},
+        {"state_reads", {Symbol::sequences}},
+        {"state_writes", {Symbol::tokens}},
+        {"slots", {Symbol::tokens}},
         {"page_table", {Symbol::page_entries}},
     }};
     const auto index = static_cast<size_t>(which);
-    if (!steps_[index])
-        steps_[index] = input(descriptions[index].name, {Format::i32, descriptions[index].shape}, which);
-    return steps_[index];
+    const int group = which >= StepInput::slots ? group_of(paging) : 0;
+    steps_.resize(traced_.model.groups.size());
+    Value& value = steps_[group][index];
+    if (value) return value;
+    const auto& [name, shape] = descriptions[index];
+    return value = input(group == 0 ? name : fmt::format("{}.{}", name, group), {Format::i32, shape},
+                         StepSource{which, group});
 }
 
-Value ModelBuilder::cache(std::string name, CachePlane plane, int64_t heads, int64_t width) {
-    const Format format = plane == CachePlane::keys ? formats_.keys : formats_.values;
-    return input(std::move(name), {format, {1, heads, page_tokens, width}}, plane);
+Value ModelBuilder::cache(std::string name, CachePlane plane, int64_t heads, int64_t width, const Paging& paging,
+                          std::optional<Format> format) {
+    if (!format) format = plane == CachePlane::keys ? formats_.keys : formats_.values;
+    return input(std::move(name), {*format, {1, heads, page_tokens, width}}, PageSource{plane, group_of(paging)});
+}
+
+Value ModelBuilder::state(std::string name, const std::vector<int64_t>& shape) {
+    Shape with_slots = {Dim(1)};
+    with_slots.insert(with_slots.end(), shape.begin(), shape.end());
+    return input(std::move(name), {Format::f32, std::move(with_slots)}, SlotSource{});
 }
 
 }  // namespace skiff

@@ -58,9 +58,13 @@ public:
     Value constant(std::string name, Shape shape, std::vector<float> values);
 
     // For layers. Families leave steps and caches to them.
-    Value step(StepInput input);
+    Value step(StepInput input, const Paging& paging = {});
     const CacheFormats& cache_formats() const { return formats_; }
-    Value cache(std::string name, CachePlane plane, int64_t heads, int64_t width);
+    // [pages, heads, page_tokens, width], in the user's format unless one is given. An f32 plane is laid out plainly.
+    Value cache(std::string name, CachePlane plane, int64_t heads, int64_t width, const Paging& paging = {},
+                std::optional<Format> format = {});
+    // f32[slots, shape...]. StepInput says which slots to read and write.
+    Value state(std::string name, const std::vector<int64_t>& shape);
 
 private:
     int64_t integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most);
@@ -68,12 +72,13 @@ private:
     std::vector<Value> split(const std::string& name, Format format, WeightLoader load,
                              const std::vector<Shape>& shapes);
     Value input(std::string name, TensorType type, InputSource source);
+    int group_of(const Paging& paging);
 
     const ModelSource& source_;
     std::string family_;
     CacheFormats formats_;
     TracedModel traced_;
-    std::array<Value, step_input_count> steps_;
+    std::vector<std::array<Value, step_input_count>> steps_;  // by group
 };
 
 // The last axis, or 1 after an error.

@@ -42,9 +42,10 @@ Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages) {
     for (size_t i = 0; i < model.sources.size(); i++) {
         const auto& [name, value] = model.graph.inputs()[i];
         TensorType type = value.type;
-        if (const auto* plane = std::get_if<CachePlane>(&model.sources[i])) {
+        if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
             type.shape[0] = pages;
-            type.layout = device.layout_for(type, *plane == CachePlane::keys ? Use::keys : Use::values);
+            if (type.format != Format::f32)
+                type.layout = device.layout_for(type, paged->plane == CachePlane::keys ? Use::keys : Use::values);
         } else if (uses[value.id]) {
             type.layout = device.layout_for(type, *uses[value.id]);
         }
@@ -70,7 +71,7 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
     for (size_t i = 0; i < model.sources.size(); i++) {
         const Value& value = graph.inputs()[i].value;
         const int64_t bytes = device.bytes_for(value.type, {});
-        if (std::holds_alternative<CachePlane>(model.sources[i])) storage.page_bytes += bytes;
+        if (std::holds_alternative<PageSource>(model.sources[i])) storage.page_bytes += bytes;
         if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
         storage.weight_bytes += bytes;
         const int64_t read = uses[value.id] == Use::table ? 1 : slices[value.id];

@@ -62,8 +62,9 @@ Status Runtime::load_inputs(ModelGraph& model, int64_t weight_bytes) {
     inputs_.resize(model.sources.size());
     // Caches first: if their addresses cannot be had, no time is lost on reading weights.
     for (size_t i = 0; i < inputs_.size(); i++) {
-        if (const auto* input = std::get_if<StepInput>(&model.sources[i])) inputs_[i] = *input;
-        if (!std::holds_alternative<CachePlane>(model.sources[i])) continue;
+        if (const auto* step = std::get_if<StepSource>(&model.sources[i])) inputs_[i] = step->input;
+        if (std::holds_alternative<SlotSource>(model.sources[i])) return fail("recurrent state cannot run yet");
+        if (!std::holds_alternative<PageSource>(model.sources[i])) continue;
         const int64_t bytes = device_->bytes_for(graph_.inputs()[i].value.type, {});
         Result<std::unique_ptr<Buffer>> buffer = device_->reserve(bytes);
         if (!buffer) return buffer.error().within(fmt::format("a cache of {} tokens", limits_.pages * page_tokens));

@@ -12,9 +12,6 @@ namespace {
 
 constexpr int64_t entry_bytes = sizeof(int32_t);
 
-// Attention reads the cache in place for up to this many tokens of a sequence, so a bucket ends here.
-constexpr int64_t max_decode_tokens = 31;
-
 int64_t bucket(int64_t count, int64_t limit) {
     return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))), limit);
 }
@@ -65,8 +62,10 @@ StepLayout::StepLayout(const Bounds& bounds) {
     const std::array<int64_t, step_input_count> entries = {bounds.sequences * span_entries,
                                                            bounds.tokens,
                                                            bounds.tokens,
-                                                           bounds.tokens,
                                                            bounds.outputs,
+                                                           bounds.sequences,
+                                                           bounds.tokens,
+                                                           bounds.tokens,
                                                            bounds.page_entries};
     offsets_[0] = round_up(symbol_count * entry_bytes, tensor_alignment);
     for (int i = 0; i < step_input_count; i++)
