@@ -4,35 +4,16 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <list>
 #include <numeric>
-#include <unordered_map>
 
 #include "base/numeric.h"
 #include "check/expert_formulas.h"
+#include "check/sparse_formulas.h"
 
 namespace skiff::checks {
 namespace {
 
-using Values = std::vector<double>;
-
 constexpr double hidden = -std::numeric_limits<double>::infinity();
-
-// Only the slots that were written, so that a vast cache costs nothing.
-struct Cache {
-    std::unordered_map<int64_t, const float*> rows;
-    std::list<std::vector<float>> written;
-};
-
-struct Tensor {
-    std::vector<int64_t> shape;
-    Values values;                      // integers too
-    const std::byte* stored = nullptr;  // in their place for a matrix, which is decoded a row at a time
-    Cache* cache = nullptr;
-
-    int64_t width() const { return shape.back(); }
-    int64_t index(int64_t at) const { return static_cast<int64_t>(values[at]); }
-};
 
 template <class T>
 double dot(const double* a, const T* b, int64_t count) {
@@ -94,9 +75,15 @@ int64_t broadcast_index(int64_t at, const std::vector<int64_t>& shape, const std
 }
 
 // Computes one node's outputs, which have their shapes and are zero.
-class NodeEvaluator {
+class NodeEvaluator : NodeTensors {
 public:
-    NodeEvaluator(const Node& node, std::vector<Tensor>& tensors) : node_(node), tensors_(tensors), out_(out(0)) {}
+    NodeEvaluator(const Node& node, std::vector<Tensor>& tensors) : NodeTensors(node, tensors), out_(out(0)) {}
+
+    // The ops whose formulas have files of their own.
+    template <class Kind>
+    Status operator()(const Kind& kind) {
+        return evaluate_op(kind, *this);
+    }
 
     Status operator()(const op::View&) {
         out_.values = in(op::View::x).values;
@@ -271,19 +258,6 @@ public:
     Status operator()(const op::PrepareAttention&) { return fail("it is fused"); }
 
 private:
-    bool has(int slot) const { return static_cast<bool>(node_.inputs[slot]); }
-    const Tensor& in(int slot) const { return tensors_[node_.inputs[slot].id]; }
-    Tensor& out(int output) { return tensors_[node_.outputs[output].id]; }
-    double element_or(int slot, int64_t at, double absent) const { return has(slot) ? in(slot).values[at] : absent; }
-
-    Values matrix_rows(int slot, int64_t first, int64_t count) const {
-        const Tensor& matrix = in(slot);
-        const int64_t begin = first * matrix.width(), size = count * matrix.width();
-        if (!matrix.stored) return {matrix.values.begin() + begin, matrix.values.begin() + begin + size};
-        const Format format = node_.inputs[slot].type.format;
-        return widen(format, matrix.stored + stored_bytes(format, begin), size);
-    }
-
     // By key; null before `first`.
     Result<std::vector<const float*>> cached_rows(int slot, const op::SequenceSpan& span, int64_t first) const {
         std::vector<const float*> rows(span.length);
@@ -340,8 +314,6 @@ private:
         return {};
     }
 
-    const Node& node_;
-    std::vector<Tensor>& tensors_;
     Tensor& out_;
 };
 
@@ -396,6 +368,14 @@ Result<Outputs> evaluate(const Problem& problem, const Launch& launch, std::vect
 }
 
 }  // namespace
+
+Values NodeTensors::matrix_rows(int slot, int64_t first, int64_t count) const {
+    const Tensor& matrix = in(slot);
+    const int64_t begin = first * matrix.width(), size = count * matrix.width();
+    if (!matrix.stored) return {matrix.values.begin() + begin, matrix.values.begin() + begin + size};
+    const Format format = node_.inputs[slot].type.format;
+    return widen(format, matrix.stored + stored_bytes(format, begin), size);
+}
 
 Result<std::vector<Outputs>> evaluate(const Problem& problem) {
     SKIFF_TRY(problem.graph.status());

@@ -4,38 +4,10 @@
 #include <bit>
 
 #include "base/numeric.h"
+#include "graph/operands.h"
 
 namespace skiff {
 namespace {
-
-Status expect_shape(const Value& value, std::string_view role, Format format, const Shape& shape) {
-    if (!value) return fail("{} is missing", role);
-    if (value.type.format == format && value.type.shape == shape) return {};
-    return fail("{} is {}, not {}", role, to_string(value.type), to_string(TensorType{format, shape}));
-}
-
-Status expect_optional(const Value& value, std::string_view role, const Shape& shape) {
-    return value ? expect_shape(value, role, Format::f32, shape) : Status();
-}
-
-Status expect_rank(const Value& value, std::string_view role, Format format, int rank) {
-    if (!value) return fail("{} is missing", role);
-    if (value.type.format == format && value.type.rank() == rank) return {};
-    return fail("{} is {}, not {} with {} axes", role, to_string(value.type), info(format).name, rank);
-}
-
-// An f32 tensor whose last axis is a constant.
-Status expect_rows(const Value& value) {
-    if (!value) return fail("x is missing");
-    if (value.type.format == Format::f32 && !value.type.shape.back().is_symbol()) return {};
-    return fail("x is {}, not f32 rows of a fixed width", to_string(value.type));
-}
-
-Status expect_matrix(const Value& value, std::string_view role) {
-    if (!value) return fail("{} is missing", role);
-    if (can_decode(value.type.format) && value.type.rank() == 2) return {};
-    return fail("{} is {}, not a matrix of a supported type", role, to_string(value.type));
-}
 
 Status expect_cache(const Value& value, std::string_view role) {
     if (!value) return fail("{} is missing", role);
@@ -59,8 +31,6 @@ Result<Shape> broadcast(Shape a, Shape b) {
     }
     return result;
 }
-
-TensorType floats(Shape shape) { return {Format::f32, std::move(shape)}; }
 
 // The result of a fused step, as the input of the next.
 template <class Step>

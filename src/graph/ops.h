@@ -254,11 +254,135 @@ struct PrepareAttention {
     OutputTypes check(Inputs inputs) const;
 };
 
+// The weights of a hyper-connection among S residual streams.
+// x[T, (2 + S) * S], scales[3], base[(2 + S) * S] -> reads[T, S], writes[T, S], carries[T, S, S].
+//
+// A row has three parts, of S, S and S * S elements, and z = x * scales[part] + base.
+//   reads = sigmoid(z) + epsilon, and writes = 2 sigmoid(z).
+//   carries[from, to] starts as the softmax of z over `to`, plus epsilon. Sinkhorn's iteration then normalizes it over
+//   `from`, and `iterations` - 1 more times over `to` and over `from`. Normalizing divides by the sum plus epsilon.
+struct HyperWeights {
+    static constexpr std::string_view name = "hyper_weights";
+    static constexpr int64_t max_streams = 8, max_iterations = 1000;
+    enum Input { x, scales, base, input_count };
+    enum Output { reads, writes, carries };
+    int64_t streams;
+    int64_t iterations;
+    float epsilon;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, S, D], gates[T, S, D] -> [T, D]: scale * sum_s(x * sigmoid(gates)).
+struct GatedSum {
+    static constexpr std::string_view name = "gated_sum";
+    enum Input { x, gates, input_count };
+    float scale = 1;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, D], streams[T, S, D], writes[T, S], carries?[T, S, S] -> [T, S, D]: stream `to` becomes
+// x * writes[to] + sum_from(streams[from] * carries[from, to]). Absent carries are the identity.
+struct HyperUpdate {
+    static constexpr std::string_view name = "hyper_update";
+    enum Input { x, streams, writes, carries, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[T, N] -> i32[T, k]: the places of each row's k largest values, in ascending order of place.
+// A NaN counts as -infinity, and among equal values the lowest places win.
+struct TopK {
+    static constexpr std::string_view name = "top_k";
+    static constexpr int64_t max_width = 1 << 24;
+    enum Input { x, input_count };
+    int64_t k;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// The ops from here to SparseAttention read plain cache planes, with `sequences` and a page table as Attention does.
+// Where a plane has an entry for every `tokens_per_entry` tokens, position p sees the first (p + 1) / tokens_per_entry.
+
+// plane f32[pages, 1, page_tokens, D] -> [T, D]: for position p the row of position p - distance, or `fill` before 0.
+struct Delay {
+    static constexpr std::string_view name = "delay";
+    enum Input { plane, sequences, page_table, input_count };
+    int64_t distance;
+    float fill = 0;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Pools each run of `ratio` tokens into one entry.
+// values and gates? f32[pages, 1, page_tokens, W], gate_bias?[ratio, W] -> entries[T, 1, D], starts i32[T, 1].
+//
+// A token that ends a run gets the run's entry and first position; others get zeros. Each element of an entry is the
+// mean of the run's values, weighted by the softmax of gates + gate_bias[position % ratio] if there are gates. With
+// `overlap` W is 2 D: the run takes part with its last D columns, and the run before it, if any, with its first D.
+struct PoolTokens {
+    static constexpr std::string_view name = "pool_tokens";
+    enum Input { values, gates, gate_bias, sequences, page_table, input_count };
+    enum Output { entries, starts };
+    int64_t ratio;
+    bool overlap = false;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// The lightning indexer. queries[T, H, D], weights?[T, H], keys[pages, 1, page_tokens, D] -> entries i32[T, k] and
+// their scores[T, k]. Entry j scores sum_h(weights[h] * max(0, queries[h] . keys[j])), and TopK chooses among those
+// that a token sees. If it sees fewer than k, the rest are -1, with a score of -infinity. Keys lie within the range of
+// f16, and so are never bf16. Unless they are f32, queries may be rounded to 11 bits.
+struct Indexer {
+    static constexpr std::string_view name = "indexer";
+    static constexpr int64_t max_heads = 64, max_width = 128;
+    enum Input { queries, weights, keys, sequences, page_table, input_count };
+    enum Output { entries, scores };
+    int64_t k;
+    int64_t tokens_per_entry = 1;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Attention that reads only what is chosen. queries[T, H, Dk], sinks?[H] -> [T, H, value_size].
+// Heads, sinks and empty rows are as in Attention. One softmax covers two sets of keys, of which one may be absent:
+//
+//   1. Entries of keys?[pages, Hkv, page_tokens, Dk]: all that the token sees, or with chosen? i32[T, K] only those in
+//      the K runs of `run` entries that it numbers, and those after the last whole run that the token sees. A number
+//      that is not of such a whole run, as -1 is not, chooses nothing. Numbers are distinct.
+//   2. The last `window` tokens of recent?, a plane of the same rows with a page table of its own.
+//
+// A key's value is its own first elements, or for the first set its row of values?.
+struct SparseAttention {
+    static constexpr std::string_view name = "sparse_attention";
+    enum Input { queries, keys, values, sequences, page_table, chosen, recent, recent_table, sinks, input_count };
+    float scale;
+    int64_t value_size;
+    int64_t tokens_per_entry = 1;
+    int64_t run = 1;
+    int64_t window = 0;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Embeds hashed n-grams. tokens[T, N] holds each token's id and then those before it, table[rows, W] is in any format
+// -> [T, heads * W].
+//
+// Once an earlier token is `separator`, so are all before it. A head's row is first_row + hash % rows, where the hash
+// is the XOR of tokens[i] * multipliers[i], modulo 2^64, for the first `length` of them. Ids are exact in f32.
+struct NgramEmbedding {
+    static constexpr std::string_view name = "ngram_embedding";
+    static constexpr int64_t max_length = 16, max_heads = 64;
+    enum Input { table, tokens, input_count };
+    struct Head {
+        int64_t length, first_row, rows;
+    };
+    std::vector<Head> heads;
+    std::vector<uint64_t> multipliers;
+    int64_t separator;
+    OutputTypes check(Inputs inputs) const;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::View, op::Elementwise, op::Sum, op::Gather, op::Norm, op::Activation, op::MatMul, op::Route,
                         op::ExpertMatMul, op::WeightedSum, op::Rope, op::Hadamard, op::CacheWrite, op::Attention,
-                        op::PrepareAttention>;
+                        op::PrepareAttention, op::HyperWeights, op::GatedSum, op::HyperUpdate, op::TopK, op::Delay,
+                        op::PoolTokens, op::Indexer, op::SparseAttention, op::NgramEmbedding>;
 
 std::string_view op_name(const Op& op);
 
