@@ -23,7 +23,8 @@ void set_scales(Random& random, std::span<std::byte> blocks, float deviation) {
     if constexpr (traits.has_minimum) minimum_sign = Accessor::block_minimum(FieldFinder{{}, &minimum_at});
 
     constexpr float codes = 1 << traits.code_bits;
-    constexpr float group_scale = traits.group_scale_bits ? (1 << traits.group_scale_bits) / 2 : 1;
+    // Roughly what random group scales, and minimums beside them, add to the deviation.
+    constexpr float group_scale = (1 << traits.group_scale_bits) * (traits.signed_group_scales ? 0.29f : 1);
     const float typical = deviation * std::sqrt(12.0f) / codes / group_scale;
     for (size_t at = 0; at < blocks.size(); at += traits.block_bytes) {
         float scale = typical * random.uniform(0.5f, 1.5f);

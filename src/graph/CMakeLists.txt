@@ -1,1 +1,1 @@
-skiff_module(graph USES formats)
+skiff_module(graph USES formats TEST_USES check)

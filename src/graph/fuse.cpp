@@ -40,6 +40,8 @@ public:
     }
 
     // Puts `fused` in place of the nodes `parts`, at the first one's index, if it is valid and the device claims it.
+    // Callers name first a part that follows every producer of the fused node's inputs. Otherwise sorted() would pull
+    // those forward, and with them perhaps a cache write past an earlier read.
     bool replace(const std::vector<int>& parts, Node fused) {
         if (!check(fused.op, fused.inputs) || !claims_(fused)) return false;
         for (const int index : parts) {
@@ -105,13 +107,13 @@ void fuse_addend(Rewriter& nodes, int index, MatMul::Input slot) {
     Node fused = nodes[index];
     const int sum = nodes.only_consumer(fused.outputs[0]);
     const auto* elementwise = nodes.get<op::Elementwise>(sum);
-    if (fused.outputs.size() > 1 || !elementwise ||
+    if (fused.outputs.size() > 1 || fused.inputs[slot] || !elementwise ||
         elementwise->expression != Expression::operand(0) + Expression::operand(1))
         return;
     const auto& operands = nodes[sum].inputs;
     fused.inputs[slot] = operands[operands[0].id == fused.outputs[0].id ? 1 : 0];
     fused.outputs = nodes[sum].outputs;
-    nodes.replace({index, sum}, std::move(fused));
+    nodes.replace({sum, index}, std::move(fused));
 }
 
 void fuse_bias(Rewriter& nodes, int index) { fuse_addend(nodes, index, MatMul::bias); }
@@ -232,6 +234,7 @@ void fuse_attention_inputs(Rewriter& nodes, int index) {
     inputs[Prepare::key_cache] = keys[op::CacheWrite::cache];
     inputs[Prepare::value_cache] = values[op::CacheWrite::cache];
     inputs[Prepare::slots] = keys[op::CacheWrite::slots];
+    std::ranges::sort(parts, std::greater());
     nodes.replace(parts, {prepare, inputs, {attention.begin(), attention.begin() + 3}});
 }
 
@@ -247,6 +250,8 @@ void apply_patterns(Rewriter& nodes, std::initializer_list<void (*)(Rewriter&, i
 
 void fuse(Graph& graph, const Claims& claims) {
     SKIFF_ASSERT(std::ranges::none_of(graph.nodes(), is_fused));
+    // Unused nodes go first, or they would be fused in, or count as second uses.
+    graph.set_nodes(Rewriter(graph, claims).sorted());
     Rewriter nodes(graph, claims);
     apply_patterns<MatMul>(nodes, {fuse_bias, fuse_siblings, fuse_activation, fuse_residual, fuse_norm});
     apply_patterns<op::Attention>(nodes, {fuse_attention_inputs, fuse_output_rotation});

@@ -48,8 +48,10 @@ OutputTypes View::check(Inputs inputs) const {
     const TensorType& from = inputs[x].type;
     const TensorType to = {from.format, shape};
     const auto misplaced = [](const Dim& dim) { return dim.is_symbol(); };
+    int64_t elements = 1;  // 0 for an impossible shape
+    for (const Dim& dim : shape) elements = checked_multiply(elements, std::max<int64_t>(dim.bound({}), 0)).value_or(0);
     if (shape.empty() || std::any_of(shape.begin() + 1, shape.end(), misplaced) || from.layout != Layout::plain ||
-        shape[0].symbol != from.shape[0].symbol || to.elements({}) != from.elements({}))
+        shape[0].symbol != from.shape[0].symbol || elements != from.elements({}))
         return fail("{} cannot be seen as {}", to_string(from), to_string(shape));
     return std::vector{to};
 }
@@ -196,7 +198,7 @@ OutputTypes Rope::check(Inputs inputs) const {
     SKIFF_TRY(expect_rank(inputs[frequencies], "the frequency table", Format::f32, 2));
     const TensorType &heads = inputs[x].type, &table = inputs[frequencies].type;
     SKIFF_TRY(expect_shape(inputs[positions], "the position list", Format::i32, {heads.shape[0], table.width()}));
-    if (table.shape[0].is_symbol() || offset < 0 || offset + 2 * table.size(0) > heads.width())
+    if (table.shape[0].is_symbol() || offset < 0 || offset > heads.width() - 2 * table.size(0))
         return fail("the pairs of {} from element {} do not fit {}", to_string(table), offset, to_string(heads));
     return std::vector{heads};
 }
@@ -205,7 +207,7 @@ OutputTypes Hadamard::check(Inputs inputs) const {
     SKIFF_TRY(expect_rows(inputs[x]));
     if (block < 32 || block > 512 || !std::has_single_bit(static_cast<uint64_t>(block)))
         return fail("block size {} is not a power of two from 32 to 512", block);
-    if (ceil_div(width, block) != ceil_div(inputs[x].type.width(), block))
+    if (width < 1 || (width - 1) / block != (inputs[x].type.width() - 1) / block)
         return fail("{} in blocks of {} cannot give width {}", to_string(inputs[x].type), block, width);
     Shape shape = inputs[x].type.shape;
     shape.back() = width;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 
@@ -83,6 +84,8 @@ Result<RopeTable> make_rope_table(const RopeSettings& settings) {
         double frequency = std::pow(double{settings.base}, -2.0 * exponent / settings.dims);
         frequency *= settings.scale * (1 - kept) + kept;
         if (!settings.factors.empty()) frequency /= settings.factors[pair];
+        if (std::abs(frequency) > std::numeric_limits<float>::max())
+            return fail("rope frequency {} is not finite in f32", frequency);
         table.frequencies[pair * axes + axis] = static_cast<float>(settings.inverse ? -frequency : frequency);
     }
     return table;
