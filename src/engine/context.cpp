@@ -39,9 +39,10 @@ Status check_finite(std::span<const float> logits) {
     return fail("the model gave non-finite logits: its weights are damaged or its values overflow");
 }
 
-Context::Context(ModelInfo model, ContextOptions options, std::unique_ptr<Runtime> runtime)
+Context::Context(ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime> runtime)
     : model_(std::move(model)),
-      options_(std::move(options)),
+      options_(sizing.options),
+      memory_limits_context_(sizing.memory_limits_context),
       runtime_(std::move(runtime)),
       cache_(runtime_->limits().pages, page_tokens) {}
 
@@ -51,13 +52,18 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
     const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
-    SKIFF_ASSIGN(Sizing sizing, choose_sizes(traced, *device, options));
+    SKIFF_ASSIGN(const Sizing sizing, choose_sizes(traced, *device, options));
     log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens, {} of workspace", model.family,
                 device->description(), format_bytes(model.stored_bytes), sizing.options.context_tokens,
                 format_bytes(sizing.workspace_bytes));
     SKIFF_ASSIGN(std::unique_ptr<Runtime> runtime,
                  Runtime::load(std::move(device), std::move(traced.model), sizing.limits, sizing.workspace_bytes));
-    return std::unique_ptr<Context>(new Context(std::move(model), std::move(sizing.options), std::move(runtime)));
+    return std::unique_ptr<Context>(new Context(std::move(model), sizing, std::move(runtime)));
+}
+
+std::string Context::describe_limit() const {
+    return fmt::format("the context of {}{}", options_.context_tokens,
+                       memory_limits_context_ ? ", which is all that free memory holds" : "");
 }
 
 Status Context::truncate(SequenceId sequence, int64_t length) {
@@ -69,7 +75,7 @@ Status Context::truncate(SequenceId sequence, int64_t length) {
 
 Status Context::check_tokens(std::span<const Token> tokens, int64_t position) const {
     if (const int64_t length = position + std::ssize(tokens); length > options_.context_tokens)
-        return fail("{} tokens do not fit in the context of {}", length, options_.context_tokens);
+        return fail("{} tokens do not fit in {}", length, describe_limit());
     for (const Token token : tokens)
         if (token < 0 || token >= model_.vocabulary_size)
             return fail("token id {} is outside the model's vocabulary of {}", token, model_.vocabulary_size);

@@ -15,6 +15,7 @@
 namespace skiff {
 
 class ModelFile;
+struct Sizing;
 
 struct ModelInfo {
     std::string family;  // "llama"
@@ -47,6 +48,8 @@ public:
     const ModelInfo& model() const { return model_; }
     // With the automatic sizes filled in.
     const ContextOptions& options() const { return options_; }
+    // For messages: "the context of 4096", and the reason if it is shorter than the user would expect.
+    std::string describe_limit() const;
     Device& device() { return runtime_->device(); }
     const Traffic& traffic() const { return runtime_->traffic(); }
     const PagedCache& cache() const { return cache_; }
@@ -74,7 +77,7 @@ public:
     Result<std::vector<KernelTime>> profile(std::span<const Chunk> chunks);
 
 private:
-    Context(ModelInfo model, ContextOptions options, std::unique_ptr<Runtime> runtime);
+    Context(ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime> runtime);
 
     Status check_chunks(std::span<const Chunk> chunks);
     std::span<const Growth> growth_of(std::span<const Chunk> chunks);
@@ -83,6 +86,7 @@ private:
 
     ModelInfo model_;
     ContextOptions options_;
+    bool memory_limits_context_;
     std::unique_ptr<Runtime> runtime_;
     PagedCache cache_;
 

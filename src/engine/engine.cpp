@@ -18,7 +18,7 @@ Result<RequestId> Engine::submit(Request request) {
     const auto vocabulary_size = static_cast<int32_t>(context_->model().vocabulary_size);
     if (request.prompt.empty()) return fail("the prompt is empty");
     if (std::ssize(request.prompt) > context_tokens)
-        return fail("the prompt has {} tokens, more than the context of {}", request.prompt.size(), context_tokens);
+        return fail("the prompt has {} tokens, more than {}", request.prompt.size(), context_->describe_limit());
     SKIFF_TRY(context_->check_tokens(request.prompt));
     if (request.ignore_end_of_generation) {
         for (const Token token : tokenizer_.end_of_generation_tokens())

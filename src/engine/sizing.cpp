@@ -88,8 +88,10 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, con
     if (beyond_training)
         log_message(LogLevel::warning, "the context of {} tokens is longer than the {} that the model was trained on",
                     options.context_tokens, traced.trained_context);
-    if (options.context_tokens == 0 && sizing.options.context_tokens < traced.trained_context)
-        log_message(LogLevel::info, "the cache has room for a context of {} tokens, of the model's {}",
+    sizing.memory_limits_context = options.context_tokens == 0 && options.cache_tokens == 0 &&
+                                   sizing.options.context_tokens < traced.trained_context;
+    if (sizing.memory_limits_context)
+        log_message(LogLevel::info, "memory has room for a context of {} tokens, of the model's {}",
                     sizing.options.context_tokens, traced.trained_context);
     return sizing;
 }

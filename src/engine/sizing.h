@@ -11,6 +11,7 @@ struct Sizing {
     ContextOptions options;  // no size is 0
     StepLimits limits;
     int64_t workspace_bytes = 0;
+    bool memory_limits_context = false;
 };
 
 // All that can be checked without a model.

@@ -58,6 +58,7 @@ TEST_F(Resources, TheDefaultContextShrinksToFit) {
     EXPECT_GT(watch().reserved_bytes, watch().free_bytes / 2);
     EXPECT_LT(watch().reserved_bytes + context->model().stored_bytes, watch().free_bytes);
     EXPECT_EQ(context->options().context_tokens, watch().reserved_bytes / cache_bytes_per_token);
+    EXPECT_TRUE(fails_with(context->check_tokens(random_tokens(20'000, 1)), "all that free memory holds"));
 }
 
 TEST_F(Resources, BadOptionsAreNamed) {
