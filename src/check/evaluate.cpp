@@ -46,9 +46,7 @@ double compute(const Expression& expression, const Values& operands, Values& sta
         return top;
     };
     for (const Expression::Term& term : expression.terms()) {
-        const bool binary =
-            term.function == add || term.function == subtract || term.function == multiply || term.function == divide;
-        const double right = binary ? pop() : 0;
+        const double right = term.arguments() == 2 ? pop() : 0;
         switch (term.function) {
             case operand: stack.push_back(operands[term.operand]); break;
             case constant: stack.push_back(term.constant); break;
@@ -58,6 +56,16 @@ double compute(const Expression& expression, const Values& operands, Values& sta
             case divide: stack.back() /= right; break;
             case exp: stack.back() = std::exp(stack.back()); break;
             case sqrt: stack.back() = std::sqrt(stack.back()); break;
+            case log: stack.back() = std::log(stack.back()); break;
+            case tanh: stack.back() = std::tanh(stack.back()); break;
+            case sigmoid: stack.back() = 1 / (1 + std::exp(-stack.back())); break;
+            case softplus:
+                stack.back() = std::fmax(stack.back(), 0) + std::log1p(std::exp(-std::abs(stack.back())));
+                break;
+            case abs: stack.back() = std::abs(stack.back()); break;
+            case sign: stack.back() = (stack.back() > 0) - (stack.back() < 0); break;
+            case min: stack.back() = std::fmin(stack.back(), right); break;
+            case max: stack.back() = std::fmax(stack.back(), right); break;
         }
     }
     return stack.back();
@@ -89,6 +97,41 @@ public:
         out_.values = in(op::View::x).values;
         return {};
     }
+
+    Status operator()(const op::Copy& copy) {
+        const int64_t inner = node_.inputs[op::Copy::x].type.inner_elements();
+        for (int64_t at = 0; at < std::ssize(out_.values); at++) {
+            int64_t above = at, source = copy.offset;
+            for (auto axis = copy.axes.rbegin(); axis != copy.axes.rend(); above /= axis->size, ++axis)
+                source += above % axis->size * axis->stride;
+            out_.values[at] = in(op::Copy::x).values[above * inner + source];
+        }
+        return {};
+    }
+
+    Status operator()(const op::Concat& concat) {
+        for (int64_t at = 0, index = 0; at < std::ssize(out_.values); index++) {
+            for (int slot = 0; slot < std::ssize(node_.inputs); slot++) {
+                const int64_t run = concat.run_of(node_.inputs[slot].type);
+                for (int64_t i = 0; i < run; i++) out_.values[at++] = in(slot).values[index * run + i];
+            }
+        }
+        return {};
+    }
+
+    Status operator()(const op::HeadMatMul&) {
+        const Tensor& x = in(op::HeadMatMul::x);
+        const int64_t heads = x.shape[1], rows = out_.width(), width = x.width();
+        for (int64_t h = 0; h < heads; h++) {
+            const Values matrix = matrix_rows(op::HeadMatMul::weight, h * rows, rows);
+            for (int64_t head = h; head < x.shape[0] * heads; head += heads)
+                for (int64_t row = 0; row < rows; row++)
+                    out_.values[head * rows + row] = dot(&x.values[head * width], &matrix[row * width], width);
+        }
+        return {};
+    }
+
+    Status operator()(const op::ResidualNorm&) { return fail("it is fused"); }
 
     Status operator()(const op::Elementwise& elementwise) {
         Values operands(node_.inputs.size()), stack;
@@ -287,7 +330,7 @@ private:
             return attention.window ? std::max<int64_t>(0, p - attention.window + 1) : 0;
         };
         SKIFF_ASSIGN(const auto keys, cached_rows(op::Attention::keys, span, first_visible(start)));
-        SKIFF_ASSIGN(const auto values, cached_rows(op::Attention::values, span, first_visible(start)));
+        SKIFF_ASSIGN(const auto values, cached_rows(attention.value_slot(), span, first_visible(start)));
         Values scores(span.length);
         for (int64_t h = 0; h < heads; h++) {
             for (int64_t t = span.first_token; t < span.first_token + span.token_count; t++) {
@@ -306,7 +349,7 @@ private:
                 double* result = &out_.values[(t * heads + h) * value_size];
                 for (int64_t j = begin; j < end; j++) {
                     const double share = scores[j] / total;
-                    const float* value = values[j] + h / group * value_size;
+                    const float* value = values[j] + h / group * in(attention.value_slot()).width();
                     for (int64_t i = 0; i < value_size; i++) result[i] += share * value[i];
                 }
             }

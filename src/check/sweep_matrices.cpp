@@ -183,6 +183,34 @@ void add_fused_products(SweepBuilder& sweep, SweepSize size, int64_t tokens) {
     add("everything", {tokens, wide, {{q5_k, 3 * rows, true}, {q4_0, 3 * rows}}, layer, silu, true});
 }
 
+void add_head_product(SweepBuilder& sweep, SweepSize size, Format format, int64_t tokens, int64_t heads, int64_t rows,
+                      int64_t width) {
+    const std::string name = fmt::format("head_matmul/{}/{}x{}x{}/t{}", info(format).name, heads, rows, width, tokens);
+    sweep.add(size, name, [=](Random& random) {
+        Problem problem = token_problem(tokens, tolerance_for(format));
+        const Value x = problem.step_input(f32, {Symbol::tokens, heads, width});
+        const Value weight =
+            problem.constant(format, {heads, rows, width}, random.stored(format, heads * rows * width, 1), Use::heads);
+        problem.graph.add_output(problem.graph.apply(op::HeadMatMul{}, {x, weight}));
+        for (const int32_t count : counts_up_to(tokens)) {
+            problem.add_launch({count});
+            problem.feed(x, random.uniform(count * heads * width, -1.7f, 1.7f));
+        }
+        return problem;
+    });
+}
+
+void add_head_products(SweepBuilder& sweep) {
+    add_head_product(sweep, small, f16, 3, 3, 19, 20);
+    add_head_product(sweep, small, q8_0, 17, 2, 32, 32);
+    for (const Format format : decodable_formats())
+        add_head_product(sweep, quick, format, 29, 3, 64, whole_blocks(format, 72));
+    for (const int64_t tokens : {1, 70}) {
+        add_head_product(sweep, full, q5_0, tokens, 16, 512, 128);
+        add_head_product(sweep, full, q4_k, tokens, 16, 128, 512);
+    }
+}
+
 void add_gather(SweepBuilder& sweep, SweepSize size, Format format, Use use, int64_t tokens, int64_t rows,
                 int64_t width) {
     const std::string name = fmt::format("gather/{}/{}/{}x{}/t{}", use == Use::matrix ? "matrix" : "table",
@@ -213,6 +241,7 @@ void add_matrix_cases(SweepBuilder& sweep) {
     add_gather(sweep, full, q6_k, Use::matrix, 257, 50257, 768);
     add_gather(sweep, quick, q4_k, Use::matrix, 65, 1024, 2048);
     add_plain_products(sweep);
+    add_head_products(sweep);
     add_fused_products(sweep, small, 2);
     for (const int64_t tokens : {1, 40}) add_fused_products(sweep, quick, tokens);
     for (const int64_t tokens : {7, 150}) add_fused_products(sweep, full, tokens);

@@ -54,6 +54,17 @@ void add_elementwise(SweepBuilder& sweep) {
     add_op(sweep, small, "row", 3, sum, {{tokens, 100}, {100}});
     add_op(sweep, small, "column", 6, op::Elementwise{a / (b * b + 1)}, {{tokens, 33}, {tokens, 1}});
     add_op(sweep, small, "every_function", 3, every_function, {{tokens, 3, 20}, {3, 1}, {tokens, 1, 20}});
+    const std::pair<const char*, Expression> functions[] = {{"log", log(abs(a) + 0.5f)},
+                                                            {"tanh", tanh(a)},
+                                                            {"sigmoid", sigmoid(a)},
+                                                            {"softplus", softplus(a)},
+                                                            {"softplus_tail", softplus(0 - abs(a) - 12)},
+                                                            {"sign", sign(max(a, 0)) + sign(a)},
+                                                            {"clamp", min(max(a, -1.5f), 2)}};
+    for (const auto& [name, expression] : functions) {
+        add_op(sweep, small, name, 2, op::Elementwise{expression}, {{tokens, 45}}, {-4, 4});
+        add_op(sweep, quick, fmt::format("{}/far", name), 2, op::Elementwise{expression}, {{tokens, 600}}, {-200, 200});
+    }
     add_op(sweep, small, "one_axis", 70, op::Elementwise{a * b}, {{tokens}, {1}});
     add_op(sweep, small, "constants", 1, op::Elementwise{a * b}, {{7, 1}, {1, 19}});
     add_op(sweep, quick, "add", 257, sum, {{tokens, 576}, {tokens, 576}});
@@ -63,6 +74,17 @@ void add_elementwise(SweepBuilder& sweep) {
     add_op(sweep, small, "1", 3, op::Sum{}, {{tokens, 1}});
     add_op(sweep, small, "3x100", 5, op::Sum{}, {{tokens, 3, 100}}, {-1, 3});
     add_op(sweep, quick, "4099", 33, op::Sum{}, {{tokens, 4099}}, {-1, 3});
+}
+
+void add_copies(SweepBuilder& sweep) {
+    add_op(sweep, small, "slice", 5, op::Copy{{{3, 20}, {7, 1}}, 11}, {{tokens, 3, 20}});
+    add_op(sweep, small, "transpose", 3, op::Copy{{{5, 1}, {2, 15}, {3, 5}}}, {{tokens, 2, 3, 5}});
+    add_op(sweep, small, "repeat", 3, op::Copy{{{4, 0}, {9, 1}, {2, 0}}}, {{tokens, 9}});
+    add_op(sweep, small, "constant", 1, op::Copy{{{4, 2}}, 1}, {{3, 8}});
+    add_op(sweep, quick, "slice", 130, op::Copy{{{16, 192}, {64, 1}}, 128}, {{tokens, 16, 192}});
+    add_op(sweep, small, "last", 5, op::Concat{2}, {{tokens, 3, 20}, {tokens, 3, 1}, {tokens, 3, 7}});
+    add_op(sweep, small, "middle", 3, op::Concat{1}, {{tokens, 2, 9}, {tokens, 3, 9}});
+    add_op(sweep, quick, "last", 70, op::Concat{2}, {{tokens, 16, 512}, {tokens, 16, 64}});
 }
 
 void add_norms(SweepBuilder& sweep) {
@@ -161,6 +183,7 @@ Problem selected_rows(Random& random) {
 
 void add_row_op_cases(SweepBuilder& sweep) {
     add_elementwise(sweep);
+    add_copies(sweep);
     add_norms(sweep);
     add_activations(sweep);
     add_hadamards(sweep);

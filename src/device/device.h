@@ -15,6 +15,7 @@ enum class Use {
     matrix,   // the weight of MatMul, and perhaps also the table of Gather
     experts,  // a weight of ExpertMatMul
     table,    // the table of Gather alone
+    heads,    // the weight of HeadMatMul
     keys,
     values,
 };

@@ -14,6 +14,16 @@ public:
     Result<int64_t> integer(std::string_view key) const override { return file_.metadata().get_int(key); }
     Result<float> number(std::string_view key) const override { return file_.metadata().get_float(key); }
 
+    Result<std::vector<int64_t>> integers(std::string_view key) const override {
+        return file_.metadata().get_ints(key);
+    }
+    Result<std::vector<float>> numbers(std::string_view key) const override { return file_.metadata().get_floats(key); }
+
+    bool is_array(std::string_view key) const override {
+        const MetadataValue* value = file_.metadata().find(key);
+        return value && value->is_array;
+    }
+
     Result<std::string> word(std::string_view key) const override {
         SKIFF_ASSIGN(const std::string text, file_.metadata().get_string(key));
         return printable(text);

@@ -14,6 +14,19 @@ Expression Expression::with(const Expression& right, Function function) const {
     return Expression(std::move(arguments), {function});
 }
 
+Expression Expression::substitute(const std::vector<Expression>& operands) const {
+    Expression result = *this;
+    result.terms_.clear();
+    for (const Term& term : terms_) {
+        if (term.function == Function::operand)
+            result.terms_.insert(result.terms_.end(), operands[term.operand].terms_.begin(),
+                                 operands[term.operand].terms_.end());
+        else
+            result.terms_.push_back(term);
+    }
+    return result;
+}
+
 int Expression::operand_count() const {
     int count = 0;
     for (const Term& term : terms_)

@@ -7,12 +7,31 @@ namespace skiff {
 
 class Expression {
 public:
-    enum class Function { operand, constant, add, subtract, multiply, divide, exp, sqrt };
+    // In order of their number of arguments.
+    enum class Function {
+        operand,
+        constant,
+        exp,
+        log,
+        sqrt,
+        tanh,
+        sigmoid,
+        softplus,
+        abs,
+        sign,
+        add,
+        subtract,
+        multiply,
+        divide,
+        min,
+        max
+    };
 
     struct Term {
         Function function;
         int operand = 0;
         float constant = 0;
+        int arguments() const { return function >= Function::add ? 2 : function >= Function::exp ? 1 : 0; }
         bool operator==(const Term&) const = default;
     };
 
@@ -22,6 +41,8 @@ public:
     // In postfix order: each term pops its arguments from a stack and pushes its result.
     const std::vector<Term>& terms() const { return terms_; }
     int operand_count() const;
+    // With operands[i] in place of operand i.
+    Expression substitute(const std::vector<Expression>& operands) const;
     bool operator==(const Expression&) const = default;
 
     friend Expression operator+(const Expression& a, const Expression& b) { return a.with(b, Function::add); }
@@ -30,6 +51,15 @@ public:
     friend Expression operator/(const Expression& a, const Expression& b) { return a.with(b, Function::divide); }
     friend Expression exp(const Expression& a) { return Expression(a.terms_, {Function::exp}); }
     friend Expression sqrt(const Expression& a) { return Expression(a.terms_, {Function::sqrt}); }
+    friend Expression log(const Expression& a) { return Expression(a.terms_, {Function::log}); }
+    friend Expression tanh(const Expression& a) { return Expression(a.terms_, {Function::tanh}); }
+    friend Expression sigmoid(const Expression& a) { return Expression(a.terms_, {Function::sigmoid}); }
+    friend Expression softplus(const Expression& a) { return Expression(a.terms_, {Function::softplus}); }
+    friend Expression abs(const Expression& a) { return Expression(a.terms_, {Function::abs}); }
+    friend Expression sign(const Expression& a) { return Expression(a.terms_, {Function::sign}); }
+    // Of a number and NaN, these give the number.
+    friend Expression min(const Expression& a, const Expression& b) { return a.with(b, Function::min); }
+    friend Expression max(const Expression& a, const Expression& b) { return a.with(b, Function::max); }
 
 private:
     Expression(std::vector<Term> arguments, Term last);

@@ -1,5 +1,8 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/numeric.h"
 
 namespace skiff {
@@ -31,6 +34,14 @@ size_t slot_count(const Kind&, size_t given) {
         return Kind::input_count;
     else
         return given;
+}
+
+// The copy that changes nothing.
+op::Copy whole(const TensorType& type) {
+    op::Copy copy;
+    for (int64_t axis = 1, stride = type.inner_elements(); axis < type.rank(); axis++)
+        copy.axes.push_back({type.shape[axis].size, stride /= type.shape[axis].size});
+    return copy;
 }
 
 }  // namespace
@@ -75,6 +86,47 @@ std::vector<Value> Graph::apply_all(Op op, std::vector<Value> inputs) {
     for (const TensorType& type : *types) node.outputs.push_back(new_value(type));
     if (!status_) return {};
     return nodes_.emplace_back(std::move(node)).outputs;
+}
+
+Value Graph::slice(const Value& x, int axis, int64_t first, int64_t count) {
+    if (axis < 0) axis += x.type.rank();
+    if (axis < 1 || axis >= x.type.rank() || first < 0 || count < 1 || count > x.type.size(axis) - first)
+        set_error(fail("{} has no slice of {} from {} along axis {}", to_string(x.type), count, first, axis));
+    if (!status_) return {};
+    if (count == x.type.size(axis)) return x;
+    op::Copy copy = whole(x.type);
+    copy.axes[axis - 1].size = count;
+    copy.offset = first * copy.axes[axis - 1].stride;
+    return apply(copy, {x});
+}
+
+Value Graph::permute(const Value& x, const std::vector<int>& order) {
+    std::vector<int> axes(x.type.rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    if (!x || !std::ranges::is_permutation(order, axes) || order[0] != 0)
+        set_error(fail("the order does not permute the later axes of {}", to_string(x.type)));
+    if (!status_) return {};
+    const op::Copy unchanged = whole(x.type);
+    op::Copy copy;
+    for (size_t axis = 1; axis < order.size(); axis++) copy.axes.push_back(unchanged.axes[order[axis] - 1]);
+    return apply(copy, {x});
+}
+
+Value Graph::broadcast(const Value& x, const Shape& shape) {
+    const auto fits = [](const Dim& from, const Dim& to) { return from == to || from == Dim(1); };
+    if (!x || !std::ranges::equal(x.type.shape, shape, fits) || x.type.shape[0] != shape[0])
+        set_error(fail("{} cannot be repeated to {}", to_string(x.type), to_string(shape)));
+    if (!status_) return {};
+    if (x.type.shape == shape) return x;
+    op::Copy copy = whole(x.type);
+    for (size_t axis = 1; axis < shape.size(); axis++)
+        if (x.type.shape[axis] != shape[axis]) copy.axes[axis - 1] = {shape[axis].size, 0};
+    return apply(copy, {x});
+}
+
+Value Graph::concat(std::vector<Value> parts, int axis) {
+    if (axis < 0 && !parts.empty()) axis += parts[0].type.rank();
+    return apply(op::Concat{axis}, std::move(parts));
 }
 
 void Graph::set_error(Error error) {

@@ -35,6 +35,12 @@ public:
     Value gather(const Value& table, const Value& indices) { return apply(op::Gather{}, {table, indices}); }
     Value matmul(const Value& x, const Value& weight) { return apply(op::MatMul{}, {x, weight}); }
 
+    // These copy, and leave the first axis as it is. Negative axes count from the end.
+    Value slice(const Value& x, int axis, int64_t first, int64_t count);
+    Value permute(const Value& x, const std::vector<int>& order);  // axis i of the result is axis order[i] of x
+    Value broadcast(const Value& x, const Shape& shape);           // repeats axes of size 1
+    Value concat(std::vector<Value> parts, int axis);
+
     // Keeps an error from the code that builds the graph, unless there already is one.
     void set_error(Error error);
     const Status& status() const { return status_; }

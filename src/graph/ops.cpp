@@ -56,6 +56,42 @@ OutputTypes View::check(Inputs inputs) const {
     return std::vector{to};
 }
 
+OutputTypes Copy::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rows(inputs[x]));
+    const TensorType& from = inputs[x].type;
+    Shape shape = {from.shape[0]};
+    int64_t room = offset < 0 ? -1 : from.inner_elements() - 1 - offset;
+    for (const auto& [size, stride] : axes) {
+        const std::optional<int64_t> reach = size < 1 || stride < 0 ? std::nullopt : checked_multiply(size - 1, stride);
+        room = reach && *reach <= room ? room - *reach : -1;
+        shape.emplace_back(size);
+    }
+    if (axes.empty() || room < 0)
+        return fail("{} from element {} is not within {}", to_string(shape), offset, to_string(from));
+    return std::vector{floats(shape)};
+}
+
+int64_t Concat::run_of(const TensorType& type) const {
+    int64_t run = 1;
+    for (int inner = axis; inner < type.rank(); inner++) run *= type.size(inner);
+    return run;
+}
+
+OutputTypes Concat::check(Inputs inputs) const {
+    if (inputs.empty()) return fail("there is nothing to join");
+    Shape shape = inputs[0].type.shape;
+    if (axis < 1 || axis >= std::ssize(shape)) return fail("{} cannot grow along axis {}", to_string(shape), axis);
+    int64_t total = 0;
+    for (const Value& part : inputs) {
+        SKIFF_TRY(expect_rank(part, "a part", Format::f32, inputs[0].type.rank()));
+        shape[axis] = part.type.size(axis);
+        SKIFF_TRY(expect_shape(part, "a part", Format::f32, shape));
+        total += part.type.size(axis);
+    }
+    shape[axis] = total;
+    return std::vector{floats(shape)};
+}
+
 OutputTypes Elementwise::check(Inputs inputs) const {
     if (inputs.empty() || std::ssize(inputs) != expression.operand_count())
         return fail("the expression has {} operands, and {} are given", expression.operand_count(), inputs.size());
@@ -84,6 +120,13 @@ OutputTypes Norm::check(Inputs inputs) const {
     SKIFF_TRY(expect_rows(inputs[x]));
     SKIFF_TRY(expect_optional(inputs[weight], "the weight", {inputs[x].type.width()}));
     SKIFF_TRY(expect_optional(inputs[bias], "the bias", {inputs[x].type.width()}));
+    return std::vector{inputs[x].type};
+}
+
+OutputTypes ResidualNorm::check(Inputs inputs) const {
+    SKIFF_TRY(norm.check(inputs.first(Norm::input_count)));
+    SKIFF_TRY(expect_shape(inputs[residual], "the residual", Format::f32, inputs[x].type.shape));
+    SKIFF_TRY(expect_optional(inputs[scale], "the scale", {1}));
     return std::vector{inputs[x].type};
 }
 
@@ -193,6 +236,17 @@ OutputTypes WeightedSum::check(Inputs inputs) const {
     return std::vector{floats({shape[0], shape[2]})};
 }
 
+OutputTypes HeadMatMul::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[x], "x", Format::f32, 3));
+    if (!inputs[weight]) return fail("the weight is missing");
+    const TensorType &heads = inputs[x].type, &matrices = inputs[weight].type;
+    if (!can_decode(matrices.format) || matrices.rank() != 3 || matrices.shape[0] != heads.shape[1] ||
+        matrices.width() != heads.width())
+        return fail("{} does not fit the weight {}", to_string(heads), to_string(matrices));
+    if (heads.size(1) > UINT16_MAX) return fail("{} heads are too many", heads.size(1));
+    return std::vector{floats({heads.shape[0], heads.shape[1], matrices.shape[1]})};
+}
+
 OutputTypes Rope::check(Inputs inputs) const {
     SKIFF_TRY(expect_rank(inputs[x], "x", Format::f32, 3));
     SKIFF_TRY(expect_rank(inputs[frequencies], "the frequency table", Format::f32, 2));
@@ -225,10 +279,13 @@ OutputTypes CacheWrite::check(Inputs inputs) const {
 OutputTypes Attention::check(Inputs inputs) const {
     SKIFF_TRY(expect_rank(inputs[queries], "the query tensor", Format::f32, 3));
     SKIFF_TRY(expect_cache(inputs[keys], "keys"));
-    SKIFF_TRY(expect_cache(inputs[values], "values"));
+    SKIFF_TRY(expect_cache(inputs[value_slot()], "values"));
     SKIFF_TRY(expect_rank(inputs[sequences], "the sequence table", Format::i32, 2));
     SKIFF_TRY(expect_rank(inputs[page_table], "the page table", Format::i32, 1));
-    const TensorType &q = inputs[queries].type, &k = inputs[keys].type, &v = inputs[values].type;
+    const TensorType &q = inputs[queries].type, &k = inputs[keys].type, &v = inputs[value_slot()].type;
+    if (latent_size && inputs[values]) return fail("latent attention takes no values");
+    if (latent_size < 0 || latent_size > k.width() || latent_size % info(k.format).block_elements != 0)
+        return fail("a latent of {} is not whole blocks of the keys {}", latent_size, to_string(k));
     const int64_t heads = q.size(1);
     if (q.width() != k.width() || heads % k.size(1) != 0 || k.size(0) != v.size(0) || k.size(1) != v.size(1))
         return fail("queries {}, keys {} and values {} do not fit", to_string(q), to_string(k), to_string(v));
@@ -243,7 +300,7 @@ OutputTypes Attention::check(Inputs inputs) const {
     SKIFF_TRY(expect_optional(inputs[slopes], "the slope list", {heads}));
     SKIFF_TRY(expect_optional(inputs[sinks], "the sink list", {heads}));
     if (window < 0 || window > INT32_MAX) return fail("a window of {} is out of range", window);
-    const TensorType result = floats({q.shape[0], heads, v.width()});
+    const TensorType result = floats({q.shape[0], heads, value_size(inputs)});
     if (output_rotation) return output_rotation->check(std::vector{Value{0, result}});
     return std::vector{result};
 }
@@ -290,6 +347,7 @@ bool is_fused(const Node& node) {
     if (const auto* experts = node.as<op::ExpertMatMul>())
         return experts->norm || experts->activation || node.inputs[op::ExpertMatMul::mix];
     if (const auto* attention = node.as<op::Attention>()) return attention->output_rotation.has_value();
+    if (node.as<op::ResidualNorm>()) return true;
     return node.as<op::PrepareAttention>() != nullptr;
 }
 

@@ -39,6 +39,27 @@ struct View {
     OutputTypes check(Inputs inputs) const;
 };
 
+// Rearranges what lies under each index of the first axis: y[t, i, j, ..] is element offset + i * axes[0].stride +
+// j * axes[1].stride + .. of x[t]. Graph's slice(), permute() and broadcast() make these.
+struct Copy {
+    static constexpr std::string_view name = "copy";
+    enum Input { x, input_count };
+    struct Axis {
+        int64_t size, stride;
+    };
+    std::vector<Axis> axes;
+    int64_t offset = 0;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Joins any number of inputs along an axis after the first. They agree on all other axes.
+struct Concat {
+    static constexpr std::string_view name = "concat";
+    int axis;
+    int64_t run_of(const TensorType& type) const;  // the elements under one index of the axes before `axis`
+    OutputTypes check(Inputs inputs) const;
+};
+
 // One input for each operand. Shapes broadcast as in NumPy.
 struct Elementwise {
     static constexpr std::string_view name = "elementwise";
@@ -67,6 +88,14 @@ struct Norm {
     enum Input { x, weight, bias, input_count };
     float epsilon;
     bool centered = false;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// (norm(x) + residual) * scale?, where the scale is one number. Arises only from fusion.
+struct ResidualNorm {
+    static constexpr std::string_view name = "residual_norm";
+    enum Input { x, weight, bias, residual, scale, input_count };
+    Norm norm;
     OutputTypes check(Inputs inputs) const;
 };
 
@@ -162,6 +191,13 @@ struct WeightedSum {
     OutputTypes check(Inputs inputs) const;
 };
 
+// A product for each head: x[T, H, K], weight[H, N, K] in any format -> [T, H, N].
+struct HeadMatMul {
+    static constexpr std::string_view name = "head_matmul";
+    enum Input { x, weight, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
 // x[T, H, D], positions i32[T, A], frequencies[P, A] -> [T, H, D].
 //
 // Pair i of P turns by the angle sum_a(positions[t, a] * frequencies[i, a]), computed in f32, and is multiplied by
@@ -215,6 +251,8 @@ struct SequenceSpan {
 // score whose value is zero. A row that sees nothing gives zeros. Slots past `length` may hold any bits, and entries
 // wholly behind every query's window are not to be read.
 //
+// Latent attention has no `values`: a key's first `latent_size` elements, whole blocks of its format, are its value.
+//
 // `output_rotation` arises only from fusion, and is applied to the result.
 struct Attention {
     static constexpr std::string_view name = "attention";
@@ -224,6 +262,9 @@ struct Attention {
     int64_t window = 0;
     float soft_cap = 0;
     std::optional<Hadamard> output_rotation;
+    int64_t latent_size = 0;
+    Input value_slot() const { return latent_size ? keys : values; }
+    int64_t value_size(Inputs inputs) const { return latent_size ? latent_size : inputs[values].type.width(); }
     OutputTypes check(Inputs inputs) const;
 };
 
@@ -379,10 +420,11 @@ struct NgramEmbedding {
 
 }  // namespace op
 
-using Op = std::variant<op::View, op::Elementwise, op::Sum, op::Gather, op::Norm, op::Activation, op::MatMul, op::Route,
-                        op::ExpertMatMul, op::WeightedSum, op::Rope, op::Hadamard, op::CacheWrite, op::Attention,
-                        op::PrepareAttention, op::HyperWeights, op::GatedSum, op::HyperUpdate, op::TopK, op::Delay,
-                        op::PoolTokens, op::Indexer, op::SparseAttention, op::NgramEmbedding>;
+using Op = std::variant<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum,
+                        op::Gather, op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum,
+                        op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::HyperWeights,
+                        op::GatedSum, op::HyperUpdate, op::TopK, op::Delay, op::PoolTokens, op::Indexer,
+                        op::SparseAttention, op::NgramEmbedding>;
 
 std::string_view op_name(const Op& op);
 

@@ -143,6 +143,7 @@ std::string_view pattern(Opcode opcode, Type type) {
         case Opcode::abs: return "fabsf({})";
         case Opcode::round: return "roundf({})";
         case Opcode::sqrt: return "__fsqrt_rn({})";
+        case Opcode::log: return "logf({})";
         case Opcode::exp: return "expf({})";
         case Opcode::tanh: return "tanhf({})";
         case Opcode::sin: return "sinf({})";

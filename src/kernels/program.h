@@ -44,6 +44,7 @@ enum class Opcode : uint8_t {
     round,
     sqrt,
     exp,
+    log,
     tanh,
     sin,
     cos,

@@ -106,10 +106,18 @@ inline F32 abs(F32 x) { return F32::compute(Opcode::abs, x); }
 inline F32 round(F32 x) { return F32::compute(Opcode::round, x); }  // halves away from zero
 inline F32 sqrt(F32 x) { return F32::compute(Opcode::sqrt, x); }
 inline F32 exp(F32 x) { return F32::compute(Opcode::exp, x); }
+inline F32 log(F32 x) { return F32::compute(Opcode::log, x); }
 inline F32 tanh(F32 x) { return F32::compute(Opcode::tanh, x); }
 inline F32 sin(F32 x) { return F32::compute(Opcode::sin, x); }  // precise for any angle, as is cos
 inline F32 cos(F32 x) { return F32::compute(Opcode::cos, x); }
 inline F32 fma(F32 a, F32 b, F32 c) { return F32::compute(Opcode::fma, a, b, c); }
+
+inline F32 sigmoid(F32 x) { return 1 / (1 + exp(-x)); }
+// log(1 + exp(x)). The quotient undoes the rounding of the sum, which would otherwise swallow a small term.
+inline F32 softplus(F32 x) {
+    const F32 term = exp(-abs(x)), sum = 1 + term;
+    return max(x, 0) + choose(sum == 1, term, log(sum) * term / (sum - 1));
+}
 
 inline U32 bits_of(F32 x) { return U32::compute(Opcode::reinterpret, x); }
 inline F32 float_from_bits(U32 bits) { return F32::compute(Opcode::reinterpret, bits); }

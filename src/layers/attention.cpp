@@ -37,18 +37,13 @@ std::vector<Value> project(ModelBuilder& model, const std::string& prefix, const
             linear(model, prefix + "attn_v", x, widths[2], settings.bias)};
 }
 
-// Queries and keys go the same way.
-Value prepare(ModelBuilder& model, const std::string& norm_name, Value heads, const AttentionSettings& settings) {
-    if (settings.head_norm_epsilon) heads = rms_norm(model, norm_name, heads, *settings.head_norm_epsilon);
-    if (const auto& rotary = settings.rotary)
-        heads = model.graph().apply(rotary->rope, {heads, rotary->positions, rotary->frequencies});
-    return rotate(model.graph(), heads, model.cache_formats().keys);
-}
-
-Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value& heads, int64_t head_count,
-            const Paging& paging) {
-    const Value cache = model.cache(std::move(name), plane, head_count, width_of(heads), paging);
-    return model.graph().apply(op::CacheWrite{}, {cache, heads, model.step(StepInput::slots, paging)});
+Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value& heads,
+            const AttentionSettings& settings) {
+    const CacheFormats& formats = model.cache_formats();
+    const Value rotated = rotate(model.graph(), heads, plane == CachePlane::keys ? formats.keys : formats.values);
+    const Paging paging = {.window = settings.window};
+    const Value cache = model.cache(std::move(name), plane, settings.key_value_heads, width_of(rotated), paging);
+    return model.graph().apply(op::CacheWrite{}, {cache, rotated, model.step(StepInput::slots, paging)});
 }
 
 }  // namespace
@@ -72,34 +67,62 @@ AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width) {
     return settings;
 }
 
+Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings) {
+    Graph& graph = model.graph();
+    const std::vector<Value> projections = project(model, prefix, x, settings);
+    return {graph.view(projections[0], {Symbol::tokens, settings.heads, settings.key_size}),
+            graph.view(projections[1], {Symbol::tokens, settings.key_value_heads, settings.key_size}),
+            graph.view(projections[2], {Symbol::tokens, settings.key_value_heads, settings.value_size})};
+}
+
+Value position_heads(ModelBuilder& model, const std::string& norm_name, Value heads,
+                     const AttentionSettings& settings) {
+    if (settings.head_norm_epsilon) heads = rms_norm(model, norm_name, heads, *settings.head_norm_epsilon);
+    const auto& rotary = settings.rotary;
+    return rotary ? model.graph().apply(rotary->rope, {heads, rotary->positions, rotary->frequencies}) : heads;
+}
+
+CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Value& keys, const Value& values,
+                        const AttentionSettings& settings) {
+    return {store(model, prefix + "keys", CachePlane::keys, keys, settings),
+            values ? store(model, prefix + "values", CachePlane::values, values, settings) : Value{}};
+}
+
+Value attend(ModelBuilder& model, const std::string& prefix, const Value& queries, const CachedHeads& cache,
+             const AttentionSettings& settings) {
+    if (!model.ok()) return {};
+    Graph& graph = model.graph();
+    op::Attention attention = {.scale = settings.scale.value_or(1 / std::sqrt(static_cast<float>(settings.key_size))),
+                               .window = settings.window,
+                               .soft_cap = settings.soft_cap};
+    const TensorType& values = (cache.values ? cache.values : cache.keys).type;
+    const bool rotated = is_quantized(values.format);
+    const op::Hadamard back = {rotation_for(values.format, values.width()).block, settings.value_size};
+    // A rotated latent is read in whole blocks, so that it can be turned back. What it has too much is then dropped.
+    if (!cache.values) attention.latent_size = rotated ? round_up(back.width, back.block) : settings.value_size;
+
+    std::vector<Value> inputs = {rotate(graph, queries, cache.keys.type.format), cache.keys, cache.values,
+                                 model.step(StepInput::sequences),
+                                 model.step(StepInput::page_table, {.window = settings.window})};
+    inputs.resize(op::Attention::input_count);
+    if (settings.sinks) inputs[op::Attention::sinks] = model.vector(prefix + "attn_sinks.weight", settings.heads);
+    const Value result = graph.apply(attention, inputs);
+    return rotated ? graph.apply(back, {result}) : result;
+}
+
+Value project_output(ModelBuilder& model, const std::string& prefix, const Value& heads, int64_t width, Bias bias) {
+    if (!model.ok()) return {};
+    const Value rows = model.graph().view(heads, {heads.type.shape[0], heads.type.inner_elements()});
+    return linear(model, prefix + "attn_output", rows, width, bias);
+}
+
 Value self_attention(ModelBuilder& model, const std::string& prefix, const Value& x,
                      const AttentionSettings& settings) {
-    Graph& graph = model.graph();
-    const int64_t cached_heads = settings.key_value_heads;
-    const Format value_format = model.cache_formats().values;
-
-    const std::vector<Value> projections = project(model, prefix, x, settings);
-    Value queries = graph.view(projections[0], {Symbol::tokens, settings.heads, settings.key_size});
-    Value keys = graph.view(projections[1], {Symbol::tokens, cached_heads, settings.key_size});
-    Value values = graph.view(projections[2], {Symbol::tokens, cached_heads, settings.value_size});
-
-    queries = prepare(model, prefix + "attn_q_norm", queries, settings);
-    keys = prepare(model, prefix + "attn_k_norm", keys, settings);
-    values = rotate(graph, values, value_format);
-    const Paging paging = {.window = settings.window};
-    keys = store(model, prefix + "keys", CachePlane::keys, keys, cached_heads, paging);
-    values = store(model, prefix + "values", CachePlane::values, values, cached_heads, paging);
-
-    const op::Attention attention = {.scale = 1 / std::sqrt(static_cast<float>(settings.key_size)),
-                                     .window = settings.window};
-    Value result = graph.apply(attention, {queries, keys, values, model.step(StepInput::sequences),
-                                           model.step(StepInput::page_table, paging)});
-    if (is_quantized(value_format)) {
-        const op::Hadamard back = {rotation_for(value_format, settings.value_size).block, settings.value_size};
-        result = graph.apply(back, {result});
-    }
-    result = graph.view(result, {Symbol::tokens, settings.heads * settings.value_size});
-    return linear(model, prefix + "attn_output", result, width_of(x), settings.bias);
+    const Heads heads = project_heads(model, prefix, x, settings);
+    const Value queries = position_heads(model, prefix + "attn_q_norm", heads.queries, settings);
+    const Value keys = position_heads(model, prefix + "attn_k_norm", heads.keys, settings);
+    const CachedHeads cache = cache_heads(model, prefix, keys, heads.values, settings);
+    return project_output(model, prefix, attend(model, prefix, queries, cache, settings), width_of(x), settings.bias);
 }
 
 }  // namespace skiff

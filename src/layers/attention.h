@@ -18,7 +18,10 @@ struct AttentionSettings {
     Bias bias = Bias::if_present;
     std::optional<float> head_norm_epsilon;  // if each head of queries and keys has an RMS norm
     std::optional<Rotary> rotary;
-    int64_t window = 0;  // 0: all earlier tokens
+    int64_t window = 0;          // 0: all earlier tokens
+    std::optional<float> scale;  // of the scores, in place of 1 / sqrt(key_size)
+    float soft_cap = 0;
+    bool sinks = false;  // from the tensor attn_sinks
 };
 
 // The sizes. The rest is the family's to set.
@@ -26,5 +29,27 @@ AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width);
 
 // From the projections of x to the output projection. Q, K and V are three tensors or the rows of one.
 Value self_attention(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings);
+
+// Its steps, for families that do more between them. Heads are [tokens, heads, size].
+struct Heads {
+    Value queries, keys, values;
+};
+Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings);
+// For queries or keys: the norm and the rope, where the settings have them.
+Value position_heads(ModelBuilder& model, const std::string& norm_name, Value heads, const AttentionSettings& settings);
+
+// A layer's cache with this step's tokens in it. Later layers of the same sizes and window may read it too.
+struct CachedHeads {
+    Value keys;
+    Value values;  // absent for a latent: the first value_size elements of each key
+};
+CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Value& keys, const Value& values,
+                        const AttentionSettings& settings);
+// -> [tokens, heads, value_size]
+Value attend(ModelBuilder& model, const std::string& prefix, const Value& queries, const CachedHeads& cache,
+             const AttentionSettings& settings);
+// Takes the heads apart or already joined in rows.
+Value project_output(ModelBuilder& model, const std::string& prefix, const Value& heads, int64_t width,
+                     Bias bias = Bias::if_present);
 
 }  // namespace skiff

@@ -12,11 +12,17 @@ namespace {
 constexpr int64_t max_size = int64_t{1} << 26;
 constexpr int64_t max_groups = 16;
 
-// Leading axes of one element say nothing, and writers differ on them.
-std::string describe(const std::vector<int64_t>& shape) {
-    auto first = shape.begin();
-    while (shape.end() - first > 1 && *first == 1) ++first;
-    return to_string(Shape(first, shape.end()));
+// Axes of one element say nothing, and writers differ on them.
+std::string describe(std::vector<int64_t> shape) {
+    std::erase(shape, 1);
+    return to_string(shape.empty() ? Shape{1} : Shape(shape.begin(), shape.end()));
+}
+
+template <class T>
+Result<T> element_of(const Result<std::vector<T>>& array, const std::string& key, int64_t block) {
+    if (!array) return array.error();
+    if (block >= std::ssize(*array)) return fail("{} has {} values, and none for block {}", key, array->size(), block);
+    return (*array)[block];
 }
 
 Result<std::vector<float>> load_floats(const SourceTensor& tensor, int64_t size) {
@@ -24,6 +30,14 @@ Result<std::vector<float>> load_floats(const SourceTensor& tensor, int64_t size)
     std::vector<float> values(size);
     decode(tensor.format, stored.bytes.data(), values);
     return values;
+}
+
+WeightLoader widened(const SourceTensor& tensor) {
+    return [tensor]() -> Result<SharedBytes> {
+        const int64_t size = std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
+        SKIFF_ASSIGN(std::vector<float> values, load_floats(tensor, size));
+        return SharedBytes::adopt(std::move(values));
+    };
 }
 
 // Its copies share one call of `load`, which may have to rearrange the whole tensor.
@@ -50,8 +64,12 @@ Result<TracedModel> ModelBuilder::finish() && {
 
 std::string ModelBuilder::full_key(std::string_view key) const { return fmt::format("{}.{}", family_, key); }
 
-int64_t ModelBuilder::integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most) {
-    const Result<int64_t> value = fallback && !has(key) ? *fallback : source_.integer(full_key(key));
+int64_t ModelBuilder::integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most,
+                              std::optional<int64_t> block) {
+    const Result<int64_t> value = fallback && !has(key) ? *fallback
+                                  : block && is_array(key)
+                                      ? element_of(source_.integers(full_key(key)), full_key(key), *block)
+                                      : source_.integer(full_key(key));
     if (!value)
         set_error(value.error());
     else if (*value < least || *value > most)
@@ -65,13 +83,45 @@ int64_t ModelBuilder::size(std::string_view key, std::optional<int64_t> fallback
 
 int64_t ModelBuilder::count(std::string_view key, int64_t fallback) { return integer(key, fallback, 0, INT32_MAX); }
 
-float ModelBuilder::number(std::string_view key, std::optional<float> fallback) {
-    const Result<float> value = fallback && !has(key) ? *fallback : source_.number(full_key(key));
+float ModelBuilder::real(std::string_view key, std::optional<float> fallback, std::optional<int64_t> block) {
+    const Result<float> value = fallback && !has(key) ? *fallback
+                                : block && is_array(key)
+                                    ? element_of(source_.numbers(full_key(key)), full_key(key), *block)
+                                    : source_.number(full_key(key));
     if (!value)
         set_error(value.error());
     else if (!std::isfinite(*value) || *value < 0)
         set_error(fail("{} is {}, which is negative or not finite", full_key(key), *value));
     return ok() ? *value : 1;
+}
+
+float ModelBuilder::number(std::string_view key, std::optional<float> fallback) { return real(key, fallback, {}); }
+
+int64_t ModelBuilder::block_size(std::string_view key, int64_t block, std::optional<int64_t> fallback) {
+    return integer(key, fallback, 1, max_size, block);
+}
+
+int64_t ModelBuilder::block_count(std::string_view key, int64_t block, std::optional<int64_t> fallback) {
+    return integer(key, fallback, 0, max_size, block);
+}
+
+float ModelBuilder::block_number(std::string_view key, int64_t block, std::optional<float> fallback) {
+    return real(key, fallback, block);
+}
+
+std::vector<int64_t> ModelBuilder::integers(std::string_view key) {
+    Result<std::vector<int64_t>> values = source_.integers(full_key(key));
+    if (!values) set_error(values.error());
+    return ok() ? *std::move(values) : std::vector<int64_t>();
+}
+
+std::vector<float> ModelBuilder::numbers(std::string_view key) {
+    Result<std::vector<float>> values = source_.numbers(full_key(key));
+    if (!values)
+        set_error(values.error());
+    else if (!std::ranges::all_of(*values, [](float value) { return std::isfinite(value); }))
+        set_error(fail("{} has a value that is not finite", full_key(key)));
+    return ok() ? *std::move(values) : std::vector<float>();
 }
 
 std::string ModelBuilder::word(std::string_view key, std::string_view fallback) {
@@ -142,11 +192,17 @@ std::vector<Value> ModelBuilder::vectors(const std::string& name, const std::vec
     if (!tensor) return std::vector<Value>(sizes.size());
     std::vector<Shape> shapes(sizes.size());
     std::ranges::transform(sizes, shapes.begin(), [](int64_t size) { return Shape{Dim(size)}; });
-    const WeightLoader widened = [stored = *tensor, total]() -> Result<SharedBytes> {
-        SKIFF_ASSIGN(std::vector<float> values, load_floats(stored, total));
-        return SharedBytes::adopt(std::move(values));
-    };
-    return split(name, Format::f32, widened, shapes);
+    return split(name, Format::f32, widened(*tensor), shapes);
+}
+
+Value ModelBuilder::weight(const std::string& name, const std::vector<int64_t>& shape) {
+    const std::optional<SourceTensor> tensor = take(name, shape);
+    return tensor ? input(name, {tensor->format, Shape(shape.begin(), shape.end())}, tensor->load) : Value{};
+}
+
+Value ModelBuilder::floats(const std::string& name, const std::vector<int64_t>& shape) {
+    const std::optional<SourceTensor> tensor = take(name, shape);
+    return tensor ? input(name, {Format::f32, Shape(shape.begin(), shape.end())}, widened(*tensor)) : Value{};
 }
 
 Value ModelBuilder::matrix(const std::string& name, int64_t rows, int64_t columns) {

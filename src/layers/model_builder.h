@@ -41,6 +41,16 @@ public:
     int64_t count(std::string_view key, int64_t fallback);                     // may be 0
     float number(std::string_view key, std::optional<float> fallback = {});    // finite and not negative
     std::string word(std::string_view key, std::string_view fallback);
+    bool flag(std::string_view key, bool fallback) { return integer(key, fallback, 0, 1) != 0; }
+
+    // Arrays, which are empty after an error. Their integers may have any value.
+    bool is_array(std::string_view key) const { return source_.is_array(full_key(key)); }
+    std::vector<int64_t> integers(std::string_view key);
+    std::vector<float> numbers(std::string_view key);
+    // One block's share of a setting that is either a single value or an array with one for each block.
+    int64_t block_size(std::string_view key, int64_t block, std::optional<int64_t> fallback = {});   // at least 1
+    int64_t block_count(std::string_view key, int64_t block, std::optional<int64_t> fallback = {});  // may be 0
+    float block_number(std::string_view key, int64_t block, std::optional<float> fallback = {});
 
     int64_t trained_context() const { return traced_.trained_context; }
     void set_learned_positions() { traced_.learned_positions = true; }
@@ -50,6 +60,14 @@ public:
     int64_t rows_of(const std::string& name);
     Value matrix(const std::string& name, int64_t rows, int64_t columns);
     Value vector(const std::string& name, int64_t size);
+    // The same for any number of axes. Those of size 1 need not be in the file.
+    Value weight(const std::string& name, const std::vector<int64_t>& shape);
+    Value floats(const std::string& name, const std::vector<int64_t>& shape);
+    // For a weight that must be rearranged as it loads: take() the stored tensor, and give its new form to input().
+    std::optional<SourceTensor> take(const std::string& name, const std::vector<int64_t>& shape);
+    Value input(std::string name, TensorType type, InputSource source);
+    // Lets the file have a tensor that does not affect the result.
+    void ignore(const std::string& name) { traced_.tensors.insert(name); }
     // One tensor that holds several weights, one after another.
     std::vector<Value> matrices(const std::string& name, const std::vector<int64_t>& rows, int64_t columns);
     std::vector<Value> vectors(const std::string& name, const std::vector<int64_t>& sizes);
@@ -67,11 +85,11 @@ public:
     Value state(std::string name, const std::vector<int64_t>& shape);
 
 private:
-    int64_t integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most);
-    std::optional<SourceTensor> take(const std::string& name, const std::vector<int64_t>& shape);
+    int64_t integer(std::string_view key, std::optional<int64_t> fallback, int64_t least, int64_t most,
+                    std::optional<int64_t> block = {});
+    float real(std::string_view key, std::optional<float> fallback, std::optional<int64_t> block);
     std::vector<Value> split(const std::string& name, Format format, WeightLoader load,
                              const std::vector<Shape>& shapes);
-    Value input(std::string name, TensorType type, InputSource source);
     int group_of(const Paging& paging);
 
     const ModelSource& source_;

@@ -14,6 +14,7 @@ std::vector<std::optional<Use>> weight_uses(const Graph& graph) {
     for (const Node& node : graph.nodes()) {
         if (node.as<op::MatMul>()) uses[node.inputs[op::MatMul::weight].id] = Use::matrix;
         if (node.as<op::ExpertMatMul>()) uses[node.inputs[op::ExpertMatMul::weight].id] = Use::experts;
+        if (node.as<op::HeadMatMul>()) uses[node.inputs[op::HeadMatMul::weight].id] = Use::heads;
         if (!node.as<op::Gather>()) continue;
         std::optional<Use>& use = uses[node.inputs[op::Gather::table].id];
         use = use.value_or(Use::table);

@@ -296,6 +296,7 @@ private:
 
 std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node, const Bounds& bounds) {
     const TensorType &keys = node.inputs[Attention::keys].type, &values = node.inputs[Attention::values].type;
+    if (node.as<Attention>()->latent_size) return std::nullopt;
     if (keys.layout != panel_layout || values.layout != (is_quantized(values.format) ? value_layout : Layout::plain))
         return std::nullopt;
     const AttentionTask task(machine, node, bounds);

@@ -65,6 +65,7 @@ public:
     Layout layout_for(const TensorType& type, Use use) const override {
         if (options_.reference_kernels || use == Use::table || use == Use::experts) return Layout::plain;
         if (use == Use::matrix) return can_decode(type.format) && type.rank() == 2 ? panel_layout : Layout::plain;
+        if (use == Use::heads) return type.size(1) % target_.routines->panel_rows == 0 ? panel_layout : Layout::plain;
         if (options_.reference_attention || !is_cache_format(type.format)) return Layout::plain;
         if (use == Use::keys) return panel_layout;
         return is_quantized(type.format) ? value_layout : Layout::plain;
@@ -103,6 +104,7 @@ private:
     std::optional<Kernel> select_tuned(const Node& node, const Bounds& bounds) const {
         const Machine machine = {*target_.routines, pool_->size()};
         if (node.as<op::MatMul>()) return matmul_kernel(machine, node, bounds);
+        if (node.as<op::HeadMatMul>()) return head_matmul_kernel(machine, node);
         if (node.as<op::Attention>()) return attention_kernel(machine, node, bounds);
         return row_kernel(machine, node);
     }

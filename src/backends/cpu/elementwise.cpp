@@ -15,12 +15,7 @@ using Chunk = float[chunk_elements];
 
 int64_t stack_depth(const Expression& expression) {
     int64_t depth = 0, deepest = 0;
-    for (const Expression::Term& term : expression.terms()) {
-        if (term.function == Function::operand || term.function == Function::constant)
-            deepest = std::max(deepest, ++depth);
-        else if (term.function != Function::exp && term.function != Function::sqrt)
-            depth--;
-    }
+    for (const Expression::Term& term : expression.terms()) deepest = std::max(deepest, depth += 1 - term.arguments());
     return deepest;
 }
 
@@ -63,6 +58,14 @@ void evaluate(const Call& call, int64_t row, int64_t column, int64_t count, Chun
             case Function::divide: binary(std::divides()); break;
             case Function::exp: unary([](float x) { return std::exp(x); }); break;
             case Function::sqrt: unary([](float x) { return std::sqrt(x); }); break;
+            case Function::log: unary([](float x) { return std::log(x); }); break;
+            case Function::tanh: unary([](float x) { return std::tanh(x); }); break;
+            case Function::sigmoid: unary([](float x) { return 1 / (1 + std::exp(-x)); }); break;
+            case Function::softplus: unary([](float x) { return x > 20 ? x : std::log1p(std::exp(x)); }); break;
+            case Function::abs: unary([](float x) { return std::abs(x); }); break;
+            case Function::sign: unary([](float x) { return static_cast<float>((x > 0) - (x < 0)); }); break;
+            case Function::min: binary([](float a, float b) { return b < a || std::isnan(a) ? b : a; }); break;
+            case Function::max: binary([](float a, float b) { return b > a || std::isnan(a) ? b : a; }); break;
         }
     }
 }

@@ -31,6 +31,36 @@ int64_t cache_row(const TensorType& cache, int64_t page, int64_t head, int64_t t
     return (page * cache.size(1) + head) * page_tokens + token % page_tokens;
 }
 
+void copy(const Call& call) {
+    const auto& copy = call.op<op::Copy>();
+    const auto [width, step] = copy.axes.back();
+    const int64_t inner = call.input_type(op::Copy::x).inner_elements();
+    call.for_rows(call.rows(call.output_type()), width, [&](int64_t row, int) {
+        float* y = call.output() + row * width;
+        const float* x = call.input(op::Copy::x) + copy.offset;
+        for (auto axis = copy.axes.rbegin() + 1; axis != copy.axes.rend(); row /= axis->size, ++axis)
+            x += row % axis->size * axis->stride;
+        x += row * inner;
+        if (step == 1)
+            std::copy_n(x, width, y);
+        else
+            for (int64_t i = 0; i < width; i++) y[i] = x[i * step];
+    });
+}
+
+void concat(const Call& call) {
+    const auto& concat = call.op<op::Concat>();
+    const TensorType& type = call.output_type();
+    const int64_t run = concat.run_of(type);
+    call.for_rows(call.rows(type) * type.width() / run, run, [&](int64_t index, int) {
+        float* y = call.output() + index * run;
+        for (int slot = 0; y < call.output() + (index + 1) * run; slot++) {
+            const int64_t count = concat.run_of(call.input_type(slot));
+            y = std::copy_n(call.input(slot) + index * count, count, y);
+        }
+    });
+}
+
 void sum(const Call& call) {
     const int64_t width = call.input_type(op::Sum::x).width();
     call.for_rows(call.rows(call.output_type()), width, [&](int64_t row, int) {
@@ -56,6 +86,19 @@ void matmul(const Call& call) {
         float *weights = call.scratch<float>() + thread * width, *y = call.output();
         decode_row(call, op::MatMul::weight, row, weights);
         for (int64_t token = 0; token < tokens; token++) y[token * rows + row] = dot(x + token * width, weights, width);
+    });
+}
+
+void head_matmul(const Call& call) {
+    const TensorType& weight = call.input_type(op::HeadMatMul::weight);
+    const int64_t tokens = call.size(call.output_type().shape[0]);
+    const int64_t heads = weight.size(0), rows = weight.size(1), width = weight.width();
+    call.for_rows(tokens > 0 ? heads * rows : 0, width, [&](int64_t row, int thread) {
+        float* weights = call.scratch<float>() + thread * width;
+        decode_row(call, op::HeadMatMul::weight, row, weights);
+        for (int64_t token = 0; token < tokens; token++)
+            call.output()[token * heads * rows + row] =
+                dot(call.input(op::HeadMatMul::x) + (token * heads + row / rows) * width, weights, width);
     });
 }
 
@@ -152,7 +195,7 @@ void attend(const Call& call, const op::SequenceSpan& sequence, int64_t token, i
         maximum = std::max(maximum, score);
         const float weight = std::exp(score - maximum);
         total = total * kept + weight;
-        decode_row(call, Attention::values, row, stored);
+        decode_row(call, options.value_slot(), row, stored);
         for (int64_t i = 0; i < width; i++) sums[i] = sums[i] * kept + weight * stored[i];
     }
     float* y = call.output() + (token * heads + head) * width;
@@ -179,6 +222,9 @@ std::optional<Kernel> reference_kernel(const Node& node, int threads) {
                            threads * floats_per_thread * sizeof(float));
     };
     if (node.as<op::Elementwise>()) return elementwise_kernel(node, threads);
+    if (node.as<op::Copy>()) return kernel(copy);
+    if (node.as<op::Concat>()) return kernel(concat);
+    if (node.as<op::HeadMatMul>()) return kernel(head_matmul, node.inputs[op::HeadMatMul::x].type.width());
     if (node.as<op::Sum>()) return kernel(sum);
     if (node.as<op::Gather>()) return kernel(gather);
     if (node.as<op::MatMul>()) return kernel(matmul, node.inputs[op::MatMul::x].type.width());

@@ -153,6 +153,7 @@ void Registers::compute_float(const Instruction& instruction) {
         case Opcode::abs: return unary([](float x) { return std::abs(x); });
         case Opcode::round: return unary([](float x) { return std::round(x); });
         case Opcode::sqrt: return unary([](float x) { return std::sqrt(x); });
+        case Opcode::log: return unary([](float x) { return std::log(x); });
         case Opcode::exp: return unary([](float x) { return std::exp(x); });
         case Opcode::tanh: return unary([](float x) { return std::tanh(x); });
         case Opcode::sin: return unary([](float x) { return std::sin(x); });

@@ -38,9 +38,9 @@ struct Sizes {
 };
 
 Sizes sizes_for(const Job& job) {
-    const TensorType& values = job.input(Attention::values);
+    const int64_t cache_heads = job.input(Attention::keys).size(1), value_width = job.output().width();
     const int64_t heads = job.output().size(1), tokens = job.output().shape[0].bound(job.bounds);
-    Sizes sizes = {heads, values.size(1), heads / values.size(1), values.width(), ceil_div(values.width(), chunk)};
+    Sizes sizes = {heads, cache_heads, heads / cache_heads, value_width, ceil_div(value_width, chunk)};
 
     // Prompts get the tallest band whose accumulators stay in registers.
     const int64_t queries = job.output().shape[0].is_symbol() ? std::min(tokens, job.bounds.sequence_tokens) : tokens;
@@ -97,7 +97,7 @@ public:
           launch_(job, "attention", group_size),
           queries_(launch_, job, Attention::queries),
           keys_(launch_, job, Attention::keys),
-          values_(launch_, job, Attention::values),
+          values_(op.latent_size ? keys_ : Matrix(launch_, job, Attention::values)),
           sequences_(launch_.input<U32>(Attention::sequences)),
           page_table_(launch_.input<U32>(Attention::page_table)),
           bias_(launch_.optional_input<F32>(Attention::bias)),

@@ -8,6 +8,9 @@ namespace skiff::portable {
 using Launches = std::vector<PortableLaunch>;
 
 Launches build(const op::Elementwise& op, const Job& job);
+Launches build(const op::Copy& op, const Job& job);
+Launches build(const op::Concat& op, const Job& job);
+Launches build(const op::HeadMatMul& op, const Job& job);
 Launches build(const op::Sum& op, const Job& job);
 Launches build(const op::Gather& op, const Job& job);
 Launches build(const op::Norm& op, const Job& job);
@@ -18,6 +21,7 @@ Launches build(const op::MatMul& op, const Job& job);
 Launches build(const op::Attention& op, const Job& job);
 
 int64_t scratch_bytes(const op::MatMul& op, const Job& job);
+int64_t scratch_bytes(const op::HeadMatMul& op, const Job& job);
 int64_t scratch_bytes(const op::Attention& op, const Job& job);
 
 }  // namespace skiff::portable

@@ -13,6 +13,18 @@ constexpr int64_t most_vector_tokens = 16;
 
 int64_t token_bound(const Job& job) { return job.output().shape[0].bound(job.bounds); }
 
+// HeadMatMul runs the same kernels, with a layer of workgroups for each head.
+static_assert(int{op::HeadMatMul::x} == MatMul::x && int{op::HeadMatMul::weight} == MatMul::weight);
+int head_count(const Job& job) { return static_cast<int>(rows_per_index(job.output())); }
+
+// The rows of a factor that one head has, and where one of them lies. The output's rows lie as those of x.
+Dim head_rows(const Job& job, int slot) { return slot == MatMul::x ? job.output().shape[0] : job.output().width(); }
+Index place_of(const Job& job, int slot, Index row) {
+    if (head_count(job) == 1) return row;
+    if (slot == MatMul::x) return row * head_count(job) + workgroup_id(2);
+    return Index(workgroup_id(2)) * job.output().width() + row;
+}
+
 // The invocations that share a row, each taking every so-manyth run.
 int team_size_for(int64_t width) { return std::clamp<int>(std::bit_floor<uint64_t>(width / (2 * run_length)), 8, 64); }
 
@@ -34,9 +46,10 @@ PortableLaunch vector_product(const Job& job) {
         const Array<F32> sums(team_tokens * team_rows, 0);
         loop(member * run_length, x.width(), team_size * run_length, [&](U32 column) {
             std::array<Run, team_rows> weights;
-            for (int r = 0; r < team_rows; r++) weights[r] = weight.load(min(first_row + r, rows - 1), column);
+            for (int r = 0; r < team_rows; r++)
+                weights[r] = weight.load(place_of(job, MatMul::weight, min(first_row + r, rows - 1)), column);
             for (int t = 0; t < team_tokens; t++) {
-                const Run values = x.load(min(first_token + t, tokens - 1), column);
+                const Run values = x.load(place_of(job, MatMul::x, min(first_token + t, tokens - 1)), column);
                 for (int r = 0; r < team_rows; r++) {
                     F32 sum = 0;
                     for (int i = 0; i < run_length; i++) sum = fma(values[i], weights[r][i], sum);
@@ -50,16 +63,17 @@ PortableLaunch vector_product(const Job& job) {
         team_reduce(Reduction::sum, team_size, totals);
         for (int i = 0; i < team_tokens * team_rows; i++) {
             const U32 token = first_token + i / team_rows, row = first_row + i % team_rows;
-            when(member == 0 && token < tokens && row < rows, [&] { output[Index(token) * rows + row] = totals[i]; });
+            when(member == 0 && token < tokens && row < rows,
+                 [&] { output[place_of(job, MatMul::x, token) * rows + row] = totals[i]; });
         }
     });
-    return launch.finish(ceil_div(token_bound(job), team_tokens) * row_groups);
+    return launch.finish(ceil_div(token_bound(job), team_tokens) * row_groups, head_count(job));
 }
 
 // Tiles take f16, whose range is too narrow. So each row of both factors gets a unit: the power of two in which its
 // largest magnitude lies between 2^14 and 2^15. The scratch holds the weight's units, then those of x.
 Argument units_of(const Job& job, int slot) {
-    return {Argument::scratch, 0, slot == MatMul::weight ? 0 : round_up(4 * job.output().width(), 256)};
+    return {Argument::scratch, 0, slot == MatMul::weight ? 0 : round_up(4 * job.output().inner_elements(), 256)};
 }
 
 PortableLaunch find_units(const Job& job, int slot) {
@@ -68,7 +82,8 @@ PortableLaunch find_units(const Job& job, int slot) {
     const Matrix matrix(launch, job, slot);
     const auto units = launch.bind<Output<F32>>(units_of(job, slot));
     const int team_size = team_size_for(matrix.width()), group_rows = group_size / team_size;
-    const U32 rows = launch.real_size(job.input(slot).shape[0]), first_row = workgroup_index() * group_rows;
+    const U32 rows = launch.real_size(head_rows(job, slot)) * head_count(job),
+              first_row = workgroup_index() * group_rows;
     when(first_row < rows && launch.real_size(job.output().shape[0]) > 0, [&] {
         const U32 member = invocation() % team_size, row = first_row + invocation() / team_size;
         Var<F32> largest(0);
@@ -78,7 +93,7 @@ PortableLaunch find_units(const Job& job, int slot) {
         const U32 exponent = bits_of(team_reduce(Reduction::max, team_size, largest)) >> 23;
         when(member == 0 && row < rows, [&] { units[row] = float_from_bits((max(exponent, 15) - 14) << 23); });
     });
-    return launch.finish(ceil_div(job.input(slot).shape[0].bound(job.bounds), group_rows));
+    return launch.finish(ceil_div(head_rows(job, slot).bound(job.bounds) * head_count(job), group_rows));
 }
 
 // A workgroup of 2 x 2 subgroups, with 2 x 2 tiles each, computes a square of the result.
@@ -89,14 +104,16 @@ constexpr int square = 4 * tile_size, step_columns = 2 * tile_size;
 class StagedFactor {
 public:
     StagedFactor(Launch& launch, const Job& job, int slot, int parts)
-        : matrix_(launch, job, slot),
+        : job_(job),
+          slot_(slot),
+          matrix_(launch, job, slot),
           units_(launch.bind<Input<F32>>(units_of(job, slot))),
-          rows_(launch.real_size(job.input(slot).shape[0])),
+          rows_(launch.real_size(head_rows(job, slot))),
           parts_(parts),
           words_(parts * square * stride) {}
 
     U32 rows() const { return rows_; }
-    F32 unit(U32 row) const { return units_[row]; }
+    F32 unit(U32 row) const { return units_[place_of(job_, slot_, row)]; }
     int parts() const { return parts_; }
 
     // Rows past the end repeat the last one.
@@ -104,8 +121,9 @@ public:
         constexpr int runs = step_columns / run_length;
         loop(invocation(), square * runs, workgroup_size(), [&](U32 item) {
             const U32 row = min(first_row + item / runs, rows_ - 1), column = first_column + item % runs * run_length;
-            Run values = matrix_.width() % step_columns == 0 ? matrix_.load(row, column)
-                                                             : matrix_.load_or_zeros(true, row, column);
+            const Index stored = place_of(job_, slot_, row);
+            Run values = matrix_.width() % step_columns == 0 ? matrix_.load(stored, column)
+                                                             : matrix_.load_or_zeros(true, stored, column);
             const F32 inverse_unit = float_from_bits((254 << 23) - bits_of(unit(row)));
             for (F32& value : values) value = value * inverse_unit;
             const U32 place = item / runs * stride + item % runs * (run_length / 2);
@@ -131,6 +149,8 @@ public:
 private:
     static constexpr int stride = step_columns / 2 + 4;  // the padding spreads rows over memory banks
 
+    const Job& job_;
+    int slot_;
     Matrix matrix_;
     Input<F32> units_;
     U32 rows_;
@@ -179,25 +199,31 @@ PortableLaunch tiled_product(const Job& job) {
                 const U32 token = first_token + own_token + i / 2 * tile_size + element / tile_size;
                 const U32 row = first_row + own_row + i % 2 * tile_size + element % tile_size;
                 when(token < x.rows() && row < rows, [&] {
-                    output[Index(token) * rows + row] =
+                    output[place_of(job, MatMul::x, token) * rows + row] =
                         finished[subgroup * tile_elements + element] * weight.unit(row) * x.unit(token);
                 });
             });
             barrier();
         }
     });
-    return launch.finish(ceil_div(token_bound(job), square) * row_squares);
+    return launch.finish(ceil_div(token_bound(job), square) * row_squares, head_count(job));
 }
 
 }  // namespace
 
 int64_t scratch_bytes(const MatMul& /*op*/, const Job& job) {
-    return token_bound(job) <= most_vector_tokens ? 0 : units_of(job, MatMul::x).offset + 4 * token_bound(job);
+    return token_bound(job) <= most_vector_tokens
+               ? 0
+               : units_of(job, MatMul::x).offset + 4 * token_bound(job) * head_count(job);
 }
 
 Launches build(const MatMul& /*op*/, const Job& job) {
     if (token_bound(job) <= most_vector_tokens) return {vector_product(job)};
     return {find_units(job, MatMul::weight), find_units(job, MatMul::x), tiled_product(job)};
 }
+
+int64_t scratch_bytes(const op::HeadMatMul& /*op*/, const Job& job) { return scratch_bytes(MatMul{}, job); }
+
+Launches build(const op::HeadMatMul& /*op*/, const Job& job) { return build(MatMul{}, job); }
 
 }  // namespace skiff::portable

@@ -24,6 +24,8 @@ Index broadcast_position(const Shape& operand, const Shape& result, Index elemen
     return position;
 }
 
+F32 sign(F32 x) { return choose(x > 0, F32(1), choose(x < 0, F32(-1), F32(0))); }
+
 F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
     using Function = Expression::Function;
     std::vector<F32> stack;
@@ -42,6 +44,14 @@ F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
             case Function::divide: combine(std::divides()); break;
             case Function::exp: stack.back() = exp(stack.back()); break;
             case Function::sqrt: stack.back() = sqrt(stack.back()); break;
+            case Function::log: stack.back() = log(stack.back()); break;
+            case Function::tanh: stack.back() = tanh(stack.back()); break;
+            case Function::sigmoid: stack.back() = sigmoid(stack.back()); break;
+            case Function::softplus: stack.back() = softplus(stack.back()); break;
+            case Function::abs: stack.back() = abs(stack.back()); break;
+            case Function::sign: stack.back() = sign(stack.back()); break;
+            case Function::min: combine([](F32 a, F32 b) { return min(a, b); }); break;
+            case Function::max: combine([](F32 a, F32 b) { return max(a, b); }); break;
         }
     }
     return stack.back();
@@ -63,6 +73,37 @@ Launches build(const op::Elementwise& op, const Job& job) {
         for (int slot = 0; slot < count; slot++)
             operands.push_back(inputs[slot][broadcast_position(job.input(slot).shape, shape, element)]);
         output[element] = evaluate(op.expression, operands);
+    })};
+}
+
+Launches build(const op::Copy& op, const Job& job) {
+    Launch launch(job, "copy", group_size);
+    const Input<F32> x = launch.input<F32>(op::Copy::x);
+    const Output<F32> output = launch.output();
+    return {launch.for_each(job.output().shape[0], job.output().inner_elements(), [&](Index element) {
+        Index above = element, position = op.offset;
+        for (auto axis = op.axes.rbegin(); axis != op.axes.rend(); ++axis) {
+            position = position + above % axis->size * axis->stride;
+            above = above / axis->size;
+        }
+        output[element] = x[above * job.input(op::Copy::x).inner_elements() + position];
+    })};
+}
+
+Launches build(const op::Concat& op, const Job& job) {
+    Launch launch(job, "concat", group_size);
+    std::vector<Input<F32>> parts;
+    parts.reserve(job.node.inputs.size());
+    for (int slot = 0; slot < std::ssize(job.node.inputs); slot++) parts.push_back(launch.input<F32>(slot));
+    const Output<F32> output = launch.output();
+    const int64_t run = op.run_of(job.output());
+    return {launch.for_each(job.output().shape[0], job.output().inner_elements(), [&](Index element) {
+        Index within = element % run;  // wraps around before a part's start
+        for (int slot = 0; slot < std::ssize(parts); slot++) {
+            const int64_t count = op.run_of(job.input(slot));
+            when(within < count, [&] { output[element] = parts[slot][element / run * count + within]; });
+            within = within - count;
+        }
     })};
 }
 
