@@ -61,24 +61,17 @@ def digest(text: str | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "templates", type=Path, help="a folder of .jinja chat templates"
-    )
+    parser.add_argument("templates", type=Path, help="a folder of .jinja chat templates")
     templates = sorted(parser.parse_args().templates.glob("*.jinja"))
     if not templates:
         parser.error("the folder has no .jinja files")
 
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=Tokenizer(models.BPE()), bos_token="<s>", eos_token="</s>"
-    )
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), bos_token="<s>", eos_token="</s>")
     conversations = json.loads((DATA / "chat_conversations.json").read_bytes())
 
     cases = DATA / "jinja_cases.jsonl"
     sources = [json.loads(line)[0] for line in cases.read_bytes().splitlines()]
-    rows = [
-        [source, render(tokenizer, source, conversations["language"])]
-        for source in sources
-    ]
+    rows = [[source, render(tokenizer, source, conversations["language"])] for source in sources]
     cases.write_text(
         "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows),
         encoding="utf-8",
@@ -91,9 +84,7 @@ def main() -> None:
         }
         for path in templates
     }
-    (DATA / "chat_digests.json").write_text(
-        json.dumps(digests, indent=1) + "\n", encoding="utf-8"
-    )
+    (DATA / "chat_digests.json").write_text(json.dumps(digests, indent=1) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

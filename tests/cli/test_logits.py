@@ -1,0 +1,63 @@
+import json
+import resource
+
+import numpy as np
+import pytest
+
+from harness import ROOT, logits_of, refusal, relative_error, skiff
+from tiny_models import VOCABULARY, random_weights, write_model
+
+TOKENS = [token * 37 % VOCABULARY for token in range(70)]
+CONFORMANCE = ROOT.parent / "shared/conformance/models"
+
+
+@pytest.mark.parametrize("batch", [[], ["-ub", 1], ["-b", 7]], ids=["whole", "one by one", "by seven"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "qwen2", "qwen3"])
+def test_conformance(tmp_path, device, family, batch):
+    if not CONFORMANCE.exists():
+        pytest.skip(f"{CONFORMANCE} is not there")
+    case = json.loads((CONFORMANCE / f"{family}.json").read_text())
+    logits = logits_of(tmp_path, case["tokens"], "-m", CONFORMANCE / f"{family}.gguf", "-dev", device, *batch)
+    expected = np.fromfile(CONFORMANCE / f"{family}.logits", np.float32).reshape(logits.shape)
+    assert relative_error(logits, expected) < case["tolerance"]
+
+
+def test_needs_no_tokenizer_and_any_batch_agrees(tmp_path, device):
+    flags = ["-m", write_model(tmp_path / "a.gguf", random_weights(), tokenizer=False), "-dev", device]
+    whole = logits_of(tmp_path, TOKENS, *flags)
+    assert whole.shape == (len(TOKENS), VOCABULARY)
+    assert relative_error(logits_of(tmp_path, TOKENS, *flags, "-ub", 1), whole) < 5e-3
+
+
+def test_cache_types_take_effect(tmp_path, model, device):
+    def error(*flags):
+        return relative_error(logits_of(tmp_path, TOKENS, "-m", model, "-dev", device, *flags), exact)
+
+    exact = logits_of(tmp_path, TOKENS, "-m", model, "-dev", device)
+    for flag in ("-ctk", "-ctv"):
+        assert 0 < error(flag, "q8_0") < error(flag, "q4_0") < 0.2
+
+
+def test_flash_attention_off_is_the_reference(tmp_path, model, device):
+    flags = ["-m", model, "-dev", device, "-ctk", "q4_0", "-ctv", "q4_0"]
+    reference = logits_of(tmp_path, TOKENS, *flags, env={"SKIFF_ATTENTION": "reference"})
+    assert np.array_equal(logits_of(tmp_path, TOKENS, *flags, "-fa", "off"), reference)
+
+
+def test_reads_what_tokenize_prints(tmp_path, model):
+    (tmp_path / "ids").write_text(skiff("tokenize", "-m", model, "-p", "ab", "--ids", "--no-bos").stdout)
+    skiff("logits", "-m", model, "--tokens-file", tmp_path / "ids", "-o", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == logits_of(tmp_path, b"ab", "-m", model).tobytes()
+
+
+def test_a_failure_leaves_the_old_file(tmp_path, model):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    output = tmp_path / "out"
+    output.write_text("old")
+    flags = ["logits", "-m", model, "-dev", "cpu", "-o", output, "--tokens"]
+    assert "vocabulary" in refusal(*flags, f"1,{VOCABULARY}")
+    assert "File too large" in refusal(*flags, "1,2,3", preexec_fn=limit_file_size)
+    assert list(tmp_path.iterdir()) == [output]
+    assert output.read_text() == "old"
