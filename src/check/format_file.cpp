@@ -95,8 +95,8 @@ Status add_decoding_cases(std::vector<Case>& cases, const ModelFile& file, const
     SKIFF_ASSIGN(const FileTensor packed, read_tensor(file, name + ".packed", {any_size, any_size}));
     if (packed.format != format) return fail("tensor {}.packed is {}", name, info(packed.format).name);
     SKIFF_ASSIGN(const FileTensor decoded, read_floats(file, name + ".decoded", packed.shape));
-    const Outcome decoding = Outcome::measured(relative_error(packed.values, decoded.values), 0);
-    cases.push_back({name + "/decode", [decoding](Device&) { return decoding; }});
+    Outcome decoding = Outcome::measured(relative_error(packed.values, decoded.values), 0);
+    cases.push_back({name + "/decode", [decoding = std::move(decoding)](Device&) { return decoding; }});
     cases.push_back(device_case(name + "/gather/table", gather_problem(packed, decoded, Use::table), Rows::checked));
     cases.push_back(device_case(name + "/gather/matrix", gather_problem(packed, decoded, Use::matrix), Rows::checked));
     for (const int32_t tokens : {4, 40})
@@ -113,8 +113,8 @@ Result<Case> encoding_case(const std::string& name, Format format, const FileTen
     if (error == errors.end()) return unsupported_case(label, "no table beside the file gives the error to match");
     if (source.shape[1] % info(format).block_elements != 0)
         return fail("the source's rows are not whole {} blocks", name);
-    const Outcome outcome = check_encoder(format, source.values, error->second);
-    return Case{label, [outcome](Device&) { return outcome; }};
+    Outcome outcome = check_encoder(format, source.values, error->second);
+    return Case{label, [outcome = std::move(outcome)](Device&) { return outcome; }};
 }
 
 }  // namespace

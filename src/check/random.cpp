@@ -9,18 +9,19 @@ namespace skiff::checks {
 namespace {
 
 // A reader that only notes which f16 an accessor asks for.
-struct FieldFinder : HostBlock {
+struct FieldFinder {
+    using F32 = float;
     uint32_t* offset;
-    F32 f16(U32 at) const { return *offset = at, 1; }
+    F32 f16(uint32_t at) const { return *offset = at, 1; }
 };
 
 template <class Accessor>
 void set_scales(Random& random, std::span<std::byte> blocks, float deviation) {
     constexpr BlockTraits traits = Accessor::traits;
     uint32_t scale_at = 0, minimum_at = 0;
-    Accessor::block_scale(FieldFinder{{}, &scale_at});
+    Accessor::block_scale(FieldFinder{&scale_at});
     float minimum_sign = 0;
-    if constexpr (traits.has_minimum) minimum_sign = Accessor::block_minimum(FieldFinder{{}, &minimum_at});
+    if constexpr (traits.has_minimum) minimum_sign = Accessor::block_minimum(FieldFinder{&minimum_at});
 
     constexpr float codes = 1 << traits.code_bits;
     // Roughly what random group scales, and minimums beside them, add to the deviation.
