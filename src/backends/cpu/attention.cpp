@@ -3,6 +3,7 @@
 // The queries that share a cache head, over all of a sequence's tokens, are cut into blocks, and the keys into segments
 // at fixed positions. A block meets each segment by itself, and the segments' results merge in order. One thread may
 // do all that, or with few blocks the segments go to different threads; the result is the same to the bit.
+#include <array>
 #include <cmath>
 
 #include "backends/cpu/call.h"
@@ -17,6 +18,7 @@ using op::Attention;
 constexpr int64_t block_rows = 64;
 constexpr int64_t segment_keys = 8 * page_tokens;
 constexpr int64_t score_stride = segment_keys + 16;  // keeps rows out of each other's cache sets
+constexpr int64_t pages_ahead = 2;  // of the one being read, for prefetching
 constexpr int64_t max_split_bytes = 16 << 20;
 constexpr int64_t min_blocks_per_thread = 16;  // with fewer, segments are split among threads
 
@@ -49,6 +51,7 @@ public:
         cache_heads_ = keys.size(1);
         group_ = heads_ / cache_heads_;
         key_width_ = keys.width();
+ key_blocks_ = scores_.input.blocks(key_width_);
         value_width_ = values.width();
         sum_stride_ = round_up(value_width_, value_columns);
         key_page_bytes_ = Panels(keys, page_tokens).panel_bytes;
@@ -184,45 +187,51 @@ private:
         const int64_t begin = std::max(start, block.key_begin / page_tokens * page_tokens);
         const int64_t end = std::min(start + segment_keys, block.key_end);
         const int32_t* pages = call.input<int32_t>(Attention::page_table) + block.sequence.first_entry;
-        const auto page = [&](int slot, int64_t bytes, int64_t key) {
+        const auto page = [&](int slot, int64_t key) {
+            const int64_t bytes = slot == Attention::keys ? key_page_bytes_ : value_page_bytes_;
             return call.input<std::byte>(slot) + (pages[key / page_tokens] * cache_heads_ + block.cache_head) * bytes;
         };
+        // The pages in the order of their reading, and then those that the same thread will most likely read next.
+        std::array<const std::byte*, 2 * segment_keys / page_tokens + pages_ahead> route;
+        auto step = route.begin();
+        for (const int slot : {Attention::keys, Attention::values})
+            for (int64_t key = begin; key < end; key += page_tokens) *step++ = page(slot, key);
+        for (int64_t key = end; key < end + pages_ahead * page_tokens; key += page_tokens)
+            *step++ = page(Attention::keys, std::min(key, block.key_end - 1));
+        const auto lookahead = [&] { return reinterpret_cast<intptr_t>(step[pages_ahead]) - reinterpret_cast<intptr_t>(*step); };
 
-        for (int64_t key = begin; key < end; key += page_tokens) {
-            if (key + page_tokens < end)
-                prefetch(page(Attention::keys, key_page_bytes_, key + page_tokens), key_page_bytes_);
-            score_page(block, page(Attention::keys, key_page_bytes_, key), std::min(page_tokens, end - key),
-                       space.queries, space.scores + (key - begin));
+        step = route.begin();
+        for (int64_t key = begin; key < end; key += page_tokens, step++) {
+            score_page(block, {.panels = *step,
+                               .panel_count = ceil_div(std::min(page_tokens, end - key), routines_.panel_rows),
+                               .blocks = key_blocks_,
+                               .input = space.queries,
+                               .output = space.scores + (key - begin),
+                               .output_stride = score_stride,
+                               .lookahead = lookahead()});
         }
-        prefetch(page(Attention::values, value_page_bytes_, begin), value_page_bytes_);
         for (int64_t row = 0; row < block.rows; row++)
             result.states[row] = exponentiate(call, query(block, row), begin, end, space.scores + row * score_stride);
         for (int64_t row = block.rows; row % query_tile != 0; row++)
             std::fill_n(space.scores + row * score_stride, end - begin, 0.0f);
 
         std::fill_n(result.sums, round_up(block.rows, query_tile) * sum_stride_, 0.0f);
-        for (int64_t key = begin; key < end; key += page_tokens) {
-            if (key + page_tokens < end)
-                prefetch(page(Attention::values, value_page_bytes_, key + page_tokens), value_page_bytes_);
-            add_values_({.page = page(Attention::values, value_page_bytes_, key),
+        for (int64_t key = begin; key < end; key += page_tokens, step++) {
+            add_values_({.page = *step,
                          .tokens = std::min(page_tokens, end - key),
                          .width = value_width_,
                          .weights = space.scores + (key - begin),
                          .weight_stride = score_stride,
                          .rows = block.rows,
-                         .sums = result.sums});
+                         .sums = result.sums,
+                         .lookahead = lookahead()});
         }
     }
 
-    void score_page(const Block& block, const std::byte* page, int64_t keys, const std::byte* queries,
-                    float* scores) const {
-        Product product = {
-            page,        ceil_div(keys, routines_.panel_rows), scores_.input.blocks(key_width_), queries, scores,
-            score_stride};
-        const int64_t tile_bytes = scores_.input.bytes(query_tile, key_width_);
+    void score_page(const Block& block, Product product) const {
         for (int64_t row = 0; row < block.rows; row += query_tile) {
             (block.rows - row == 1 ? scores_.multiply_token : scores_.multiply_tile)(product);
-            product.input += tile_bytes;
+            product.input += query_tile * key_blocks_ * scores_.input.block_bytes;
             product.output += query_tile * score_stride;
         }
     }
@@ -285,7 +294,7 @@ private:
     ProductKernels scores_;
     AddValues add_values_;
     int64_t heads_, cache_heads_, group_;
-    int64_t key_width_, value_width_, sum_stride_;
+    int64_t key_width_, key_blocks_, value_width_, sum_stride_;
     int64_t key_page_bytes_, value_page_bytes_;  // of one head
     // The scratch holds a Workspace for each thread, the list of blocks, and the results of split segments.
     int64_t query_bytes_, score_bytes_, thread_bytes_;

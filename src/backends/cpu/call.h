@@ -70,12 +70,6 @@ private:
     ThreadPool& pool_;
 };
 
-// Asks for bytes that will soon be read, but that no hardware prefetcher could foresee.
-inline void prefetch(const std::byte* bytes, int64_t count) {
-    constexpr int64_t line = 64;
-    for (int64_t at = 0; at < count; at += line) __builtin_prefetch(bytes + at, 0, 2);
-}
-
 // The body of every CPU Kernel.
 using Task = std::function<void(const Call&)>;
 

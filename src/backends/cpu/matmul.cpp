@@ -17,6 +17,8 @@ constexpr int64_t max_item_rows = 128;
 constexpr int64_t streamed_item_bytes = 32 << 10, reused_item_bytes = 160 << 10;
 // Fewer tokens than this go one by one, not as a padded tile.
 constexpr int64_t min_tile_tokens = 3;
+// For fewer, unpacking in registers is cheaper, since it overlaps with waiting for memory.
+constexpr int64_t min_unpack_tokens = 64;
 
 struct Weight {
     ProductKernels kernels;
@@ -57,7 +59,7 @@ public:
         const int64_t tokens = node.inputs[MatMul::x].type.shape[0].bound(bounds);
         input_bytes_ = round_up(form().bytes(tokens, width_), tensor_alignment);
         thread_bytes_ = round_up(
-            std::max<int64_t>(width_ * sizeof(float), tokens >= min_tile_tokens ? reused_panels_ * unpacked_bytes : 0),
+            std::max<int64_t>(width_ * sizeof(float), tokens >= min_unpack_tokens ? reused_panels_ * unpacked_bytes : 0),
             tensor_alignment);
     }
 
@@ -73,7 +75,7 @@ public:
         call.pool().for_each(ceil_div(tokens, form().tile_tokens),
                              [&](int64_t tile, int thread) { prepare_tile(call, tile, tokens, thread); });
 
-        const int64_t step = tokens > form().tile_tokens ? reused_panels_ : std::min(streamed_panels_, reused_panels_);
+        const int64_t step = tokens > form().tile_tokens ? reused_panels_ : streamed_panels_;
         int64_t items = 0;
         for (int output = 0; output < outputs_; output++) items += ceil_div(panel_count(output), step);
         call.pool().for_each(items, [&](int64_t index, int thread) {
@@ -108,13 +110,12 @@ private:
 
     void multiply(const Call& call, const Item& item, int64_t tokens, int thread) const {
         const int64_t blocks = form().blocks(width_);
-        const std::byte *stored[2], *unpacked[2];
+        const std::byte *stored[2], *unpacked[2] = {};
         std::byte* spare = thread_scratch(call, thread);
         for (int i = 0; i < weights_per_output_; i++) {
             const Weight& weight = weights_[item.output + i];
             stored[i] = call.input<std::byte>(MatMul::weight + item.output + i) + item.first_panel * weight.panel_bytes;
-            unpacked[i] = stored[i];
-            if (tokens < min_tile_tokens || !weight.kernels.unpack) continue;
+            if (tokens < min_unpack_tokens || !weight.kernels.unpack) continue;
             weight.kernels.unpack(stored[i], item.panel_count * blocks, spare);
             unpacked[i] = spare;
             spare += item.panel_count * weight.unpacked_panel_bytes;
@@ -125,12 +126,13 @@ private:
             const bool tiled = tokens - token >= min_tile_tokens;
             count = tiled ? std::min<int64_t>(form().tile_tokens, tokens - token) : 1;
             const std::byte* input = call.scratch() + form().offset(token, width_);
-            for (int i = 0; i < weights_per_output_; i++) {
-                const Weight& weight = weights_[item.output + i];
-                const auto kernel = tiled ? weight.kernels.multiply_tile : weight.kernels.multiply_token;
-                kernel({tiled ? unpacked[i] : stored[i], item.panel_count, blocks, input, products[i], max_item_rows});
-            }
-            finish(call, item, token, count, products[0], weights_per_output_ == 2 ? products[1] : nullptr);
+for (int i = 0; i < weights_per_output_; i++) {
+const ProductKernels& kernels = weights_[item.output + i].kernels;
+const bool use_unpacked = tiled && unpacked[i];
+const auto kernel = use_unpacked ? kernels.multiply_unpacked_tile : tiled ? kernels.multiply_tile : kernels.multiply_token;
+kernel({use_unpacked ? unpacked[i] : stored[i], item.panel_count, blocks, input, products[i], max_item_rows});
+}
+finish(call, item, token, count, products[0], weights_per_output_ == 2 ? products[1] : nullptr);
         }
     }
 

@@ -30,10 +30,10 @@ Result<std::byte*> map_addresses(int64_t bytes) {
     const int64_t slack = bytes >= huge_page ? huge_page : 0;
     void* mapped = mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) {
-        const std::string reason = std::strerror(errno);
+        
         if (const auto left = available_address_space())
             return fail("{} under the limit on address space (ulimit -v)", out_of_memory(bytes + slack, *left).message);
-        return fail("out of memory: cannot map {}: {}", format_bytes(bytes), reason);
+        return out_of_memory(bytes, available_memory());
     }
     auto* start = static_cast<std::byte*>(mapped);
     if (slack == 0) return start;
@@ -120,9 +120,8 @@ Result<std::unique_ptr<Buffer>> Memory::reserve(int64_t bytes) {
 }
 
 Result<std::unique_ptr<Buffer>> Memory::allocate(int64_t bytes) {
-    auto buffer = reserve(bytes);
-    if (!buffer) return bytes > available() && !available_address_space() ? out_of_memory(bytes, available()) : buffer.error();
-    SKIFF_TRY((*buffer)->commit(bytes));
+    SKIFF_ASSIGN(auto buffer, reserve(bytes));
+SKIFF_TRY(buffer->commit(bytes));
     return buffer;
 }
 

@@ -49,6 +49,7 @@ struct Packing {
     constexpr int factors_at() const { return traits.has_minimum ? 4 : 2; }
     constexpr int codes_at() const { return factors_at() + 4 * factors().words(); }
     constexpr int bytes() const { return codes_at() + 4 * codes().words(); }
+    constexpr bool is_unpacked() const { return stored_bits > traits.code_bits; }
     constexpr Packing unpacked() const { return {traits, 8}; }
 };
 

@@ -27,6 +27,10 @@ struct InputForm {
     }
 };
 
+// Kernels prefetch as they go, at some distance in bytes from what they read. A processor's own prefetcher stops at
+// each page, and a burst of prefetches stalls the loads behind it.
+constexpr int64_t stream_lookahead = 4096;
+
 struct Product {
     const std::byte* panels;
     int64_t panel_count;
@@ -34,14 +38,17 @@ struct Product {
     const std::byte* input;
     float* output;  // a row for each token
     int64_t output_stride;
+    int64_t lookahead = stream_lookahead;
 };
 
-// For the panels of one format. A token's result is the same to the bit from either kernel.
+// For the panels of one format. A token's result is the same to the bit from each kernel.
 struct ProductKernels {
     InputForm input;
     void (*multiply_token)(const Product&);
-    void (*multiply_tile)(const Product&);  // on unpacked panels, if there is unpack()
+    void (*multiply_tile)(const Product&);
+    // Where it pays, panels that will meet many tiles are unpacked once.
     void (*unpack)(const std::byte* panels, int64_t blocks, std::byte* unpacked) = nullptr;
+    void (*multiply_unpacked_tile)(const Product&) = nullptr;
     int unpacked_block_bytes = 0;  // for all rows of a panel
 };
 
@@ -87,6 +94,7 @@ struct WeightedValues {
     int64_t weight_stride;
     int64_t rows;
     float* sums;
+    int64_t lookahead;
 };
 
 using AddValues = void (*)(const WeightedValues&);

@@ -57,91 +57,123 @@ inline SoftmaxState exponentiate(const ScoreRow& row) {
     return {maximum, sum_of_lanes(totals)};
 }
 
-// A few columns of a page's values, decoded once for all the queries that share them. It stays in the first cache.
-using ValueTile = float[page_tokens][value_columns];
+// Readers of `value_columns` columns of a page's values. Columns past the width give values of no meaning.
+// get(token, column) gives one vector, for a column that is a constant once loops are unrolled.
 
 template <Format FORMAT>
-struct FloatValues {
-    static void decode(const WeightedValues& work, int64_t column, ValueTile& tile) {
-        const int64_t tokens = work.tokens, width = work.width,
-                      count = std::min<int64_t>(value_columns, width - column);
-        const std::byte* row = work.page + 2 * column;
-        std::byte padded[2 * value_columns] = {};
-        for (int64_t token = 0; token < tokens; token++, row += 2 * width) {
-            if (count < value_columns) std::memcpy(padded, row, 2 * count);
-            const std::byte* source = count < value_columns ? padded : row;
-            for (int i = 0; i < value_columns; i += lanes) store(tile[token] + i, load_floats<FORMAT>(source + 2 * i));
-        }
+class FloatValues {
+public:
+    FloatValues(const WeightedValues& work, int64_t column)
+        : rows_(work.page + 2 * column), stride_(2 * work.width), lookahead_(work.lookahead) {
+        if (work.width - column >= value_columns) return;
+        std::memset(padded_, 0, work.tokens * row_bytes);
+        for (int64_t token = 0; token < work.tokens; token++)
+            std::memcpy(padded_ + token * row_bytes, rows_ + token * stride_, 2 * (work.width - column));
+        rows_ = padded_;
+        stride_ = row_bytes;
     }
+
+    SKIFF_INLINE void prefetch(int64_t token) const { prefetch_ahead<row_bytes>(rows_ + token * stride_, lookahead_); }
+    SKIFF_INLINE F32 get(int64_t token, int column) const { return load_floats<FORMAT>(rows_ + token * stride_ + 2 * column); }
+
+private:
+    static constexpr int row_bytes = 2 * value_columns;
+    const std::byte* rows_;
+    int64_t stride_;
+    int64_t lookahead_;
+    std::byte padded_[page_tokens * row_bytes];
 };
 
 template <BlockTraits TRAITS>
-struct QuantizedValues {
+class QuantizedValues {
+public:
+    QuantizedValues(const WeightedValues& work, int64_t column) : lookahead_(work.lookahead) {
+        for (int i = 0; i < blocks; i++) {
+            const int64_t index = std::min(column / elements + i, work.width / elements - 1);
+            const std::byte* block = work.page + index * page_tokens * TRAITS.block_bytes;
+            prefetch_ahead<2 * page_tokens>(block, lookahead_);
+            for (int token = 0; token < page_tokens; token += lanes) store(scales_[i] + token, load_f16(block + 2 * token));
+            codes_[i] = block + 2 * page_tokens;
+        }
+    }
+
+    SKIFF_INLINE void prefetch(int64_t token) const {
+        for (const std::byte* codes : codes_) prefetch_ahead<code_bytes>(codes + token * code_bytes, lookahead_);
+    }
+    SKIFF_INLINE F32 get(int64_t token, int column) const {
+        U32 code = load_bytes(codes_[column / elements] + token * code_bytes + column % code_bytes);
+        if constexpr (TRAITS.code_bits == 4) code = column % elements < code_bytes ? code & 15 : code >> 4;
+        return to_float(code - TRAITS.code_zero) * scales_[column / elements][token];
+    }
+
+private:
     static constexpr int elements = value_block_elements, code_bytes = elements * TRAITS.code_bits / 8;
-
-    static void decode(const WeightedValues& work, int64_t column, ValueTile& tile) {
-        for (int offset = 0; offset < value_columns; offset += elements) {
-            if (column + offset < work.width) {
-                const int64_t block = (column + offset) / elements;
-                decode_block(work.page + block * page_tokens * TRAITS.block_bytes, work.tokens, offset, tile);
-            } else {
-                for (float* row : tile) std::fill_n(row + offset, elements, 0.0f);
-            }
-        }
-    }
-
-    SKIFF_INLINE static void decode_block(const std::byte* block, int64_t tokens, int offset, ValueTile& tile) {
-        float scales[page_tokens];
-        for (int token = 0; token < page_tokens; token += lanes) store(scales + token, load_f16(block + 2 * token));
-        const std::byte* codes = block + 2 * page_tokens;
-        for (int64_t token = 0; token < tokens; token++, codes += code_bytes) {
-            SKIFF_UNROLL
-            for (int i = 0; i < elements; i += lanes) {
-                U32 code = load_bytes(codes + i % code_bytes);
-                if constexpr (TRAITS.code_bits == 4) code = i < code_bytes ? code & 15 : code >> 4;
-                store(tile[token] + offset + i, to_float(code - TRAITS.code_zero) * scales[token]);
-            }
-        }
-    }
+    static constexpr int blocks = value_columns / elements;
+    const std::byte* codes_[blocks];
+    int64_t lookahead_;
+    float scales_[blocks][page_tokens];
 };
 
-template <int ROWS>
-SKIFF_INLINE void add_value_tile(const ValueTile& tile, int64_t tokens, const float* weights, int64_t weight_stride,
-                                 float* sums, int64_t sum_stride) {
+// Values decoded once for many queries. They stay in the first cache.
+class DecodedValues {
+public:
+    template <class Values>
+    SKIFF_INLINE DecodedValues(const Values& source, int64_t tokens) {
+        for (int64_t token = 0; token < tokens; token++) {
+            source.prefetch(token);
+            SKIFF_UNROLL
+            for (int v = 0; v < value_columns / lanes; v++) vectors_[token][v] = source.get(token, v * lanes);
+        }
+    }
+
+    SKIFF_INLINE void prefetch(int64_t /*token*/) const {}
+    SKIFF_INLINE F32 get(int64_t token, int column) const { return vectors_[token][column / lanes]; }
+
+private:
+    F32 vectors_[page_tokens][value_columns / lanes];
+};
+
+template <int ROWS, class Values>
+void add_value_rows(const Values& values, const WeightedValues& work, int64_t first_row, int64_t first_column) {
     constexpr int vectors = std::min(value_columns / lanes, vector_registers / 2 / ROWS);
+    const int64_t tokens = work.tokens, weight_stride = work.weight_stride, sum_stride = round_up(work.width, value_columns);
+    const float* weights = work.weights + first_row * weight_stride;
+    float* sums = work.sums + first_row * sum_stride + first_column;
+    SKIFF_UNROLL
     for (int column = 0; column < value_columns; column += vectors * lanes) {
         F32 totals[ROWS][vectors];
         SKIFF_UNROLL
-        for (int row = 0; row < ROWS; row++)
-            for (int v = 0; v < vectors; v++) totals[row][v] = load(sums + row * sum_stride + column + v * lanes);
+        for (int i = 0; i < ROWS * vectors; i++)
+            totals[i / vectors][i % vectors] = load(sums + i / vectors * sum_stride + column + i % vectors * lanes);
         SKIFF_KEEP_ROLLED
         for (int64_t token = 0; token < tokens; token++) {
+            if (column == 0) values.prefetch(token);
+            F32 value[vectors];
+            SKIFF_UNROLL
+            for (int v = 0; v < vectors; v++) value[v] = values.get(token, column + v * lanes);
             SKIFF_UNROLL
             for (int row = 0; row < ROWS; row++) {
                 const F32 weight = splat(weights[row * weight_stride + token]);
-                for (int v = 0; v < vectors; v++)
-                    totals[row][v] = multiply_add(weight, load(tile[token] + column + v * lanes), totals[row][v]);
+                for (int v = 0; v < vectors; v++) totals[row][v] = multiply_add(weight, value[v], totals[row][v]);
             }
         }
         SKIFF_UNROLL
-        for (int row = 0; row < ROWS; row++)
-            for (int v = 0; v < vectors; v++) store(sums + row * sum_stride + column + v * lanes, totals[row][v]);
+        for (int i = 0; i < ROWS * vectors; i++)
+            store(sums + i / vectors * sum_stride + column + i % vectors * lanes, totals[i / vectors][i % vectors]);
     }
 }
 
 template <class Values>
 void add_values(const WeightedValues& work) {
-    const int64_t stride = round_up(work.width, value_columns);
-    alignas(64) ValueTile tile;
     for (int64_t column = 0; column < work.width; column += value_columns) {
-        Values::decode(work, column, tile);
-        for (int64_t row = 0; row < work.rows; row += query_tile) {
-            const float* weights = work.weights + row * work.weight_stride;
-            float* sums = work.sums + row * stride + column;
-            if (work.rows - row == 1)
-                add_value_tile<1>(tile, work.tokens, weights, work.weight_stride, sums, stride);
-            else
-                add_value_tile<query_tile>(tile, work.tokens, weights, work.weight_stride, sums, stride);
+        const Values stored(work, column);
+        if (work.rows == 1) {
+            add_value_rows<1>(stored, work, 0, column);
+        } else if (work.rows <= query_tile) {
+            add_value_rows<query_tile>(stored, work, 0, column);
+        } else {
+            const DecodedValues decoded(stored, work.tokens);
+            for (int64_t row = 0; row < work.rows; row += query_tile) add_value_rows<query_tile>(decoded, work, row, column);
         }
     }
 }

@@ -9,12 +9,14 @@ namespace {
 
 constexpr int panel_vectors = 2, panel_rows = panel_vectors * lanes;
 
-// A processor's own prefetcher stops at each page, and runs too little ahead to fill the memory's queues.
+// The target may lie outside the buffer, so it is no pointer arithmetic.
 template <int BYTES>
-SKIFF_INLINE void prefetch_stream(const std::byte* position) {
-    constexpr int distance = 4096, line = 64;
+SKIFF_INLINE void prefetch_ahead(const std::byte* position, int64_t lookahead) {
+    constexpr int line = 64;
+    const uintptr_t target = reinterpret_cast<uintptr_t>(position) + lookahead;
     SKIFF_UNROLL
-    for (int at = 0; at < BYTES; at += line) __builtin_prefetch(position + distance + at);
+    for (int at = 0; at < BYTES; at += line) 
+        __builtin_prefetch(reinterpret_cast<const void*>(target + at));  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <Packing PACKING>

@@ -24,9 +24,9 @@ struct FloatKernel {
     static constexpr int registers_per_sum = 1;
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
-        if constexpr (TOKENS == 1) prefetch_stream<block_bytes>(bytes);
-        SKIFF_UNROLL
+    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+        prefetch_ahead<block_bytes>(bytes, lookahead);
+ SKIFF_UNROLL
         for (int column = 0; column < Input::elements; column++) {
             F32 weights[panel_vectors];
             for (int v = 0; v < panel_vectors; v++)
@@ -60,8 +60,8 @@ struct ShortKernel {
     static_assert(traits.block_elements == Input::elements && traits.group_scale_bits == 0);
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
-        if constexpr (TOKENS == 1) prefetch_stream<block_bytes>(bytes);
+    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+        if constexpr (!PACKING.is_unpacked()) prefetch_ahead<block_bytes>(bytes, lookahead);
         const PanelBlock<PACKING> block = {bytes};
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_UNROLL
@@ -96,7 +96,7 @@ struct LongKernel {
     static_assert(traits.group_minimum_bits == (traits.has_minimum ? traits.group_scale_bits : 0));
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
         const PanelBlock<PACKING> block = {bytes};
         U32 scales[groups][panel_vectors];
         SKIFF_UNROLL
@@ -110,7 +110,7 @@ struct LongKernel {
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_KEEP_ROLLED
         for (int64_t group = 0; group < groups; group++) {
-            if constexpr (TOKENS == 1) prefetch_stream<block_bytes / groups>(bytes + group * (block_bytes / groups));
+            if constexpr (!PACKING.is_unpacked()) prefetch_ahead<block_bytes / groups>(bytes + group * (block_bytes / groups), lookahead);
             SKIFF_UNROLL
             for (int first = 0; first < quads; first += run) {
                 Dot dots[TOKENS][panel_vectors] = {};
@@ -146,7 +146,7 @@ void multiply(const Product& product) {
         const auto* x = reinterpret_cast<const typename Kernel::Input*>(product.input);
         F32 totals[TOKENS][panel_vectors] = {};
         for (int64_t left = product.blocks; left > 0; left--, block += Kernel::block_bytes, x += TILE)
-            Kernel::add(block, x, totals);
+            Kernel::add(block, product.lookahead, x, totals);
         float* y = product.output + panel * panel_rows;
         const int64_t stride = product.output_stride;
         SKIFF_FOR_TILE(t, v) store(y + t * stride + v * lanes, totals[t][v]);
@@ -168,9 +168,9 @@ void multiply_tile(const Product& product) {
     }
 }
 
-template <int TILE, class Kernel, class TileKernel = Kernel>
+template <int TILE, class Kernel>
 constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, TILE>, multiply<Kernel, 1, TILE>,
-                                            multiply_tile<TileKernel, TILE>};
+                                            multiply_tile<Kernel, TILE>};
 
 // Floats need one register for each sum; integers need two, and more temporaries.
 constexpr int float_tile = vector_registers == 32 ? 12 : 6;
@@ -186,9 +186,11 @@ inline ProductKernels weight_product(Format format) {
     ProductKernels found = {};
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
         constexpr Packing packing = {Accessor::traits};
-        found = product_kernels<integer_tile, WeightKernel<packing>, WeightKernel<packing.unpacked()>>;
-        if constexpr (packing.stored_bits < 8) {
+        found = product_kernels<integer_tile, WeightKernel<packing>>;
+        // Without byte products in hardware, unpacking is too small a part of the work to matter.
+if constexpr (packing.stored_bits < 8 && vector_bytes > 16) {
             found.unpack = unpack<packing>;
+ found.multiply_unpacked_tile = multiply_tile<WeightKernel<packing.unpacked()>, integer_tile>;
             found.unpacked_block_bytes = PanelBlock<packing.unpacked()>::size;
         }
     });

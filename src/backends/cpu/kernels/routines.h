@@ -12,7 +12,7 @@ inline uint32_t read(const std::byte* bytes, int64_t count) {
     constexpr int step = 256;
     U32 sums = {};
     for (const std::byte* end = bytes + count; bytes < end; bytes += step) {
-        prefetch_stream<step>(bytes);
+        prefetch_ahead<step>(bytes, stream_lookahead);
         for (int at = 0; at < step; at += vector_bytes) sums += load<U32>(bytes + at);
     }
     return sum_of_lanes(sums);

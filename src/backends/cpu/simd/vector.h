@@ -6,7 +6,7 @@
 //   multiply_pairs(a, b)               the products of signed 16-bit pairs, summed to 32 bits
 //   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
 //   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow
-//   pin(vector)                        keeps the compiler from reordering a chain of additions
+//   pin(vector)                        without SKIFF_BYTE_DOT: keeps the compiler from reordering a chain of additions
 //
 // Integer vectors are unsigned, so that they may wrap; functions say where they read them as signed.
 #pragma once

@@ -30,11 +30,7 @@ SKIFF_INLINE U32 dot_bytes(U32 sum, U32 codes, U32 bytes) {
     return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(codes), as<__m512i>(bytes)));
 }
 
-template <class Vector>
-SKIFF_INLINE Vector pin(Vector vector) {
-    asm volatile("" : "+v"(vector));
-    return vector;
-}
+
 
 }  // namespace
 }  // namespace skiff::cpu
