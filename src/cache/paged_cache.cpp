@@ -94,7 +94,7 @@ std::optional<int64_t> PagedCache::extent_after(std::span<const Growth> growth) 
     int64_t added = 0;    // pages that come into use
     int64_t swapped = 0;  // copies whose source becomes idle
     std::vector<PageId> left;
-    for (const auto& [id, tokens] : growth) {
+    for (const auto& [id, tokens, drafts] : growth) {
         if (tokens == 0) continue;
         const Sequence& sequence = at(id);
         const int64_t pages = ceil_div(sequence.length + tokens, tokens_per_page_);
@@ -115,7 +115,7 @@ std::optional<int64_t> PagedCache::extent_after(std::span<const Growth> growth) 
 std::optional<std::vector<PageCopy>> PagedCache::reserve(std::span<const Growth> growth) {
     if (!extent_after(growth)) return std::nullopt;
     std::vector<PageCopy> copies;
-    for (const auto& [id, tokens] : growth) {
+    for (const auto& [id, tokens, drafts] : growth) {
         if (tokens == 0) continue;
         Sequence& sequence = at(id);
         own_open_page(sequence, copies);

@@ -17,6 +17,7 @@ using PageId = int32_t;
 struct Growth {
     SequenceId sequence;
     int64_t tokens;
+    int64_t drafts = 0;  // how many of the sequence's last tokens may then be taken back
 };
 
 struct PageCopy {

@@ -1,5 +1,6 @@
 #include "device/device.h"
 
+#include <cstring>
 #include <new>
 
 #include "base/strings.h"
@@ -28,6 +29,16 @@ Result<std::unique_ptr<HostBuffer>> Device::allocate_host(int64_t bytes) {
 int64_t Device::bytes_for(const TensorType& type, const Bounds& bounds) const {
     SKIFF_ASSERT(type.layout == Layout::plain);
     return stored_bytes(type.format, type.elements(bounds));
+}
+
+void Device::export_page(const TensorType& type, const std::byte* page, std::byte* plain) const {
+    SKIFF_ASSERT(type.layout == Layout::plain);
+    std::memcpy(plain, page, stored_bytes(type.format, type.inner_elements()));
+}
+
+void Device::import_page(const TensorType& type, const std::byte* plain, std::byte* page) const {
+    SKIFF_ASSERT(type.layout == Layout::plain);
+    std::memcpy(page, plain, stored_bytes(type.format, type.inner_elements()));
 }
 
 }  // namespace skiff

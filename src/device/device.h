@@ -63,6 +63,9 @@ public:
     // A read-only buffer with the plain bytes `source` in the layout of `type`, which is not a cache's. The source
     // may be unaligned. The buffer may keep and share it; otherwise the device calls its release().
     virtual Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) = 0;
+    // Rearrange one page of a cache of this type, in host memory, from its layout to the plain one and back.
+    virtual void export_page(const TensorType& type, const std::byte* page, std::byte* plain) const;
+    virtual void import_page(const TensorType& type, const std::byte* plain, std::byte* page) const;
 
     // The support query and the choice of kernel in one. Passes ask often, so costly work waits for instantiate().
     virtual std::optional<Kernel> select(const Node& node, const Bounds& bounds) const = 0;

@@ -44,7 +44,8 @@ Context::Context(ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime>
       options_(sizing.options),
       memory_limits_context_(sizing.memory_limits_context),
       runtime_(std::move(runtime)),
-      cache_(runtime_->limits().pages, page_tokens) {}
+      cache_(sizing.cache),
+      tables_(runtime_->limits().sequences * cache_.shape().groups.size()) {}
 
 Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options) {
     SKIFF_TRY(check_options(options));
@@ -69,6 +70,9 @@ std::string Context::describe_limit() const {
 Status Context::truncate(SequenceId sequence, int64_t length) {
     if (length < 0 || length > cache_.length(sequence))
         return fail("a sequence of {} tokens cannot be cut to {}", cache_.length(sequence), length);
+    if (const int64_t restorable = cache_.restorable_length(sequence, length); restorable != length)
+        return fail("this model's state after {} tokens is no longer kept: the latest before it is after {}", length,
+                    restorable);
     cache_.truncate(sequence, length);
     return {};
 }
@@ -89,6 +93,8 @@ Status Context::check_chunks(std::span<const Chunk> chunks) {
         if (chunk.tokens.empty()) return fail("there are no tokens to evaluate");
         if (chunk.outputs < 0 || chunk.outputs > std::ssize(chunk.tokens))
             return fail("{} tokens cannot give {} rows of logits", chunk.tokens.size(), chunk.outputs);
+        if (chunk.drafts < 0 || chunk.drafts > options_.draft_tokens)
+            return fail("{} tokens are drafts, but the context allows {}", chunk.drafts, options_.draft_tokens);
         SKIFF_TRY(check_tokens(chunk.tokens, cache_.length(chunk.sequence)));
         seen_.push_back(chunk.sequence);
     }
@@ -100,26 +106,46 @@ Status Context::check_chunks(std::span<const Chunk> chunks) {
 
 std::span<const Growth> Context::growth_of(std::span<const Chunk> chunks) {
     growth_.clear();
-    for (const Chunk& chunk : chunks) growth_.push_back({chunk.sequence, std::ssize(chunk.tokens)});
+    for (const Chunk& chunk : chunks) growth_.push_back({chunk.sequence, std::ssize(chunk.tokens), chunk.drafts});
     return growth_;
 }
 
-bool Context::has_room(std::span<const Chunk> chunks) { return cache_.extent_after(growth_of(chunks)).has_value(); }
+bool Context::has_room(std::span<const Chunk> chunks) { return cache_.extent_after(growth_of(chunks)) != nullptr; }
+
+// After an error too, each sequence must be committed.
+Status Context::reserve(std::span<const Growth> growth) {
+    const CacheExtent* extent = cache_.extent_after(growth);
+    if (!extent) return fail("the cache of {} tokens has no room for this batch", options_.cache_tokens);
+    // Memory comes first: it is what may fail, and a reservation that has moved a page cannot be undone.
+    SKIFF_TRY(runtime_->commit(extent->pages, extent->slots));
+    const std::vector<GroupCopy> copies = *cache_.reserve(growth);
+    for (const auto& [group, pages] : copies) SKIFF_TRY(runtime_->copy_page(group, pages.from, pages.to));
+    return {};
+}
 
 Status Context::append(std::span<const Chunk> chunks, const std::function<Status()>& run_step) {
     SKIFF_TRY(check_chunks(chunks));
-    const std::span<const Growth> growth = growth_of(chunks);
-    const std::optional<int64_t> extent = cache_.extent_after(growth);
-    if (!extent) return fail("the cache of {} tokens has no room for this batch", options_.cache_tokens);
-    // Memory comes first: it is what may fail, and a reservation that has moved a page cannot be undone.
-    SKIFF_TRY(runtime_->commit_pages(*extent));
-    const std::vector<PageCopy> copies = *cache_.reserve(growth);
-
-    Status status;
-    for (size_t i = 0; i < copies.size() && status; i++) status = runtime_->copy_page(copies[i].from, copies[i].to);
+    Status status = reserve(growth_of(chunks));
     if (status) status = run_steps(chunks, run_step);
     for (const Chunk& chunk : chunks) cache_.commit(chunk.sequence, status ? chunk.tokens : std::span<const Token>());
     return status;
+}
+
+void Context::add_part(const Chunk& chunk, int64_t done, int64_t count, int64_t outputs) {
+    const size_t groups = cache_.shape().groups.size();
+    const auto tables = std::span(tables_).subspan(parts_.size() * groups, groups);
+    for (size_t group = 0; group < groups; group++)
+        tables[group] = cache_.pages(chunk.sequence, static_cast<int>(group));
+    StepPart& part = parts_.emplace_back();
+    part = {chunk.tokens.subspan(done, count), cache_.length(chunk.sequence) + done, tables, outputs};
+
+    const std::span<const SlotId> slots = cache_.reserved_slots(chunk.sequence);
+    if (slots.empty()) return;
+    // Counted from the first token that has a slot of its own.
+    const int64_t begin = done - (std::ssize(chunk.tokens) - std::ssize(slots)), end = begin + count;
+    part.state_read = done == 0 ? cache_.slot(chunk.sequence) : begin > 0 ? slots[begin - 1] : carries_[0];
+    part.state_writes =
+        end > 0 ? slots.first(end).subspan(std::max<int64_t>(begin, 0)) : std::span<const SlotId>(&carries_[1], 1);
 }
 
 // Cuts the chunks into steps as large as the limits allow, and calls `run_step` with each in parts_.
@@ -135,11 +161,13 @@ Status Context::run_steps(std::span<const Chunk> chunks, const std::function<Sta
             const Chunk& chunk = chunks[index];
             const int64_t left = std::ssize(chunk.tokens) - done;
             const int64_t silent = std::max<int64_t>(0, left - chunk.outputs);
-            const int64_t count = std::min({left, token_room, silent + output_room});
+            int64_t count = std::min({left, token_room, silent + output_room});
+            // Only a short part may write more than its last state.
+            const int64_t states = std::ssize(cache_.reserved_slots(chunk.sequence));
+            if (count > max_decode_tokens && states > 1) count = std::min(count, left - states + 1);
             if (count == 0) break;
             const int64_t outputs = std::max<int64_t>(0, count - silent);
-            parts_.push_back({chunk.tokens.subspan(done, count), cache_.length(chunk.sequence) + done,
-                              cache_.pages(chunk.sequence), outputs});
+            add_part(chunk, done, count, outputs);
             token_room -= count;
             output_room -= outputs;
             done += count;
@@ -148,6 +176,7 @@ Status Context::run_steps(std::span<const Chunk> chunks, const std::function<Sta
             done = 0;
         }
         SKIFF_TRY(run_step());
+        std::swap(carries_[0], carries_[1]);
     }
     return {};
 }

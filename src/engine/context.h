@@ -1,13 +1,14 @@
 // A model on a device, with its cache: tokens go in and logits come out. It needs no tokenizer.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "cache/paged_cache.h"
+#include "cache/cache.h"
 #include "engine/options.h"
 #include "runtime/runtime.h"
 #include "text/vocabulary.h"
@@ -30,6 +31,9 @@ struct Chunk {
     SequenceId sequence;
     std::span<const Token> tokens;
     int64_t outputs = 1;  // how many of the last tokens give logits
+    // How many of the sequence's last tokens truncate() must then be able to take back. They may reach into earlier
+    // chunks that named them too. At most ContextOptions::draft_tokens.
+    int64_t drafts = 0;
 };
 
 // Gets each wanted row of logits in order, with the index of its chunk. The row lies in the buffer that the device
@@ -52,14 +56,17 @@ public:
     std::string describe_limit() const;
     Device& device() { return runtime_->device(); }
     const Traffic& traffic() const { return runtime_->traffic(); }
-    const PagedCache& cache() const { return cache_; }
+    const Cache& cache() const { return cache_; }
 
     SequenceId create_sequence() { return cache_.create(); }
-    // A sequence that starts with as much of `tokens` as the cache holds; length() says how much.
+    // A sequence that starts with as much of `tokens` as the cache holds; length() says how much. Keep its chunks
+    // within Cache::tokens_to_snapshot(), so that later prompts can reuse it in turn.
     SequenceId reuse_prefix(std::span<const Token> tokens) { return cache_.create_from_prefix(tokens); }
     SequenceId fork(SequenceId sequence) { return cache_.fork(sequence); }
     int64_t length(SequenceId sequence) const { return cache_.length(sequence); }
+    // Windows and recurrent layers go back only over drafts, or to a snapshot: see Cache::restorable_length().
     Status truncate(SequenceId sequence, int64_t length);
+    void snapshot(SequenceId sequence) { cache_.snapshot(sequence, SnapshotKind::landmark); }
     void free(SequenceId sequence) { cache_.free(sequence); }
     // Like free(), but reuse_prefix() finds its tokens until their room is needed.
     void retire(SequenceId sequence) { cache_.retire(sequence); }
@@ -81,20 +88,24 @@ private:
 
     Status check_chunks(std::span<const Chunk> chunks);
     std::span<const Growth> growth_of(std::span<const Chunk> chunks);
+    Status reserve(std::span<const Growth> growth);
     Status append(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
+    void add_part(const Chunk& chunk, int64_t done, int64_t count, int64_t outputs);
     Status run_steps(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
 
     ModelInfo model_;
     ContextOptions options_;
     bool memory_limits_context_;
     std::unique_ptr<Runtime> runtime_;
-    PagedCache cache_;
+    Cache cache_;
 
     // Kept between calls, so that a step allocates nothing.
     std::vector<Growth> growth_;
     std::vector<SequenceId> seen_;
     std::vector<StepPart> parts_;
-    size_t first_chunk_ = 0;  // that of parts_[0]; each later part is of the next chunk
+    std::vector<std::span<const PageId>> tables_;       // of each part, by group
+    std::array<SlotId, carry_slots> carries_ = {0, 1};  // to be read and written by the step in parts_
+    size_t first_chunk_ = 0;                            // that of parts_[0]; each later part is of the next chunk
 };
 
 }  // namespace skiff

@@ -91,7 +91,8 @@ void Engine::plan_batch() {
             job->reserve_token();
             const std::span<const Token> tokens = pending(*job);
             if ((tokens.size() == 1) != decodes || budget == 0) continue;
-            const int64_t count = std::min<int64_t>(std::ssize(tokens), budget);
+            const int64_t count =
+                std::min<int64_t>({std::ssize(tokens), budget, context_->cache().tokens_to_snapshot(*job->sequence)});
             batch_.push_back({*job->sequence, tokens.first(count), count == std::ssize(tokens) ? 1 : 0});
             batch_jobs_.push_back(job.get());
             budget -= count;

@@ -7,6 +7,9 @@
 
 namespace skiff {
 
+// Drafts and the token before them are few enough for a step of generation.
+constexpr int64_t max_draft_tokens = 30;
+
 // How a model is run. The flags are llama.cpp's.
 struct ContextOptions {
     std::string device;  // -dev; empty picks the fastest
@@ -18,6 +21,11 @@ struct ContextOptions {
     int64_t sequences = 1;
     // The cache that all sequences share. 0 is a full context for each, as far as memory goes. It is taken on demand.
     int64_t cache_tokens = 0;
+    // --ctx-checkpoints: the states kept for reuse, in models with windows or recurrent layers. -1 is eight for each
+    // sequence, as far as memory goes.
+    int64_t snapshots = -1;
+    // The most that Chunk::drafts may be. Recurrent layers keep a state for each.
+    int64_t draft_tokens = 0;
 
     // One step takes at most the smaller of these.
     int64_t batch_tokens = 2048;     // -b

@@ -13,6 +13,9 @@ constexpr int64_t max_pages = INT32_MAX / page_tokens;  // slots are i32
 constexpr int64_t max_tokens = max_pages * page_tokens;
 constexpr int64_t max_sequences = 1024;
 constexpr int64_t max_step_tokens = 1 << 20;
+constexpr int64_t max_snapshots = 1 << 14;
+constexpr int64_t snapshots_per_sequence = 8;
+static_assert(max_draft_tokens < max_decode_tokens);
 
 // A step ends early rather than give more logits than this: 512 rows of a large vocabulary would take 300 MiB.
 constexpr int64_t logits_budget_bytes = 32 << 20;
@@ -25,21 +28,87 @@ Status check_range(std::string_view what, int64_t value, int64_t least, int64_t 
     return fail("{} is {}, which is not from {} to {}", what, value, least, most);
 }
 
-// The sizes for a cache of at most `affordable_pages`, which must cover what the user asked for.
-Sizing sizes_within(int64_t affordable_pages, const TracedModel& traced, const Device& device, ContextOptions options) {
-    int64_t pages = std::min(affordable_pages, max_pages);
-    if (options.cache_tokens > 0) pages = ceil_div(options.cache_tokens, page_tokens);
-    if (options.context_tokens == 0) options.context_tokens = std::min(traced.trained_context, pages * page_tokens);
-    const int64_t sequence_pages = ceil_div(options.context_tokens, page_tokens);
-    if (options.cache_tokens == 0) pages = std::min(pages, options.sequences * sequence_pages);
-    options.cache_tokens = pages * page_tokens;
+int64_t step_tokens(const ContextOptions& options) {
+    return std::min(options.micro_batch_tokens, options.batch_tokens);
+}
 
-    if (options.micro_batch_tokens == 0) options.micro_batch_tokens = device.preferred_micro_batch();
-    options.micro_batch_tokens = std::min({options.micro_batch_tokens, options.batch_tokens, options.cache_tokens});
+// What goes with `pages` pages in the first group. Each sequence has room for its largest possible step.
+CacheShape cache_shape(const ModelGraph& model, const Storage& storage, const ContextOptions& options, int64_t pages,
+                       int64_t snapshots) {
+    CacheShape shape = {.snapshots = snapshots, .step_tokens = step_tokens(options), .margin = max_decode_tokens};
+    for (const Paging& paging : model.groups) {
+        GroupShape group = {paging.window, paging.tokens_per_entry, page_tokens, pages};
+        // Each sequence and snapshot may have a page that is partly filled, and a sequence also a copy of it.
+        if (!shape.groups.empty())
+            group.pages =
+                std::min(ceil_div(pages, group.tokens_per_entry) + 2 * options.sequences + snapshots, max_pages);
+        if (group.window > 0) {
+            const int64_t held = shape.held_pages(group), stepping = held + shape.ring_pages(group) + 1;
+            group.pages = std::min(group.pages, options.sequences * stepping + snapshots * held);
+        }
+        shape.groups.push_back(group);
+    }
+    if (storage.slot_bytes > 0) shape.slots = carry_slots + options.sequences * (2 + options.draft_tokens) + snapshots;
+    return shape;
+}
+
+int64_t cache_bytes(const CacheShape& shape, const Storage& storage) {
+    constexpr int64_t beyond_any_memory = int64_t{1} << 56;
+    const auto product = [&](int64_t count, int64_t bytes) {
+        return std::min(checked_multiply(count, bytes).value_or(INT64_MAX), beyond_any_memory);
+    };
+    int64_t bytes = product(shape.slots, storage.slot_bytes);
+    for (size_t i = 0; i < shape.groups.size(); i++) bytes += product(shape.groups[i].pages, storage.page_bytes[i]);
+    return bytes;
+}
+
+// The greatest number in the range that passes a test, which the least one does.
+template <class Test>
+int64_t greatest(int64_t least, int64_t most, const Test& passes) {
+    while (least < most) {
+        const int64_t middle = most - (most - least) / 2;
+        if (passes(middle))
+            least = middle;
+        else
+            most = middle - 1;
+    }
+    return least;
+}
+
+// The sizes for a cache of at most `budget` bytes, which must cover `needed_pages` and the snapshots asked for.
+Sizing sizes_within(int64_t budget, int64_t needed_pages, const TracedModel& traced, const Storage& storage,
+                    const Device& device, ContextOptions options) {
+    const auto bytes = [&](int64_t pages, int64_t snapshots) {
+        return cache_bytes(cache_shape(traced.model, storage, options, pages, snapshots), storage);
+    };
+    const auto most_pages = [&](int64_t snapshots) {
+        if (options.cache_tokens > 0) return needed_pages;
+        const int64_t context = options.context_tokens > 0 ? options.context_tokens : traced.trained_context;
+        return greatest(needed_pages, std::min(options.sequences * ceil_div(context, page_tokens), max_pages),
+                        [&](int64_t pages) { return bytes(pages, snapshots) <= budget; });
+    };
+    if (options.snapshots < 0) {
+        // They take at most a quarter of the room that is left, but a chat needs two.
+        const int64_t pages = most_pages(0), spare = budget - bytes(needed_pages, 0);
+        options.snapshots = greatest(0, snapshots_per_sequence * options.sequences, [&](int64_t count) {
+            return bytes(pages, count) - bytes(pages, 0) <= (count > 2 ? spare / 4 : spare) &&
+                   bytes(needed_pages, count) <= budget;
+        });
+    }
+    const int64_t pages = most_pages(options.snapshots);
+    if (options.context_tokens == 0) options.context_tokens = std::min(traced.trained_context, pages * page_tokens);
+    options.cache_tokens = pages * page_tokens;
+    options.micro_batch_tokens = std::min(step_tokens(options), options.cache_tokens);
+
     const int64_t tokens = options.micro_batch_tokens, sequences = std::min(options.sequences, tokens);
     const int64_t row_bytes = device.bytes_for(traced.model.graph.outputs()[0].type, {.outputs = 1});
     const int64_t outputs = std::clamp(logits_budget_bytes / row_bytes, sequences, tokens);
-    return {options, {tokens, sequences, outputs, sequence_pages, pages}};
+    Sizing sizing = {options,
+                     {tokens, sequences, outputs, ceil_div(options.context_tokens, page_tokens)},
+                     cache_shape(traced.model, storage, options, pages, options.snapshots)};
+    for (const GroupShape& group : sizing.cache.groups) sizing.limits.pages.push_back(group.pages);
+    sizing.limits.slots = sizing.cache.slots;
+    return sizing;
 }
 
 }  // namespace
@@ -48,6 +117,8 @@ Status check_options(const ContextOptions& options) {
     SKIFF_TRY(check_range("the context length", options.context_tokens, 0, max_tokens));
     SKIFF_TRY(check_range("the cache size", options.cache_tokens, 0, max_tokens));
     SKIFF_TRY(check_range("the number of sequences", options.sequences, 1, max_sequences));
+    SKIFF_TRY(check_range("the number of snapshots", options.snapshots, -1, max_snapshots));
+    SKIFF_TRY(check_range("the number of drafted tokens", options.draft_tokens, 0, max_draft_tokens));
     SKIFF_TRY(check_range("the batch size", options.batch_tokens, 1, max_step_tokens));
     SKIFF_TRY(check_range("the micro-batch size", options.micro_batch_tokens, 0, max_step_tokens));
     if (options.cache_tokens > 0 && options.cache_tokens < options.context_tokens)
@@ -68,16 +139,19 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, con
     const int64_t free_bytes = device.free_memory();
     const int64_t needed_tokens = std::max({options.context_tokens, options.cache_tokens, page_tokens});
     const int64_t needed_pages = ceil_div(needed_tokens, page_tokens);
+    ContextOptions chosen = options;
+    if (chosen.micro_batch_tokens == 0) chosen.micro_batch_tokens = device.preferred_micro_batch();
+    const int64_t needed_bytes = cache_bytes(
+        cache_shape(traced.model, storage, chosen, needed_pages, std::max<int64_t>(options.snapshots, 0)), storage);
     const auto fit = [&](int64_t working_bytes) -> Result<Sizing> {
         working_bytes += spare_bytes(free_bytes);
-        const int64_t pages = (free_bytes - storage.weight_bytes - working_bytes) / storage.page_bytes;
-        if (pages >= needed_pages) return sizes_within(pages, traced, device, options);
+        const int64_t budget = free_bytes - storage.weight_bytes - working_bytes;
+        if (budget >= needed_bytes) return sizes_within(budget, needed_pages, traced, storage, device, chosen);
         return fail(
             "not enough memory: {} has {} free, and the model needs {} for weights, {} for a cache of {} "
             "tokens and {} to work in",
             device.description(), format_bytes(free_bytes), format_bytes(storage.weight_bytes),
-            format_bytes(checked_multiply(needed_pages, storage.page_bytes).value_or(INT64_MAX)), needed_tokens,
-            format_bytes(working_bytes));
+            format_bytes(needed_bytes), needed_tokens, format_bytes(working_bytes));
     };
     // Working memory depends on the sizes, so it is measured for a first, larger choice of them.
     SKIFF_ASSIGN(Sizing sizing, fit(0));

@@ -1,6 +1,7 @@
 // Settles the sizes that a user left open, within a device's memory.
 #pragma once
 
+#include "cache/cache_shape.h"
 #include "engine/options.h"
 #include "layers/model_builder.h"
 #include "runtime/footprint.h"
@@ -10,6 +11,7 @@ namespace skiff {
 struct Sizing {
     ContextOptions options;  // no size is 0
     StepLimits limits;
+    CacheShape cache;
     int64_t workspace_bytes = 0;
     bool memory_limits_context = false;
 };

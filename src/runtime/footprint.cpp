@@ -36,7 +36,13 @@ std::vector<int64_t> slices_read(const Graph& graph) {
 
 }  // namespace
 
-Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages) {
+int64_t Traffic::sequence_bytes(int64_t length) const {
+    int64_t bytes = state_bytes + length * cache_bytes_per_token;
+    for (const Window& window : windows) bytes += std::min(length, window.tokens) * window.bytes_per_token;
+    return bytes;
+}
+
+Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits) {
     const std::vector<std::optional<Use>> uses = weight_uses(model.graph);
     Graph graph;
     std::vector<Value> values(model.graph.value_count());
@@ -44,9 +50,11 @@ Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages) {
         const auto& [name, value] = model.graph.inputs()[i];
         TensorType type = value.type;
         if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
-            type.shape[0] = pages;
+            type.shape[0] = limits.pages[paged->group];
             if (type.format != Format::f32)
                 type.layout = device.layout_for(type, paged->plane == CachePlane::keys ? Use::keys : Use::values);
+        } else if (std::holds_alternative<SlotSource>(model.sources[i])) {
+            type.shape[0] = limits.slots;
         } else if (uses[value.id]) {
             type.layout = device.layout_for(type, *uses[value.id]);
         }
@@ -64,26 +72,35 @@ Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages) {
 }
 
 Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
-    const Graph graph = lay_out(model, device, 1);
+    const Graph graph = lay_out(model, device, {.pages = std::vector<int64_t>(model.groups.size(), 1), .slots = 1});
     SKIFF_TRY(graph.status());
     const std::vector<std::optional<Use>> uses = weight_uses(graph);
     const std::vector<int64_t> slices = slices_read(graph);
-    Storage storage;
+    Storage storage = {.page_bytes = std::vector<int64_t>(model.groups.size())};
     for (size_t i = 0; i < model.sources.size(); i++) {
         const Value& value = graph.inputs()[i].value;
         const int64_t bytes = device.bytes_for(value.type, {});
-        if (std::holds_alternative<PageSource>(model.sources[i])) storage.page_bytes += bytes;
+        if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) storage.page_bytes[paged->group] += bytes;
+        if (std::holds_alternative<SlotSource>(model.sources[i])) storage.slot_bytes += bytes;
         if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
         storage.weight_bytes += bytes;
         const int64_t read = uses[value.id] == Use::table ? 1 : slices[value.id];
         storage.traffic.weight_bytes += read > 0 ? bytes / value.type.size(0) * read : bytes;
     }
-    storage.traffic.cache_bytes_per_token = storage.page_bytes / page_tokens;
+    storage.traffic.state_bytes = storage.slot_bytes;
+    for (size_t group = 0; group < model.groups.size(); group++) {
+        const auto [window, tokens_per_entry] = model.groups[group];
+        const int64_t bytes = storage.page_bytes[group] / (page_tokens * tokens_per_entry);
+        if (window > 0)
+            storage.traffic.windows.push_back({window, bytes});
+        else
+            storage.traffic.cache_bytes_per_token += bytes;
+    }
     return storage;
 }
 
 Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Device& device, const StepLimits& limits) {
-    const Graph graph = lay_out(model, device, limits.pages);
+    const Graph graph = lay_out(model, device, limits);
     SKIFF_TRY(graph.status());
     const auto bounds = [&](const StepSize& size) { return bucket_bounds(size, limits); };
     const Bounds largest = bounds({limits.tokens, limits.sequences, limits.outputs, limits.tokens});
@@ -95,8 +112,8 @@ Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Devi
         SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, graph, corner));
         memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
     }
-    memory.total_bytes =
-        memory.workspace_bytes + StepLayout(largest).bytes() + device.bytes_for(graph.outputs()[0].type, largest);
+    memory.total_bytes = memory.workspace_bytes + StepLayout(largest, model.groups).bytes() +
+                         device.bytes_for(graph.outputs()[0].type, largest);
     return memory;
 }
 

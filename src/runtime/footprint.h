@@ -10,15 +10,25 @@ namespace skiff {
 // The bytes that generating one token must read.
 struct Traffic {
     int64_t weight_bytes = 0;           // tables that are only looked up count one row
-    int64_t cache_bytes_per_token = 0;  // for each cached token
+    int64_t cache_bytes_per_token = 0;  // for each cached token, in groups without a window
+    int64_t state_bytes = 0;            // for each sequence
+    struct Window {
+        int64_t tokens;
+        int64_t bytes_per_token;
+    };
+    std::vector<Window> windows;
+
+    // All but the weights, for one sequence.
+    int64_t sequence_bytes(int64_t length) const;
 };
 
-// The model's graph with weights and caches in the layouts that the device wants, and caches of `pages` pages.
-Graph lay_out(const ModelGraph& model, const Device& device, int64_t pages);
+// The model's graph with weights and caches in the layouts that the device wants, and caches of the limits' sizes.
+Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits);
 
 struct Storage {
     int64_t weight_bytes = 0;
-    int64_t page_bytes = 0;  // over all layers
+    std::vector<int64_t> page_bytes;  // by group, over all layers
+    int64_t slot_bytes = 0;
     Traffic traffic;
 };
 

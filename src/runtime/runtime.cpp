@@ -16,8 +16,8 @@ constexpr int64_t spare_staging_bytes = 128 << 10;
 
 }  // namespace
 
-Runtime::Runtime(std::unique_ptr<Device> device, const StepLimits& limits)
-    : device_(std::move(device)), limits_(limits) {}
+Runtime::Runtime(std::unique_ptr<Device> device, StepLimits limits)
+    : device_(std::move(device)), limits_(std::move(limits)), committed_pages_(limits_.pages.size()) {}
 
 Runtime::~Runtime() {
     if (!stream_) return;
@@ -29,7 +29,8 @@ Result<std::unique_ptr<Runtime>> Runtime::load(std::unique_ptr<Device> device, M
     SKIFF_ASSIGN(const Storage storage, measure_storage(model, *device));
     std::unique_ptr<Runtime> runtime(new Runtime(std::move(device), limits));
     runtime->traffic_ = storage.traffic;
-    runtime->graph_ = lay_out(model, *runtime->device_, limits.pages);
+    runtime->graph_ = lay_out(model, *runtime->device_, limits);
+    runtime->groups_ = model.groups;
     SKIFF_TRY(runtime->graph_.status());
     SKIFF_TRY(runtime->allocate(workspace_bytes));
     SKIFF_TRY(runtime->load_inputs(model, storage.weight_bytes));
@@ -38,7 +39,7 @@ Result<std::unique_ptr<Runtime>> Runtime::load(std::unique_ptr<Device> device, M
 
 Status Runtime::allocate(int64_t workspace_bytes) {
     const Bounds largest = bucket_bounds({limits_.tokens, limits_.sequences, limits_.outputs, limits_.tokens}, limits_);
-    const int64_t step_bytes = StepLayout(largest).bytes();
+    const int64_t step_bytes = StepLayout(largest, groups_).bytes();
     const int64_t logits_bytes = device_->bytes_for(graph_.outputs()[0].type, largest);
     SKIFF_ASSIGN(stream_, device_->create_stream());
     SKIFF_ASSIGN(step_data_, device_->allocate(step_bytes));
@@ -62,13 +63,15 @@ Status Runtime::load_inputs(ModelGraph& model, int64_t weight_bytes) {
     inputs_.resize(model.sources.size());
     // Caches first: if their addresses cannot be had, no time is lost on reading weights.
     for (size_t i = 0; i < inputs_.size(); i++) {
-        if (const auto* step = std::get_if<StepSource>(&model.sources[i])) inputs_[i] = step->input;
-        if (std::holds_alternative<SlotSource>(model.sources[i])) return fail("recurrent state cannot run yet");
-        if (!std::holds_alternative<PageSource>(model.sources[i])) continue;
-        const int64_t bytes = device_->bytes_for(graph_.inputs()[i].value.type, {});
+        if (const auto* step = std::get_if<StepSource>(&model.sources[i])) inputs_[i] = *step;
+        const auto* paged = std::get_if<PageSource>(&model.sources[i]);
+        if (!paged && !std::holds_alternative<SlotSource>(model.sources[i])) continue;
+        const auto& [name, value] = graph_.inputs()[i];
+        const int64_t bytes = device_->bytes_for(value.type, {});
         Result<std::unique_ptr<Buffer>> buffer = device_->reserve(bytes);
-        if (!buffer) return buffer.error().within(fmt::format("a cache of {} tokens", limits_.pages * page_tokens));
-        caches_.push_back({buffer->get(), bytes / limits_.pages});
+        if (!buffer) return buffer.error().within(fmt::format("a cache of {} tokens", limits_.pages[0] * page_tokens));
+        planes_.push_back({name, value.type, paged ? std::optional(paged->group) : std::nullopt, buffer->get(),
+                           bytes / value.type.size(0)});
         inputs_[i] = *std::move(buffer);
     }
     Progress progress("loading the model", weight_bytes);
@@ -88,21 +91,60 @@ Status Runtime::load_inputs(ModelGraph& model, int64_t weight_bytes) {
     return {};
 }
 
-Status Runtime::commit_pages(int64_t count) {
-    SKIFF_ASSERT(count <= limits_.pages);
-    if (count <= committed_pages_) return {};
-    for (const Cache& cache : caches_)
-        if (const Status committed = cache.buffer->commit(count * cache.page_bytes); !committed)
-            return committed.error().within(fmt::format("growing the cache to {} tokens", count * page_tokens));
-    committed_pages_ = count;
+Status Runtime::commit_units(std::optional<int> group, int64_t count, int64_t& committed) {
+    if (count <= committed) return {};
+    for (const Plane& plane : planes_) {
+        if (plane.group != group) continue;
+        SKIFF_ASSERT(count <= plane.type.size(0));
+        SKIFF_TRY(plane.buffer->commit(count * plane.unit_bytes));
+    }
+    committed = count;
     return {};
 }
 
-Status Runtime::copy_page(int32_t from, int32_t to) {
-    SKIFF_ASSERT(from < committed_pages_ && to < committed_pages_);
-    for (const auto& [buffer, page_bytes] : caches_)
-        SKIFF_TRY(stream_->copy({buffer, to * page_bytes}, {buffer, from * page_bytes}, page_bytes));
+Status Runtime::commit(std::span<const int64_t> pages, int64_t slots) {
+    Status status = commit_units(std::nullopt, slots, committed_slots_);
+    for (int group = 0; status && group < std::ssize(pages); group++)
+        status = commit_units(group, pages[group], committed_pages_[group]);
+    if (status) return {};
+    return status.error().within(fmt::format("growing the cache to {} tokens", pages[0] * page_tokens));
+}
+
+Status Runtime::copy_page(int group, int32_t from, int32_t to) {
+    SKIFF_ASSERT(from < committed_pages_[group] && to < committed_pages_[group]);
+    for (const Plane& plane : planes_) {
+        if (plane.group != group) continue;
+        const int64_t bytes = plane.unit_bytes;
+        SKIFF_TRY(stream_->copy({plane.buffer, to * bytes}, {plane.buffer, from * bytes}, bytes));
+    }
     return {};
+}
+
+Status Runtime::read_units(const Plane& plane, std::span<const int32_t> units, std::span<std::byte> plain) {
+    const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
+    SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
+    std::vector<std::byte> stored(count * bytes);
+    Status status;
+    for (int64_t i = 0; status && i < count; i++)
+        status = stream_->read(std::span(stored).subspan(i * bytes, bytes), {plane.buffer, units[i] * bytes});
+    SKIFF_TRY(finish());
+    SKIFF_TRY(status);
+    for (int64_t i = 0; i < count; i++)
+        device_->export_page(plane.type, &stored[i * bytes], &plain[i * plane.plain_unit_bytes()]);
+    return {};
+}
+
+Status Runtime::write_units(const Plane& plane, std::span<const int32_t> units, std::span<const std::byte> plain) {
+    const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
+    SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
+    std::vector<std::byte> stored(count * bytes);
+    Status status;
+    for (int64_t i = 0; status && i < count; i++) {
+        device_->import_page(plane.type, &plain[i * plane.plain_unit_bytes()], &stored[i * bytes]);
+        status = stream_->write({plane.buffer, units[i] * bytes}, std::span(stored).subspan(i * bytes, bytes));
+    }
+    SKIFF_TRY(finish());
+    return status;
 }
 
 Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds) {
@@ -113,10 +155,10 @@ Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds) {
     if (const int64_t bytes = plan->schedule().workspace_bytes; bytes > workspace_bytes_)
         SKIFF_TRY(replace_workspace(bytes));
 
-    const StepLayout layout(bounds);
+    const StepLayout layout(bounds, groups_);
     Bindings bindings = {.outputs = {{logits_.get()}}, .workspace = {workspace_.get()}, .counts = {step_data_.get()}};
     for (const auto& source : inputs_) {
-        const auto* input = std::get_if<StepInput>(&source);
+        const auto* input = std::get_if<StepSource>(&source);
         bindings.inputs.push_back(input ? BufferRef{step_data_.get(), layout.offset(*input)}
                                         : BufferRef{std::get<std::unique_ptr<Buffer>>(source).get()});
     }
@@ -127,9 +169,11 @@ Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, const S
     SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(size, limits_)));
     const std::span<std::byte> staging = staging_->bytes();
     if (staged_bytes_ + chosen->layout.bytes() > std::ssize(staging)) SKIFF_TRY(finish());
-    const std::span<const std::byte> data = chosen->layout.write(parts, staging.data() + staged_bytes_);
-    staged_bytes_ += round_up(std::ssize(data), tensor_alignment);
-    SKIFF_TRY(stream_->write({step_data_.get()}, data));
+    std::byte* data = staging.data() + staged_bytes_;
+    chosen->layout.write(parts, data, staged_parts_);
+    const std::span<const std::byte> last = staged_parts_.back();
+    staged_bytes_ += round_up(last.data() - data + std::ssize(last), tensor_alignment);
+    for (const auto& part : staged_parts_) SKIFF_TRY(stream_->write({step_data_.get(), part.data() - data}, part));
     return chosen;
 }
 

@@ -20,9 +20,20 @@ struct KernelTime {
     double seconds;
 };
 
+// One tensor of the cache. Its units are pages or slots.
+struct Plane {
+    std::string name;
+    TensorType type;
+    std::optional<int> group;  // none for slots
+    Buffer* buffer;
+    int64_t unit_bytes;  // on the device
+
+    int64_t plain_unit_bytes() const { return stored_bytes(type.format, type.inner_elements()); }
+};
+
 class Runtime {
 public:
-    // Reads the weights. The cache gets addresses for `limits.pages`, and memory as commit_pages() asks.
+    // Reads the weights. The cache gets addresses for all that `limits` allow, and memory as commit() asks.
     static Result<std::unique_ptr<Runtime>> load(std::unique_ptr<Device> device, ModelGraph model,
                                                  const StepLimits& limits, int64_t workspace_bytes);
     Runtime(const Runtime&) = delete;
@@ -33,9 +44,13 @@ public:
     const StepLimits& limits() const { return limits_; }
     const Traffic& traffic() const { return traffic_; }
 
-    // Makes the pages below `count` usable.
-    Status commit_pages(int64_t count);
-    Status copy_page(int32_t from, int32_t to);
+    std::span<const Plane> planes() const { return planes_; }
+    // Makes the pages of each group, and the slots, usable below these counts.
+    Status commit(std::span<const int64_t> pages, int64_t slots);
+    Status copy_page(int group, int32_t from, int32_t to);
+    // Both wait for the device. `plain` holds the units one after another, in the plain layout.
+    Status read_units(const Plane& plane, std::span<const int32_t> units, std::span<std::byte> plain);
+    Status write_units(const Plane& plane, std::span<const int32_t> units, std::span<const std::byte> plain);
 
     // Gives the wanted rows of logits, which last until the next step. Without any, it does not wait for the device.
     Result<std::span<float>> run(std::span<const StepPart> parts);
@@ -48,14 +63,11 @@ private:
         std::unique_ptr<Plan> plan;
         Bindings bindings;
     };
-    struct Cache {
-        Buffer* buffer;
-        int64_t page_bytes;
-    };
 
-    Runtime(std::unique_ptr<Device> device, const StepLimits& limits);
+    Runtime(std::unique_ptr<Device> device, StepLimits limits);
     Status allocate(int64_t workspace_bytes);
     Status replace_workspace(int64_t bytes);
+    Status commit_units(std::optional<int> group, int64_t count, int64_t& committed);
     Status load_inputs(ModelGraph& model, int64_t weight_bytes);
     Result<Bucket*> bucket(const Bounds& bounds);
     Result<Bucket*> stage(std::span<const StepPart> parts, const StepSize& size);
@@ -64,15 +76,18 @@ private:
     StepLimits limits_;
     Traffic traffic_;
     Graph graph_;
+    std::vector<Paging> groups_;
 
-    std::vector<std::variant<StepInput, std::unique_ptr<Buffer>>> inputs_;
-    std::vector<Cache> caches_;
-    int64_t committed_pages_ = 0;
+    std::vector<std::variant<StepSource, std::unique_ptr<Buffer>>> inputs_;
+    std::vector<Plane> planes_;
+    std::vector<int64_t> committed_pages_;  // by group
+    int64_t committed_slots_ = 0;
 
     std::unique_ptr<Buffer> workspace_, step_data_, logits_;
     int64_t workspace_bytes_ = 0;
     std::unique_ptr<HostBuffer> staging_, host_logits_;
     int64_t staged_bytes_ = 0;  // the part of staging_ that the stream may not have read yet
+    std::vector<std::span<const std::byte>> staged_parts_;
 
     std::map<Bounds, Bucket> buckets_;
     std::unique_ptr<Stream> stream_;

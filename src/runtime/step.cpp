@@ -12,6 +12,9 @@ namespace {
 
 constexpr int64_t entry_bytes = sizeof(int32_t);
 
+// Sending this many unused bytes costs less than a second transfer.
+constexpr int64_t max_gap_bytes = 32 << 10;
+
 int64_t bucket(int64_t count, int64_t limit) {
     return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))), limit);
 }
@@ -23,8 +26,11 @@ public:
     int32_t size() const { return size_; }
     void add(int64_t value) { store_unaligned(data_ + entry_bytes * size_++, static_cast<int32_t>(value)); }
     void add(std::span<const int32_t> values) {
-        std::memcpy(data_ + entry_bytes * size_, values.data(), values.size_bytes());
+        if (!values.empty()) std::memcpy(data_ + entry_bytes * size_, values.data(), values.size_bytes());
         size_ += static_cast<int32_t>(values.size());
+    }
+    void fill(int64_t count, int32_t value) {
+        for (; count > 0; count--) add(value);
     }
 
 private:
@@ -57,43 +63,80 @@ Bounds bucket_bounds(const StepSize& size, const StepLimits& limits) {
     return bounds;
 }
 
-StepLayout::StepLayout(const Bounds& bounds) {
-    constexpr int64_t span_entries = sizeof(op::SequenceSpan) / entry_bytes;
-    const std::array<int64_t, step_input_count> entries = {bounds.sequences * span_entries,
-                                                           bounds.tokens,
-                                                           bounds.tokens,
-                                                           bounds.outputs,
-                                                           bounds.sequences,
-                                                           bounds.tokens,
-                                                           bounds.tokens,
-                                                           bounds.page_entries};
-    offsets_[0] = round_up(symbol_count * entry_bytes, tensor_alignment);
-    for (int i = 0; i < step_input_count; i++)
-        offsets_[i + 1] = offsets_[i] + round_up(entries[i] * entry_bytes, tensor_alignment);
+StepLayout::StepLayout(const Bounds& bounds, std::vector<Paging> groups)
+    : groups_(std::move(groups)), bytes_(round_up(symbol_count * entry_bytes, tensor_alignment)) {
+    const auto place = [&](StepInput input, int64_t entries, int64_t copies = 1) {
+        const auto index = static_cast<int>(input);
+        offsets_[index] = bytes_;
+        sizes_[index] = round_up(entries * entry_bytes, tensor_alignment);
+        bytes_ += copies * sizes_[index];
+    };
+    place(StepInput::sequences, bounds.sequences * int64_t{sizeof(op::SequenceSpan) / entry_bytes});
+    place(StepInput::tokens, bounds.tokens);
+    place(StepInput::positions, bounds.tokens);
+    place(StepInput::output_rows, bounds.outputs);
+    place(StepInput::state_reads, bounds.sequences);
+    place(StepInput::state_writes, bounds.tokens);
+    place(StepInput::slots, bounds.tokens, std::ssize(groups_));
+    place(StepInput::page_table, bounds.page_entries, std::ssize(groups_));
 }
 
-std::span<const std::byte> StepLayout::write(std::span<const StepPart> parts, std::byte* data) const {
-    const auto list = [&](StepInput input) { return ListWriter(data + offset(input)); };
+int64_t StepLayout::offset(StepSource source) const {
+    const auto index = static_cast<int>(source.input);
+    return offsets_[index] + source.group * sizes_[index];
+}
+
+void StepLayout::write_group(std::span<const StepPart> parts, int group, std::byte* data) const {
+    ListWriter slots(data + offset({StepInput::slots, group})), table(data + offset({StepInput::page_table, group}));
+    const int64_t ratio = groups_[group].tokens_per_entry;
+    for (const StepPart& part : parts) {
+        const std::span<const int32_t> pages = part.pages[group];
+        const int64_t length = part.position + std::ssize(part.tokens);
+        int64_t entry = part.position / ratio;
+        for (int64_t position = part.position; position < length; position++) {
+            if (position + 1 < (entry + 1) * ratio) {
+                slots.add(-1);
+                continue;
+            }
+            slots.add(pages[entry / page_tokens] * page_tokens + entry % page_tokens);
+            entry++;
+        }
+        table.add(pages.first(ceil_div(entry, page_tokens)));
+        table.fill(ceil_div(length, page_tokens) - ceil_div(entry, page_tokens), 0);
+    }
+}
+
+void StepLayout::write(std::span<const StepPart> parts, std::byte* data,
+                       std::vector<std::span<const std::byte>>& used) const {
+    const auto list = [&](StepInput input) { return ListWriter(data + offset({input})); };
     ListWriter sequences = list(StepInput::sequences), tokens = list(StepInput::tokens);
-    ListWriter positions = list(StepInput::positions), slots = list(StepInput::slots);
-    ListWriter output_rows = list(StepInput::output_rows), page_table = list(StepInput::page_table);
+    ListWriter positions = list(StepInput::positions), output_rows = list(StepInput::output_rows);
+    ListWriter state_reads = list(StepInput::state_reads), state_writes = list(StepInput::state_writes);
+    int32_t entries = 0;
     for (const StepPart& part : parts) {
         const auto count = static_cast<int32_t>(part.tokens.size());
         const auto length = static_cast<int32_t>(part.position + count);
-        const op::SequenceSpan span = {tokens.size(), count, length, page_table.size()};
-        sequences.add(std::bit_cast<std::array<int32_t, 4>>(span));
+        sequences.add(std::bit_cast<std::array<int32_t, 4>>(op::SequenceSpan{tokens.size(), count, length, entries}));
+        entries += static_cast<int32_t>(ceil_div(length, page_tokens));
         tokens.add(part.tokens);
-        for (int64_t position = part.position; position < length; position++) {
-            positions.add(position);
-            slots.add(part.pages[position / page_tokens] * page_tokens + position % page_tokens);
-        }
+        for (int64_t position = part.position; position < length; position++) positions.add(position);
         for (int64_t row = tokens.size() - part.outputs; row < tokens.size(); row++) output_rows.add(row);
-        page_table.add(part.pages.first(ceil_div(length, page_tokens)));
+        state_reads.add(part.state_read);
+        state_writes.fill(count - std::ssize(part.state_writes), -1);
+        state_writes.add(part.state_writes);
     }
-    const std::array<int32_t, symbol_count> counts = {tokens.size(), static_cast<int32_t>(parts.size()),
-                                                      output_rows.size(), page_table.size()};
-    ListWriter(data).add(counts);
-    return {data, static_cast<size_t>(offset(StepInput::page_table) + page_table.size() * entry_bytes)};
+    ListWriter(data).add(std::array{tokens.size(), static_cast<int32_t>(parts.size()), output_rows.size(), entries});
+
+    used.clear();
+    const std::byte* begin = data;
+    for (int group = 0; group < std::ssize(groups_); group++) {
+        write_group(parts, group, data);
+        const std::byte* end = data + offset({StepInput::page_table, group}) + entries * entry_bytes;
+        const std::byte* next = data + offset({StepInput::page_table, group + 1});
+        if (group + 1 < std::ssize(groups_) && next - end <= max_gap_bytes) continue;
+        used.emplace_back(begin, end);
+        begin = next;
+    }
 }
 
 }  // namespace skiff

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "graph/model_graph.h"
 
@@ -12,9 +13,11 @@ namespace skiff {
 // One sequence's share of a step.
 struct StepPart {
     std::span<const int32_t> tokens;
-    int64_t position;                // of the first token
-    std::span<const int32_t> pages;  // at least to the last token
-    int64_t outputs;                 // how many of the last tokens give logits
+    int64_t position;                                 // of the first token
+    std::span<const std::span<const int32_t>> pages;  // by group, at least to the last token
+    int64_t outputs;                                  // how many of the last tokens give logits
+    int32_t state_read = -1;
+    std::span<const int32_t> state_writes;  // of the last tokens
 };
 
 // The most that any step holds.
@@ -23,7 +26,8 @@ struct StepLimits {
     int64_t sequences = 1;       // at most `tokens`
     int64_t outputs = 1;         // from `sequences` to `tokens`
     int64_t sequence_pages = 1;  // of one sequence
-    int64_t pages = 1;           // of the whole cache
+    std::vector<int64_t> pages;  // of the whole cache, by group
+    int64_t slots = 0;
 };
 
 struct StepSize {
@@ -38,19 +42,24 @@ StepSize size_of(std::span<const StepPart> parts);
 // Steps of like size share their bounds, and so a plan. The length of the context plays no part.
 Bounds bucket_bounds(const StepSize& size, const StepLimits& limits);
 
-// The counts and then every StepInput, in one run of bytes. The page table is last, so only its used part is sent.
+// The counts and then every StepInput, in one run of bytes. Page tables are last, since most of their room is unused.
 class StepLayout {
 public:
-    explicit StepLayout(const Bounds& bounds);
+    StepLayout(const Bounds& bounds, std::vector<Paging> groups);
 
-    int64_t offset(StepInput input) const { return offsets_[static_cast<int>(input)]; }
-    int64_t bytes() const { return offsets_.back(); }
+    int64_t offset(StepSource source) const;
+    int64_t bytes() const { return bytes_; }
 
-    // Fills `data`, which has room for bytes(), and gives the part that is used.
-    std::span<const std::byte> write(std::span<const StepPart> parts, std::byte* data) const;
+    // Fills `data`, which has room for bytes(), and gives the parts to be sent, in order.
+    void write(std::span<const StepPart> parts, std::byte* data, std::vector<std::span<const std::byte>>& used) const;
 
 private:
-    std::array<int64_t, step_input_count + 1> offsets_ = {};
+    void write_group(std::span<const StepPart> parts, int group, std::byte* data) const;
+
+    std::vector<Paging> groups_;
+    std::array<int64_t, step_input_count> offsets_ = {};  // of the first group
+    std::array<int64_t, step_input_count> sizes_ = {};
+    int64_t bytes_ = 0;
 };
 
 }  // namespace skiff

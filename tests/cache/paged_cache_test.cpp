@@ -192,7 +192,7 @@ private:
         copies += std::ssize(*moves);
         for (const auto& [from, to] : *moves)
             for (int64_t i = 0; i < page_size; i++) slots_.at(to * page_size + i) = slots_.at(from * page_size + i);
-        for (const auto& [id, count] : growth) {
+        for (const auto& [id, count, drafts] : growth) {
             Tokens& tokens = sequences_[id];
             const int64_t before = std::ssize(tokens);
             add_tokens(tokens, count);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -14,7 +15,7 @@ namespace {
 using testing::ElementsAre;
 
 TEST(StepBuckets, AFewCoverEveryStep) {
-    const StepLimits limits = {.tokens = 100, .sequences = 6, .outputs = 20, .sequence_pages = 7, .pages = 30};
+    const StepLimits limits = {.tokens = 100, .sequences = 6, .outputs = 20, .sequence_pages = 7};
     std::set<Bounds> buckets;
     for (int64_t tokens = 1; tokens <= limits.tokens; tokens++) {
         for (int64_t sequences = 1; sequences <= std::min(tokens, limits.sequences); sequences++) {
@@ -36,27 +37,62 @@ TEST(StepBuckets, AFewCoverEveryStep) {
     EXPECT_EQ(buckets.size(), 9);
 }
 
+struct WrittenStep {
+    WrittenStep(const Bounds& bounds, const std::vector<Paging>& groups, const std::vector<StepPart>& parts)
+        : layout(bounds, groups), buffer(layout.bytes()) {
+        layout.write(parts, buffer.data(), used);
+    }
+
+    std::vector<int32_t> at(int64_t offset, size_t count) const {
+        EXPECT_EQ(offset % tensor_alignment, 0);
+        const std::byte *begin = buffer.data() + offset, *end = begin + count * sizeof(int32_t);
+        const auto covers = [&](auto part) { return part.data() <= begin && end <= part.data() + part.size(); };
+        EXPECT_TRUE(std::ranges::any_of(used, covers)) << "these bytes are not sent";
+        std::vector<int32_t> values(count);
+        std::memcpy(values.data(), begin, end - begin);
+        return values;
+    }
+    std::vector<int32_t> read(StepSource source, size_t count) const { return at(layout.offset(source), count); }
+
+    StepLayout layout;
+    std::vector<std::byte> buffer;
+    std::vector<std::span<const std::byte>> used;
+};
+
+using Tables = std::vector<std::span<const int32_t>>;
+
 TEST(StepLayout, DescribesARaggedStep) {
     const std::vector<int32_t> first = {7}, second = {8, 9, 10}, first_pages = {4}, second_pages = {2, 5, 6};
-    const std::vector<StepPart> parts = {{first, 3, first_pages, 1}, {second, 62, second_pages, 2}};
-    const StepLayout layout({.tokens = 4, .sequences = 2, .outputs = 4, .page_entries = 1000});
-    std::vector<std::byte> buffer(layout.bytes());
-    const std::span<const std::byte> used = layout.write(parts, buffer.data());
+    const std::vector<int32_t> first_writes = {3}, second_writes = {6, 2};
+    const Tables first_tables = {first_pages}, second_tables = {second_pages};
+    const WrittenStep step(
+        {.tokens = 4, .sequences = 2, .outputs = 4, .page_entries = 1000}, {Paging()},
+        {{first, 3, first_tables, 1, -1, first_writes}, {second, 62, second_tables, 2, 5, second_writes}});
+    EXPECT_THAT(step.at(0, 4), ElementsAre(4, 2, 3, 3));
+    EXPECT_THAT(step.read({StepInput::sequences}, 8), ElementsAre(0, 1, 4, 0, 1, 3, 65, 1));
+    EXPECT_THAT(step.read({StepInput::tokens}, 4), ElementsAre(7, 8, 9, 10));
+    EXPECT_THAT(step.read({StepInput::positions}, 4), ElementsAre(3, 62, 63, 64));
+    EXPECT_THAT(step.read({StepInput::slots}, 4), ElementsAre(4 * 64 + 3, 2 * 64 + 62, 2 * 64 + 63, 5 * 64));
+    EXPECT_THAT(step.read({StepInput::output_rows}, 3), ElementsAre(0, 2, 3));
+    EXPECT_THAT(step.read({StepInput::state_reads}, 2), ElementsAre(-1, 5));
+    EXPECT_THAT(step.read({StepInput::state_writes}, 4), ElementsAre(3, -1, 6, 2));
+    EXPECT_THAT(step.read({StepInput::page_table}, 3), ElementsAre(4, 2, 5));
+    ASSERT_EQ(step.used.size(), 1);
+    EXPECT_EQ(step.used[0].size(), step.layout.offset({StepInput::page_table}) + 3 * sizeof(int32_t));
+}
 
-    const auto read = [&](int64_t offset, size_t count) {
-        EXPECT_EQ(offset % tensor_alignment, 0);
-        std::vector<int32_t> values(count);
-        std::memcpy(values.data(), buffer.data() + offset, count * sizeof(int32_t));
-        return values;
-    };
-    EXPECT_THAT(read(0, 4), ElementsAre(4, 2, 3, 3));
-    EXPECT_THAT(read(layout.offset(StepInput::sequences), 8), ElementsAre(0, 1, 4, 0, 1, 3, 65, 1));
-    EXPECT_THAT(read(layout.offset(StepInput::tokens), 4), ElementsAre(7, 8, 9, 10));
-    EXPECT_THAT(read(layout.offset(StepInput::positions), 4), ElementsAre(3, 62, 63, 64));
-    EXPECT_THAT(read(layout.offset(StepInput::slots), 4), ElementsAre(4 * 64 + 3, 2 * 64 + 62, 2 * 64 + 63, 5 * 64));
-    EXPECT_THAT(read(layout.offset(StepInput::output_rows), 3), ElementsAre(0, 2, 3));
-    EXPECT_THAT(read(layout.offset(StepInput::page_table), 3), ElementsAre(4, 2, 5));
-    EXPECT_EQ(used.size(), layout.offset(StepInput::page_table) + 3 * sizeof(int32_t));
+TEST(StepLayout, EachGroupHasItsOwnSlotsAndTable) {
+    const std::vector<int32_t> tokens(5), all = {4, 5, 6}, pairs = {9, 1};
+    const Tables tables = {all, pairs};
+    for (const auto& [entries, transfers] : {std::pair{100, 1}, {100'000, 2}}) {
+        const WrittenStep step({.tokens = 5, .page_entries = entries}, {Paging(), {.tokens_per_entry = 2}},
+                               {{tokens, 126, tables, 1}});
+        EXPECT_THAT(step.read({StepInput::slots, 0}, 5), ElementsAre(382, 383, 384, 385, 386));
+        EXPECT_THAT(step.read({StepInput::slots, 1}, 5), ElementsAre(-1, 9 * 64 + 63, -1, 64, -1));
+        EXPECT_THAT(step.read({StepInput::page_table, 0}, 3), ElementsAre(4, 5, 6));
+        EXPECT_THAT(step.read({StepInput::page_table, 1}, 3), ElementsAre(9, 1, 0));
+        EXPECT_EQ(step.used.size(), transfers);
+    }
 }
 
 }  // namespace

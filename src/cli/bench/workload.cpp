@@ -32,7 +32,7 @@ double generation_bytes(const Case& job, int64_t sequences, const Traffic& traff
     double bytes = 0;
     for (int64_t length = job.depth + job.prompt; length < job.end();) {
         length = std::min(length + job.step, job.end());
-        bytes += static_cast<double>(traffic.weight_bytes + sequences * length * traffic.cache_bytes_per_token);
+        bytes += static_cast<double>(traffic.weight_bytes + sequences * traffic.sequence_bytes(length));
     }
     return bytes;
 }
@@ -44,14 +44,12 @@ Workload::Workload(Context& context, int64_t sequences) : context_(context), tok
 Status Workload::move_to(int64_t depth) {
     for (int64_t i = 0; i < std::ssize(chunks_); ++i) {
         const SequenceId sequence = chunks_[i].sequence;
-        const int64_t length = context_.length(sequence);
-        if (length >= depth) {
-            SKIFF_TRY(context_.truncate(sequence, depth));
-            continue;
-        }
+        const int64_t length = context_.cache().restorable_length(sequence, std::min(context_.length(sequence), depth));
+        SKIFF_TRY(context_.truncate(sequence, length));
         const std::vector<Token> tokens = bench_tokens(i, length, depth, context_.model().vocabulary_size);
         const Chunk chunk = {sequence, tokens, 0};
-        SKIFF_TRY(context_.evaluate({&chunk, 1}, check_first_logit));
+        if (length < depth) SKIFF_TRY(context_.evaluate({&chunk, 1}, check_first_logit));
+        context_.snapshot(sequence);
     }
     return context_.finish();
 }
