@@ -47,6 +47,9 @@ void ContextFlags::declare(Flags& flags) {
                 parsing_into(options.key_format, parse_cache_format));
     flags.value("-ctv, --cache-type-v", "TYPE", "How values are stored, likewise",
                 parsing_into(options.value_format, parse_cache_format));
+    flags.integer("--ctx-checkpoints, --swa-checkpoints",
+                  "States kept for reuse in models with windows or recurrent layers; -1 for eight, if they fit",
+                  options.snapshots, -1);
     flags.value("-fa, --flash-attn", "on|off|auto", "off selects the plain attention kernel (default: on)",
                 parsing_into(options.reference_attention, parse_reference_attention));
     flags.allow_bare("on");

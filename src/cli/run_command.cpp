@@ -11,6 +11,7 @@
 #include "cli/run/answer.h"
 #include "cli/run/conversation.h"
 #include "cli/run/line_editor.h"
+#include "cli/run/prompt_cache.h"
 #include "cli/run/prompt_flags.h"
 #include "cli/run/sampling_flags.h"
 #include "engine/vocabulary.h"
@@ -49,6 +50,8 @@ public:
         flags.toggle("--no-parse-special", "Without a template too, leave spelled control tokens as text",
                      parse_special_, false);
 
+        prompt_cache_.declare(flags);
+
         flags.group("Answer");
         flags.integer("-n, --predict, --n-predict", "The most tokens in an answer; -1 for no limit",
                       request_.max_tokens, -2);
@@ -73,6 +76,7 @@ public:
 
     Status run() override {
         SKIFF_TRY(request_.sampling.validate());
+        SKIFF_TRY(prompt_cache_.check());
         if (raw_ && chat_asked_) return fail("-cnv and -no-cnv contradict each other");
         for (std::string& stop : request_.stop_strings) stop = prompt_.unescaped(stop);
         if (show_special_) request_.control_tokens = ControlTokens::shown;
@@ -102,9 +106,12 @@ public:
         SKIFF_ASSIGN(std::unique_ptr<Context> context, context_flags_.load(file));
         device_ = context->device().description();
         engine_.emplace(std::move(context), tokenizer);
-        if (chat) return run_chat(std::move(text));
-        SKIFF_TRY(answer(!conversation_ && display_prompt_ ? replace_invalid_utf8(*text) : ""));
-        return {};
+        SKIFF_TRY(prompt_cache_.restore(*engine_));
+        if (chat)
+            SKIFF_TRY(run_chat(std::move(text)));
+        else
+            SKIFF_TRY(answer(!conversation_ && display_prompt_ ? replace_invalid_utf8(*text) : ""));
+        return prompt_cache_.save(*engine_);
     }
 
 private:
@@ -139,6 +146,7 @@ private:
         SKIFF_TRY(print(echo));
         SKIFF_ASSIGN(Answer answer, stream_answer(*engine_, id));
         if (show_timings_) std::fprintf(stderr, "%s\n", describe_speed(answer.completion).c_str());
+        prompt_cache_.note(request_.prompt, answer.tokens);
         return std::move(answer.text);
     }
 
@@ -182,6 +190,7 @@ private:
     ModelSource source_;
     ContextFlags context_flags_;
     PromptFlags prompt_;
+    PromptCache prompt_cache_;
     Request request_;
     bool chat_asked_ = false;
     bool single_turn_ = false;

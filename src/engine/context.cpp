@@ -39,8 +39,9 @@ Status check_finite(std::span<const float> logits) {
     return fail("the model gave non-finite logits: its weights are damaged or its values overflow");
 }
 
-Context::Context(ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime> runtime)
-    : model_(std::move(model)),
+Context::Context(const ModelFile& file, ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime> runtime)
+    : file_(std::make_shared<ModelFile>(file)),
+      model_(std::move(model)),
       options_(sizing.options),
       memory_limits_context_(sizing.memory_limits_context),
       runtime_(std::move(runtime)),
@@ -59,7 +60,7 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
                 format_bytes(sizing.workspace_bytes));
     SKIFF_ASSIGN(std::unique_ptr<Runtime> runtime,
                  Runtime::load(std::move(device), std::move(traced.model), sizing.limits, sizing.workspace_bytes));
-    return std::unique_ptr<Context>(new Context(std::move(model), sizing, std::move(runtime)));
+    return std::unique_ptr<Context>(new Context(file, std::move(model), sizing, std::move(runtime)));
 }
 
 std::string Context::describe_limit() const {

@@ -71,6 +71,11 @@ public:
     // Like free(), but reuse_prefix() finds its tokens until their room is needed.
     void retire(SequenceId sequence) { cache_.retire(sequence); }
 
+    // The file is replaced whole or not at all. It opens on any device, for the same model and cache types.
+    Status save_state(SequenceId sequence, const std::string& path);
+    // A new sequence. A file that does not fit is refused before anything changes.
+    Result<SequenceId> restore_state(const std::string& path);
+
     // Whether the tokens are in the vocabulary and fit in the context after `position` others.
     Status check_tokens(std::span<const Token> tokens, int64_t position = 0) const;
     bool has_room(std::span<const Chunk> chunks);
@@ -84,7 +89,7 @@ public:
     Result<std::vector<KernelTime>> profile(std::span<const Chunk> chunks);
 
 private:
-    Context(ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime> runtime);
+    Context(const ModelFile& file, ModelInfo model, const Sizing& sizing, std::unique_ptr<Runtime> runtime);
 
     Status check_chunks(std::span<const Chunk> chunks);
     std::span<const Growth> growth_of(std::span<const Chunk> chunks);
@@ -93,6 +98,7 @@ private:
     void add_part(const Chunk& chunk, int64_t done, int64_t count, int64_t outputs);
     Status run_steps(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
 
+    std::shared_ptr<const ModelFile> file_;  // for telling whether a saved state is this model's
     ModelInfo model_;
     ContextOptions options_;
     bool memory_limits_context_;

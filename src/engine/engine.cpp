@@ -43,6 +43,24 @@ void Engine::cancel(RequestId request) {
     cancel_in(waiting_);
 }
 
+Result<int64_t> Engine::save_state(std::span<const Token> tokens, const std::string& path) {
+    const SequenceId sequence = context_->reuse_prefix(tokens);
+    const int64_t length = context_->length(sequence);
+    const Status status = length > 0 ? context_->save_state(sequence, path) : Status();
+    context_->retire(sequence);
+    SKIFF_TRY(status);
+    return length;
+}
+
+Result<int64_t> Engine::restore_state(const std::string& path) {
+    if (context_->cache().forgets() && context_->options().snapshots == 0)
+        return fail("{}: this model keeps a restored state as a snapshot, and the context has room for none", path);
+    SKIFF_ASSIGN(const SequenceId sequence, context_->restore_state(path));
+    const int64_t length = context_->length(sequence);
+    context_->retire(sequence);
+    return length;
+}
+
 // What the job computed stays for later requests, unless it may be what made the job fail.
 void Engine::release(Job& job) {
     if (!job.sequence) return;

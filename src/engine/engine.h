@@ -63,6 +63,11 @@ public:
     std::vector<Event> step();
     bool idle() const { return waiting_.empty() && running_.empty() && events_.empty(); }
 
+    // Writes as much of the start of `tokens` as is cached, and gives that length. For 0 it writes nothing.
+    Result<int64_t> save_state(std::span<const Token> tokens, const std::string& path);
+    // Puts a saved state among the cached prefixes, and gives its length.
+    Result<int64_t> restore_state(const std::string& path);
+
     // How often a request gave up its place in a full cache, to go on later.
     int64_t preemptions() const { return preemptions_; }
 

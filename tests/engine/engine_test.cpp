@@ -13,18 +13,6 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr Token end_token = 256;
-
-// A token for each byte, and one that ends the text.
-Tokenizer byte_tokenizer() {
-    Vocabulary vocabulary = {.kind = VocabularyKind::sentencepiece, .eos = end_token};
-    for (int byte = 0; byte < 256; byte++) vocabulary.pieces.push_back(fmt::format("<0x{:02X}>", byte));
-    vocabulary.pieces.emplace_back("</s>");
-    vocabulary.types.assign(256, TokenType::byte);
-    vocabulary.types.push_back(TokenType::control);
-    return must(Tokenizer::create(std::move(vocabulary)));
-}
-
 Request greedy(std::vector<Token> prompt, int64_t max_tokens) {
     return {.prompt = std::move(prompt),
             .sampling = SamplingParams::greedy(),

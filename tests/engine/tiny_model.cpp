@@ -74,6 +74,15 @@ ModelFile TinyModel::open() const {
     return must(ModelFile::open(folder / "tiny.gguf"));
 }
 
+Tokenizer byte_tokenizer() {
+    Vocabulary vocabulary = {.kind = VocabularyKind::sentencepiece, .eos = end_token};
+    for (int byte = 0; byte < 256; byte++) vocabulary.pieces.push_back(fmt::format("<0x{:02X}>", byte));
+    vocabulary.pieces.emplace_back("</s>");
+    vocabulary.types.assign(256, TokenType::byte);
+    vocabulary.types.push_back(TokenType::control);
+    return must(Tokenizer::create(std::move(vocabulary)));
+}
+
 std::vector<Token> random_tokens(int64_t count, unsigned seed) {
     std::mt19937 random(seed);
     std::vector<Token> tokens(count);

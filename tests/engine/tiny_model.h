@@ -8,6 +8,7 @@
 #include "engine/context.h"
 #include "gguf/model_file.h"
 #include "support/test_support.h"
+#include "text/tokenizer.h"
 
 namespace skiff::test {
 
@@ -48,6 +49,11 @@ private:
     std::string family_;
     std::mt19937 random_{1};
 };
+
+constexpr Token end_token = 256;
+
+// A token for each byte, and one that ends the text.
+Tokenizer byte_tokenizer();
 
 std::vector<Token> random_tokens(int64_t count, unsigned seed);
 

@@ -91,6 +91,15 @@ public:
         return buffer;
     }
 
+    void export_page(const TensorType& type, const std::byte* page, std::byte* plain) const override {
+        if (type.layout == Layout::plain) return Device::export_page(type, page, plain);
+        page_to_plain(type, target_.routines->panel_rows, page, plain);
+    }
+    void import_page(const TensorType& type, const std::byte* plain, std::byte* page) const override {
+        if (type.layout == Layout::plain) return Device::import_page(type, plain, page);
+        page_from_plain(type, target_.routines->panel_rows, plain, page);
+    }
+
     std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
         if (auto kernel = options_.reference_kernels ? std::nullopt : select_tuned(node, bounds)) return kernel;
         return reference_kernel(node, pool_->size());

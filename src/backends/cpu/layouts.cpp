@@ -1,9 +1,11 @@
 #include "backends/cpu/layouts.h"
 
 #include <array>
+#include <cstring>
 
 #include "backends/cpu/packing.h"
 #include "formats/blocks.h"
+#include "formats/cache_block.h"
 #include "graph/ops.h"
 
 namespace skiff::cpu {
@@ -114,6 +116,48 @@ void write_value_row(std::byte* page, int64_t token, const std::byte* plain, int
     }
 }
 
+void place_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row,
+                     const std::byte* plain) {
+    if (cache.layout == panel_layout) return Panels(cache, panel_rows).write_row(pages, row, plain);
+    const int64_t token = row % page_tokens, width = cache.width();
+    blocks::All::visit(cache.format, [&]<class Accessor>(Accessor) {
+        if constexpr (suits_caches(Accessor::traits))
+            write_value_row<Accessor>(pages + (row - token) * stored_bytes(cache.format, width), token, plain, width);
+    });
+}
+
+void read_key_row(const Panels& panels, const std::byte* page, int64_t row, std::byte* plain) {
+    Lane<const std::byte> lane = {page + row / panels.panel_rows * panels.panel_bytes, panels.panel_rows,
+                                  row % panels.panel_rows};
+    if (!is_quantized(panels.format)) {
+        for (int at = 0; at < 2 * panels.width; at += 2) std::memcpy(plain + at, lane.half(at), 2);
+        return;
+    }
+    const Packing packing = {*block_traits(panels.format)};
+    for (int64_t column = 0; column < panels.width; column += CacheBlock::size) {
+        CacheBlock block = {load_unaligned<uint16_t>(lane.half(Packing::scale_at))};
+        for (int quad = 0; quad < CacheBlock::size / 4; quad++)
+            store_unaligned(block.codes.data() + quad * sizeof(uint32_t),
+                            read_quad(lane, packing.codes_at(), packing.codes(), quad));
+        block.write(panels.format, plain);
+        plain += packing.bytes();
+        lane.block += packing.bytes() * lane.rows;
+    }
+}
+
+void read_value_row(const TensorType& cache, const std::byte* head, int64_t token, std::byte* plain) {
+    const int64_t block_bytes = info(cache.format).block_bytes, code_bytes = block_bytes - 2;
+    for (int64_t column = 0; column < cache.width(); column += value_block_elements) {
+        std::memcpy(plain, head + 2 * token, 2);
+        // The codes are in a file's order, but a file's eight-bit ones are signed.
+        for (int64_t i = 0; i < code_bytes; i++)
+            plain[2 + i] = head[2 * page_tokens + token * code_bytes + i] ^
+                           (cache.format == Format::q8_0 ? std::byte{128} : std::byte{});
+        plain += block_bytes;
+        head += block_bytes * page_tokens;
+    }
+}
+
 }  // namespace
 
 Panels::Panels(const TensorType& type, int64_t rows_per_panel)
@@ -160,12 +204,24 @@ void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pag
     if (cache.layout == Layout::plain) return encode(cache.format, std::span(values, width), pages + row * row_bytes);
     std::byte plain[max_head_size * sizeof(uint16_t)];
     encode(cache.format, std::span(values, width), plain);
-    if (cache.layout == panel_layout) return Panels(cache, panel_rows).write_row(pages, row, plain);
-    const int64_t token = row % page_tokens;
-    blocks::All::visit(cache.format, [&]<class Accessor>(Accessor) {
-        if constexpr (suits_caches(Accessor::traits))
-            write_value_row<Accessor>(pages + (row - token) * row_bytes, token, plain, width);
-    });
+    place_cache_row(cache, panel_rows, pages, row, plain);
+}
+
+void page_to_plain(const TensorType& cache, int64_t panel_rows, const std::byte* page, std::byte* plain) {
+    const int64_t row_bytes = stored_bytes(cache.format, cache.width());
+    for (int64_t row = 0; row < cache.size(1) * page_tokens; row++) {
+        const int64_t token = row % page_tokens;
+        if (cache.layout == panel_layout)
+            read_key_row(Panels(cache, panel_rows), page, row, plain + row * row_bytes);
+        else
+            read_value_row(cache, page + (row - token) * row_bytes, token, plain + row * row_bytes);
+    }
+}
+
+void page_from_plain(const TensorType& cache, int64_t panel_rows, const std::byte* plain, std::byte* page) {
+    const int64_t row_bytes = stored_bytes(cache.format, cache.width());
+    for (int64_t row = 0; row < cache.size(1) * page_tokens; row++)
+        place_cache_row(cache, panel_rows, page, row, plain + row * row_bytes);
 }
 
 }  // namespace skiff::cpu

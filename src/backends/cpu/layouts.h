@@ -24,4 +24,8 @@ struct Panels {
 // Stores a row of `cache`, counted as in the plain layout, in the cache's own layout.
 void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values);
 
+// One page of a cache that is not plain, to and from the plain layout.
+void page_to_plain(const TensorType& cache, int64_t panel_rows, const std::byte* page, std::byte* plain);
+void page_from_plain(const TensorType& cache, int64_t panel_rows, const std::byte* plain, std::byte* page);
+
 }  // namespace skiff::cpu

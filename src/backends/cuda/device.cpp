@@ -2,6 +2,7 @@
 
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/page_transfer.h"
 #include "backends/cuda/select.h"
 #include "backends/cuda/stream.h"
 #include "backends/cuda/uploader.h"
@@ -66,6 +67,15 @@ public:
             SKIFF_ASSIGN(uploader_, Uploader::create(*gpu_));
         }
         return uploader_->load(type, source);
+    }
+
+    void export_page(const TensorType& type, const std::byte* page, std::byte* plain) const override {
+        if (type.layout == Layout::plain) return Device::export_page(type, page, plain);
+        page_to_plain(type, page, plain);
+    }
+    void import_page(const TensorType& type, const std::byte* plain, std::byte* page) const override {
+        if (type.layout == Layout::plain) return Device::import_page(type, plain, page);
+        page_from_plain(type, plain, page);
     }
 
     std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {

@@ -20,6 +20,7 @@ Result<Answer> stream_answer(Engine& engine, RequestId request) {
         for (Event& event : engine.step()) {
             SKIFF_TRY(print(event.text));
             answer.text += event.text;
+            if (event.token) answer.tokens.push_back(*event.token);
             if (event.completion) answer.completion = *std::move(event.completion);
         }
     }

@@ -8,6 +8,7 @@ namespace skiff::cli {
 
 struct Answer {
     std::string text;
+    std::vector<Token> tokens;
     Completion completion;
 };
 

@@ -1,0 +1,185 @@
+// Context::save_state() and restore_state(): what goes from the cache into a state file, and back.
+#include <algorithm>
+#include <cstring>
+
+#include "base/strings.h"
+#include "engine/context.h"
+#include "engine/state_file.h"
+
+namespace skiff {
+namespace {
+
+static_assert(page_tokens == 64, "version 1 of the file counts in pages of 64 entries");
+
+constexpr int64_t transfer_bytes = 8 << 20;
+
+SavedPlane describe(const Plane& plane, const CacheShape& shape) {
+    SavedPlane saved = {plane.name, std::string(info(plane.type.format).name)};
+    saved.width = plane.type.inner_elements();
+    if (!plane.group) return saved;
+    saved.window = shape.groups[*plane.group].window;
+    saved.tokens_per_entry = shape.groups[*plane.group].tokens_per_entry;
+    saved.heads = plane.type.size(1);
+    saved.width = plane.type.width();
+    return saved;
+}
+
+// What the file holds of one plane, to take a sequence from one length to a later one.
+struct Portion {
+    Portion(const Plane& held, const CacheShape& shape, int64_t from, int64_t to) : plane(held) {
+        if (!plane.group) return;
+        const GroupShape& group = shape.groups[*plane.group];
+        first_page = std::max(group.first_page(to), group.entries(from) / page_tokens);
+        count = group.entries(to) > group.entries(from) ? group.end_page(to) - first_page : 0;
+        heads = plane.type.size(1);
+        unused_bytes = (group.end_page(to) * page_tokens - group.entries(to)) * (head_bytes() / page_tokens);
+    }
+
+    int64_t head_bytes() const { return plane.plain_unit_bytes() / heads; }
+    // Of each head of a unit. The last page's unused rows are left out, since they may hold another's tokens.
+    int64_t kept_bytes(int64_t unit) const { return head_bytes() - (unit == count - 1 ? unused_bytes : 0); }
+    int64_t bytes() const { return count == 0 ? 0 : count * plane.plain_unit_bytes() - heads * unused_bytes; }
+    int64_t batch() const { return std::max<int64_t>(1, transfer_bytes / plane.plain_unit_bytes()); }
+
+    // `slot` stands for itself.
+    std::span<const int32_t> units(const Cache& cache, SequenceId sequence, const SlotId& slot) const {
+        return plane.group ? cache.pages(sequence, *plane.group).subspan(first_page, count) : std::span(&slot, 1);
+    }
+
+    const Plane& plane;
+    int64_t first_page = 0, count = 1, heads = 1, unused_bytes = 0;
+};
+
+int64_t data_bytes(std::span<const Plane* const> planes, const CacheShape& shape, std::span<const int64_t> points) {
+    int64_t bytes = 0, from = 0;
+    for (const int64_t point : points) {
+        for (const Plane* plane : planes) bytes += Portion(*plane, shape, from, point).bytes();
+        from = point;
+    }
+    return bytes;
+}
+
+Status save_portion(Runtime& runtime, const Portion& portion, std::span<const int32_t> units, StateWriter& writer) {
+    std::vector<std::byte> plain;
+    for (int64_t first = 0; first < portion.count; first += portion.batch()) {
+        const int64_t count = std::min(portion.batch(), portion.count - first);
+        plain.resize(count * portion.plane.plain_unit_bytes());
+        SKIFF_TRY(runtime.read_units(portion.plane, units.subspan(first, count), plain));
+        size_t size = 0;
+        for (int64_t head = 0; head < count * portion.heads; head++) {
+            const int64_t kept = portion.kept_bytes(first + head / portion.heads);
+            std::memmove(&plain[size], &plain[head * portion.head_bytes()], kept);
+            size += kept;
+        }
+        SKIFF_TRY(writer.write(std::span(plain).first(size)));
+    }
+    return {};
+}
+
+Status restore_portion(Runtime& runtime, const Portion& portion, std::span<const int32_t> units,
+                       const std::byte*& data) {
+    std::vector<std::byte> plain;
+    for (int64_t first = 0; first < portion.count; first += portion.batch()) {
+        const int64_t count = std::min(portion.batch(), portion.count - first);
+        plain.assign(count * portion.plane.plain_unit_bytes(), std::byte{});
+        for (int64_t head = 0; head < count * portion.heads; head++) {
+            const int64_t kept = portion.kept_bytes(first + head / portion.heads);
+            std::memcpy(&plain[head * portion.head_bytes()], data, kept);
+            data += kept;
+        }
+        SKIFF_TRY(runtime.write_units(portion.plane, units.subspan(first, count), plain));
+    }
+    return {};
+}
+
+// The context's planes, in the file's order.
+Result<std::vector<const Plane*>> match_planes(const StateFile& file, uint64_t model, std::span<const Plane> planes,
+                                               const CacheShape& shape) {
+    if (file.header.model != model) return fail("it was saved from another model");
+    std::vector<const Plane*> matched;
+    for (const SavedPlane& saved : file.header.planes) {
+        const auto plane = std::ranges::find(planes, saved.name, &Plane::name);
+        if (plane == planes.end() || std::ranges::count(matched, &*plane) > 0)
+            return fail("it holds {}, for which this model's cache has no place", printable(saved.name));
+        const SavedPlane own = describe(*plane, shape);
+        if (saved.format != own.format)
+            return fail("it was saved with another cache type: {} is {} there and {} here", own.name,
+                        printable(saved.format), own.format);
+        if (saved != own) return fail("it holds {} in another shape than this model's cache", own.name);
+        matched.push_back(&*plane);
+    }
+    if (matched.size() != planes.size())
+        return fail("it holds only {} of the {} tensors of this model's cache", matched.size(), planes.size());
+    if (const int64_t bytes = data_bytes(matched, shape, file.header.points); bytes != std::ssize(file.data.bytes))
+        return fail("it is damaged: it has {} bytes of data, and should have {}", file.data.bytes.size(), bytes);
+    return matched;
+}
+
+}  // namespace
+
+Status Context::save_state(SequenceId sequence, const std::string& path) {
+    const std::span<const Token> tokens = cache_.tokens(sequence);
+    if (tokens.empty()) return fail("a sequence without tokens has no state to save");
+    StateHeader header = {.tokens = {tokens.begin(), tokens.end()}, .points = {length(sequence)}};
+    SKIFF_ASSIGN(header.model, fingerprint(*file_));
+    // Without this point, the same prompt could not be answered again: its last token must be run for the logits.
+    if (const int64_t prompt = cache_.prompt_snapshot(sequence); prompt > 0)
+        header.points.insert(header.points.begin(), prompt);
+    std::vector<const Plane*> planes;
+    for (const Plane& plane : runtime_->planes()) {
+        planes.push_back(&plane);
+        header.planes.push_back(describe(plane, cache_.shape()));
+    }
+
+    SKIFF_ASSIGN(StateWriter writer,
+                 StateWriter::create(path, header, data_bytes(planes, cache_.shape(), header.points)));
+    int64_t from = 0;
+    for (const int64_t point : header.points) {
+        const SequenceId copy = cache_.fork(sequence);
+        cache_.truncate(copy, point);
+        const SlotId slot = cache_.slot(copy);
+        Status status;
+        for (size_t i = 0; status && i < planes.size(); i++) {
+            const Portion portion(*planes[i], cache_.shape(), from, point);
+            status = save_portion(*runtime_, portion, portion.units(cache_, copy, slot), writer);
+        }
+        cache_.free(copy);
+        SKIFF_TRY(status);
+        from = point;
+    }
+    return writer.finish();
+}
+
+Result<SequenceId> Context::restore_state(const std::string& path) {
+    SKIFF_ASSIGN(const StateFile file, StateFile::open(path));
+    SKIFF_ASSIGN(const uint64_t model, fingerprint(*file_));
+    const Result<std::vector<const Plane*>> planes = match_planes(file, model, runtime_->planes(), cache_.shape());
+    if (!planes) return planes.error().within(path);
+    const std::span<const Token> tokens = file.header.tokens;
+    if (const Status fits = check_tokens(tokens); !fits) return fits.error().within(path);
+
+    const SequenceId sequence = cache_.create();
+    const Chunk whole = {sequence, tokens};
+    Status status;
+    if (!has_room({&whole, 1})) status = fail("the cache has no room for its {} tokens", tokens.size());
+    const std::byte* data = file.data.bytes.data();
+    for (auto point = file.header.points.begin(); status && point != file.header.points.end(); ++point) {
+        const int64_t from = length(sequence);
+        const Growth growth = {sequence, *point - from};
+        status = reserve({&growth, 1});
+        const std::span<const SlotId> slots = cache_.reserved_slots(sequence);
+        const SlotId slot = slots.empty() ? no_slot : slots[0];
+        for (size_t i = 0; status && i < planes->size(); i++) {
+            const Portion portion(*(*planes)[i], cache_.shape(), from, *point);
+            status = restore_portion(*runtime_, portion, portion.units(cache_, sequence, slot), data);
+        }
+        cache_.commit(sequence, tokens.subspan(from, status ? growth.tokens : 0));
+        cache_.drop_margin(sequence);
+        if (status && *point < std::ssize(tokens)) cache_.snapshot(sequence, SnapshotKind::prompt);
+    }
+    if (status) return sequence;
+    cache_.free(sequence);
+    return status.error().within(path);
+}
+
+}  // namespace skiff
