@@ -223,9 +223,10 @@ Problem attention_problem(const AttentionSetup& setup, const std::vector<Batch>&
     inputs[Slot::queries] = queries;
     inputs[Slot::keys] = problem.cache(setup.key_format, {paging.pages, setup.cache_heads, page_tokens, setup.key_size},
                                        Use::keys, paging.slots, std::move(paging.keys));
-    inputs[Slot::values] =
-        problem.cache(setup.value_format, {paging.pages, setup.cache_heads, page_tokens, setup.value_size}, Use::values,
-                      paging.slots, std::move(paging.values));
+    if (!setup.attention.latent_size)
+        inputs[Slot::values] =
+            problem.cache(setup.value_format, {paging.pages, setup.cache_heads, page_tokens, setup.value_size},
+                          Use::values, paging.slots, std::move(paging.values));
     inputs[Slot::sequences] = problem.step_input(Format::i32, {Symbol::sequences, 4});
     inputs[Slot::page_table] = problem.step_input(Format::i32, {Symbol::page_entries});
     if (setup.bias_heads)

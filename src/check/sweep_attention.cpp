@@ -94,6 +94,24 @@ void add_head_shapes(SweepBuilder& sweep) {
     add_case(sweep, full, "group", plain_setup(q8_0, q8_0, 32, 1, 576, 512), {{2, 150}});
 }
 
+void add_latents(SweepBuilder& sweep) {
+    const auto add = [&](SweepSize size, Format format, int64_t heads, int64_t key_size, int64_t latent_size,
+                         const Extents& extents) {
+        AttentionSetup setup = plain_setup(format, format, heads, 1, key_size, latent_size);
+        setup.attention.latent_size = latent_size;
+        add_case(sweep, size, "latent", setup, extents);
+    };
+    add(small, f16, 3, 44, 20, {{2, 67}});
+    add(small, q8_0, 2, 96, 64, {{1, 9}, {2, 2}});
+    for (const Format format : cache_formats) {
+        add(quick, format, 5, 96, 64, {{1, 600}, {20, 70}});
+        add(format == q4_0 ? quick : full, format, 16, 576, 512, {{1, 150}});
+        add(full, format, 40, 288, 256, {{3, 1100}, {1, 1}});
+        add(full, format, 16, 576, 512, {{70, 300}});
+    }
+    add(full, f16, 128, 576, 512, {{1, 2100}});
+}
+
 void add_lengths(SweepBuilder& sweep) {
     int turn = 0;
     for (const int64_t tokens : {2, 3, 4, 8, 9, 16, 17, 31, 32, 33, 64, 65, 128, 129, 257, 512}) {
@@ -233,6 +251,7 @@ void add_attention_cases(SweepBuilder& sweep) {
     add_cache_writes(sweep);
     add_format_pairs(sweep);
     add_head_shapes(sweep);
+    add_latents(sweep);
     add_lengths(sweep);
     add_ragged_batches(sweep);
     add_options(sweep, small, plain_setup(f16, q8_0, 3, 1, 32, 32), {{2, 75}, {1, 3}});

@@ -104,6 +104,21 @@ void add_norms(SweepBuilder& sweep) {
     add_op(sweep, quick, "layer/far_from_zero", 8, op::Norm{1e-5f, true}, {{tokens, 256}}, {14, 18});
 }
 
+// Chains that a device may fuse: a branch's norm with the residual and a scale, and expressions after them.
+void add_chain(SweepBuilder& sweep, SweepSize size, int64_t count, int64_t width, const Shape& scale) {
+    sweep.add(size, fmt::format("residual_norm/{}/scale{}/t{}", width, scale[0].size, count), [=](Random& random) {
+        Problem problem = token_problem(count, f32_tolerance);
+        Graph& graph = problem.graph;
+        const Expression a = Expression::operand(0), b = Expression::operand(1);
+        const Value x = operand(problem, random, {tokens, width}), residual = operand(problem, random, {tokens, width});
+        const Value sum = graph.add(residual, graph.apply(op::Norm{1e-6f}, {x, operand(problem, random, {width})}));
+        const Value scaled = graph.map(a * b, {operand(problem, random, scale), sum});
+        graph.add_output(graph.map(b - a * 3, {graph.map(tanh(a / 2) - b, {scaled, x}), residual}));
+        add_launches(problem, random);
+        return problem;
+    });
+}
+
 void add_activations(SweepBuilder& sweep) {
     for (const auto kind : {op::Activation::silu, op::Activation::gelu}) {
         const op::Activation activation = {kind};
@@ -185,6 +200,9 @@ void add_row_op_cases(SweepBuilder& sweep) {
     add_elementwise(sweep);
     add_copies(sweep);
     add_norms(sweep);
+    add_chain(sweep, small, 3, 70, {1});
+    add_chain(sweep, small, 2, 33, {33});
+    add_chain(sweep, quick, 40, 2560, {1});
     add_activations(sweep);
     add_hadamards(sweep);
     add_ropes(sweep);

@@ -13,6 +13,7 @@ namespace {
 Result<VocabularyKind> read_kind(const Metadata& metadata) {
     SKIFF_ASSIGN(const std::string model, metadata.get_string("tokenizer.ggml.model", "none"));
     if (model == "llama") return VocabularyKind::sentencepiece;
+    if (model == "gemma4") return VocabularyKind::character_bpe;
     if (model == "gpt2") return VocabularyKind::byte_level_bpe;
     if (model == "none" || model == "no_vocab") return fail("the model has no tokenizer, so it cannot take text");
     const char* known_as = model == "bert" ? " (WordPiece)" : model == "t5" ? " (Unigram)" : "";
@@ -93,14 +94,26 @@ Status read_sentencepiece(const Metadata& metadata, Vocabulary& vocabulary) {
     return read_stripping_tokens(metadata, vocabulary);
 }
 
-// The unknown token is not read: here it is usually the end of text, which a stray byte must not become.
-Status read_byte_level_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
+Status read_merges(const Metadata& metadata, Vocabulary& vocabulary) {
     SKIFF_ASSIGN(const auto merges, metadata.get_strings("tokenizer.ggml.merges"));
     vocabulary.merges.reserve(merges.size());
     for (const std::string& merge : merges) {
         SKIFF_ASSIGN(auto pair, parse_merge(merge));
         vocabulary.merges.push_back(std::move(pair));
     }
+    return {};
+}
+
+// Gemma 4's. It merges across the whole text, with no words and no space before it.
+Status read_character_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
+    vocabulary.fuse_unknown = true;
+    SKIFF_TRY(read_token(metadata, "unknown", vocabulary.pieces.size(), vocabulary.unknown));
+    return read_merges(metadata, vocabulary);
+}
+
+// The unknown token is not read: here it is usually the end of text, which a stray byte must not become.
+Status read_byte_level_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
+    SKIFF_TRY(read_merges(metadata, vocabulary));
     SKIFF_ASSIGN(const std::string name, metadata.get_string("tokenizer.ggml.pre", ""));
     if (name.empty()) {
         log_message(LogLevel::warning, "the model names no pre-tokenizer; the default one may make its answers worse");
@@ -118,9 +131,12 @@ Result<Vocabulary> load_vocabulary(const ModelFile& file) {
     Vocabulary vocabulary;
     SKIFF_ASSIGN(vocabulary.kind, read_kind(metadata));
     SKIFF_TRY(read_pieces(metadata, vocabulary));
-    SKIFF_TRY(vocabulary.kind == VocabularyKind::sentencepiece ? read_sentencepiece(metadata, vocabulary)
-                                                               : read_byte_level_bpe(metadata, vocabulary));
+    SKIFF_TRY(vocabulary.kind == VocabularyKind::sentencepiece   ? read_sentencepiece(metadata, vocabulary)
+              : vocabulary.kind == VocabularyKind::character_bpe ? read_character_bpe(metadata, vocabulary)
+                                                                 : read_byte_level_bpe(metadata, vocabulary));
     SKIFF_TRY(read_roles(metadata, vocabulary));
+    // Gemma 4 does not work without it, whatever its first files say.
+    if (vocabulary.kind == VocabularyKind::character_bpe && vocabulary.bos) vocabulary.add_bos = true;
     return vocabulary;
 }
 

@@ -238,6 +238,58 @@ void fuse_attention_inputs(Rewriter& nodes, int index) {
     nodes.replace(parts, {prepare, inputs, {attention.begin(), attention.begin() + 3}});
 }
 
+// The other operand of the two-operand `expression` that is the only use of `value`; else absent.
+Value partner_in(const Rewriter& nodes, const Value& value, const Expression& expression) {
+    const int next = nodes.only_consumer(value);
+    const auto* elementwise = nodes.get<op::Elementwise>(next);
+    if (!elementwise || elementwise->expression != expression || nodes[next].outputs[0].type != value.type) return {};
+    return nodes[next].inputs[nodes[next].inputs[0].id == value.id ? 1 : 0];
+}
+
+void fuse_norm_residual(Rewriter& nodes, int index) {
+    const Expression a = Expression::operand(0), b = Expression::operand(1);
+    Node fused = {op::ResidualNorm{*nodes.get<op::Norm>(index)}, nodes[index].inputs, nodes[index].outputs};
+    fused.inputs.resize(op::ResidualNorm::input_count);
+    for (const auto& [slot, expression] :
+         {std::pair(op::ResidualNorm::residual, a + b), {op::ResidualNorm::scale, a * b}}) {
+        fused.inputs[slot] = partner_in(nodes, fused.outputs[0], expression);
+        if (!fused.inputs[slot]) return;
+        const int next = nodes.only_consumer(fused.outputs[0]);
+        fused.outputs = nodes[next].outputs;
+        if (!nodes.replace({index, next}, fused)) return;
+    }
+}
+
+// Takes the expression into the one that uses its result, unless that would compute anything twice.
+void fuse_expressions(Rewriter& nodes, int index) {
+    constexpr size_t max_operands = 6;  // some GPU APIs bind only eight buffers
+    const Node& inner = nodes[index];
+    const int next = nodes.only_consumer(inner.outputs[0]);
+    const auto* outer = nodes.get<op::Elementwise>(next);
+    if (!outer || nodes[next].outputs[0].type != inner.outputs[0].type) return;
+
+    std::vector<Value> inputs;
+    const auto operand_for = [&](const Value& value) {
+        const auto slot = std::ranges::find(inputs, value.id, &Value::id) - inputs.begin();
+        if (slot == std::ssize(inputs)) inputs.push_back(value);
+        return Expression::operand(static_cast<int>(slot));
+    };
+    std::vector<Expression> inner_operands, outer_operands;
+    std::ranges::transform(inner.inputs, std::back_inserter(inner_operands), operand_for);
+    for (const Value& input : nodes[next].inputs) {
+        if (input.id != inner.outputs[0].id) {
+            outer_operands.push_back(operand_for(input));
+            continue;
+        }
+        const Expression::Term use = {Expression::Function::operand, static_cast<int>(outer_operands.size())};
+        if (std::ranges::count(outer->expression.terms(), use) > 1) return;
+        outer_operands.push_back(inner.as<op::Elementwise>()->expression.substitute(inner_operands));
+    }
+    if (inputs.size() <= max_operands)
+        nodes.replace({next, index},
+                      {op::Elementwise{outer->expression.substitute(outer_operands)}, inputs, nodes[next].outputs});
+}
+
 // Each pattern sees every node of its kind before the next pattern starts.
 template <class Kind>
 void apply_patterns(Rewriter& nodes, std::initializer_list<void (*)(Rewriter&, int)> patterns) {
@@ -255,6 +307,8 @@ void fuse(Graph& graph, const Claims& claims) {
     Rewriter nodes(graph, claims);
     apply_patterns<MatMul>(nodes, {fuse_bias, fuse_siblings, fuse_activation, fuse_residual, fuse_norm});
     apply_patterns<op::Attention>(nodes, {fuse_attention_inputs, fuse_output_rotation});
+    apply_patterns<op::Norm>(nodes, {fuse_norm_residual});
+    apply_patterns<op::Elementwise>(nodes, {fuse_expressions});
     graph.set_nodes(nodes.sorted());
 }
 

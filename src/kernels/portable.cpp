@@ -17,7 +17,7 @@ concept NeedsScratch = requires(const Kind& kind, const portable::Job& job) { po
 
 bool has_portable(const Node& node) {
     const auto is_plain = [](const Value& value) { return value.type.layout == Layout::plain; };
-    return !is_fused(node) && std::ranges::all_of(node.inputs, is_plain) &&
+    return (!is_fused(node) || node.as<op::ResidualNorm>()) && std::ranges::all_of(node.inputs, is_plain) &&
            std::visit([]<class Kind>(const Kind&) { return HasKernel<Kind>; }, node.op);
 }
 

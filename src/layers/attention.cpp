@@ -48,10 +48,13 @@ Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value
 
 }  // namespace
 
-AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width) {
+AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width, std::optional<int64_t> block) {
+    const auto head_count = [&](std::string_view key, std::optional<int64_t> fallback) {
+        return block ? model.block_size(key, *block, fallback) : model.size(key, fallback);
+    };
     AttentionSettings settings;
-    settings.heads = model.size("attention.head_count");
-    settings.key_value_heads = model.size("attention.head_count_kv", settings.heads);
+    settings.heads = head_count("attention.head_count", {});
+    settings.key_value_heads = head_count("attention.head_count_kv", settings.heads);
     if (settings.heads % settings.key_value_heads != 0)
         model.set_error(fail("{} is {}, which does not divide the {} query heads",
                              model.full_key("attention.head_count_kv"), settings.key_value_heads, settings.heads));

@@ -24,8 +24,8 @@ struct AttentionSettings {
     bool sinks = false;  // from the tensor attn_sinks
 };
 
-// The sizes. The rest is the family's to set.
-AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width);
+// The sizes. The rest is the family's to set. With a `block`, head counts may differ from block to block.
+AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width, std::optional<int64_t> block = {});
 
 // From the projections of x to the output projection. Q, K and V are three tensors or the rows of one.
 Value self_attention(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings);

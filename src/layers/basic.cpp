@@ -36,9 +36,12 @@ Value feed_forward(ModelBuilder& model, const std::string& prefix, const Value& 
 
 Value gated_feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
                          op::Activation::Kind activation) {
-    const Value gate = linear(model, prefix + "ffn_gate", x, hidden_width);
-    const Value up = linear(model, prefix + "ffn_up", x, hidden_width);
-    return linear(model, prefix + "ffn_down", model.graph().apply(op::Activation{activation}, {gate, up}), width_of(x));
+    const bool joined = !model.has_tensor(prefix + "ffn_gate.weight") && model.has_tensor(prefix + "ffn_up.weight") &&
+                        model.rows_of(prefix + "ffn_up.weight") != hidden_width;
+    const std::vector<Value> halves = joined ? joined_linear(model, prefix + "ffn_up", x, {hidden_width, hidden_width})
+                                             : std::vector{linear(model, prefix + "ffn_gate", x, hidden_width),
+                                                           linear(model, prefix + "ffn_up", x, hidden_width)};
+    return linear(model, prefix + "ffn_down", model.graph().apply(op::Activation{activation}, halves), width_of(x));
 }
 
 Embedding embed_tokens(ModelBuilder& model, int64_t width) {
@@ -57,11 +60,12 @@ Value output_rows(ModelBuilder& model, const Value& x) {
     return model.graph().gather(x, model.step(StepInput::output_rows));
 }
 
-void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding) {
+void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding, float soft_cap) {
     if (!model.ok()) return;
     Graph& graph = model.graph();
-    graph.add_output(model.has_tensor("output.weight") ? linear(model, "output", x, embedding.table.type.size(0))
-                                                       : graph.matmul(x, embedding.table));
+    const Value logits = model.has_tensor("output.weight") ? linear(model, "output", x, embedding.table.type.size(0))
+                                                           : graph.matmul(x, embedding.table);
+    graph.add_output(soft_cap == 0 ? logits : graph.map(tanh(Expression::operand(0) / soft_cap) * soft_cap, {logits}));
 }
 
 }  // namespace skiff

@@ -24,7 +24,7 @@ Value layer_norm(ModelBuilder& model, const std::string& name, const Value& x, f
 // down(f(up(x)))
 Value feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
                    op::Activation::Kind activation, Bias bias = Bias::if_present);
-// down(f(gate(x)) * up(x))
+// down(f(gate(x)) * up(x)). The gate is a tensor of its own, or the first half of up's rows.
 Value gated_feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
                          op::Activation::Kind activation);
 
@@ -40,6 +40,6 @@ Value embed_positions(ModelBuilder& model, int64_t width);
 // Drops the tokens whose logits nobody wants. It may come as soon as the last attention is done.
 Value output_rows(ModelBuilder& model, const Value& x);
 // Ends the model. Without an output matrix of its own it uses the embedding's.
-void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding);
+void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding, float soft_cap = 0);
 
 }  // namespace skiff

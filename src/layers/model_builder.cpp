@@ -40,6 +40,10 @@ WeightLoader widened(const SourceTensor& tensor) {
     };
 }
 
+WeightLoader holding(std::vector<float> values) {
+    return [bytes = SharedBytes::adopt(std::move(values))]() -> Result<SharedBytes> { return bytes; };
+}
+
 // Its copies share one call of `load`, which may have to rearrange the whole tensor.
 WeightLoader load_once(WeightLoader load) {
     return [load = std::move(load), kept = std::make_shared<std::optional<SharedBytes>>()]() -> Result<SharedBytes> {
@@ -51,6 +55,11 @@ WeightLoader load_once(WeightLoader load) {
 }
 
 }  // namespace
+
+void TracedModel::fit_to_context(int64_t tokens) {
+    for (const LongContextInput& input : long_context_inputs)
+        if (tokens > input.threshold) model.sources[input.index] = input.load;
+}
 
 ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats)
     : source_(source), family_(std::move(family)), formats_(formats) {
@@ -220,10 +229,13 @@ std::vector<float> ModelBuilder::read_vector(const std::string& name, int64_t si
 }
 
 Value ModelBuilder::constant(std::string name, Shape shape, std::vector<float> values) {
-    const WeightLoader load = [bytes = SharedBytes::adopt(std::move(values))]() -> Result<SharedBytes> {
-        return bytes;
-    };
-    return input(std::move(name), {Format::f32, std::move(shape)}, load);
+    return input(std::move(name), {Format::f32, std::move(shape)}, holding(std::move(values)));
+}
+
+void ModelBuilder::set_for_long_contexts(int64_t threshold, std::vector<float> values) {
+    if (ok())
+        traced_.long_context_inputs.push_back(
+            {traced_.model.sources.size() - 1, threshold, holding(std::move(values))});
 }
 
 int ModelBuilder::group_of(const Paging& paging) {

@@ -21,6 +21,16 @@ struct TracedModel {
     std::set<std::string, std::less<>> tensors;  // the names of those it uses
     int64_t trained_context = 0;
     bool learned_positions = false;  // then no context can be longer than the trained one
+
+    // An input that has other contents when the context is longer than `threshold`.
+    struct LongContextInput {
+        size_t index;
+        int64_t threshold;
+        WeightLoader load;
+    };
+    std::vector<LongContextInput> long_context_inputs;
+    // Call it once the context's length is settled, and before the weights load.
+    void fit_to_context(int64_t tokens);
 };
 
 // What a family is traced with. Like Graph, it keeps the first error and goes on with harmless stand-ins: sizes are
@@ -74,6 +84,8 @@ public:
     // A small vector that shapes the graph itself, and so is read now.
     std::vector<float> read_vector(const std::string& name, int64_t size);
     Value constant(std::string name, Shape shape, std::vector<float> values);
+    // Other values for the latest constant, in a context longer than `threshold`.
+    void set_for_long_contexts(int64_t threshold, std::vector<float> values);
 
     // For layers. Families leave steps and caches to them.
     Value step(StepInput input, const Paging& paging = {});

@@ -5,12 +5,16 @@
 namespace skiff {
 namespace {
 
+constexpr const char *short_factors = "rope_factors_short.weight", *long_factors = "rope_factors_long.weight";
+
 void read_scaling(ModelBuilder& model, RopeSettings& settings) {
     const std::string type = model.word("rope.scaling.type", "linear");
-    if (type == "none") return;
+    if (type == "longrope" && !model.has_tensor(long_factors))
+        model.set_error(fail("tensor {} is missing", long_factors));
+    if (type == "none" || type == "longrope") return;
     if (type != "linear" && type != "yarn") {
         model.set_error(
-            fail("{} is '{}': Skiff knows none, linear and yarn", model.full_key("rope.scaling.type"), type));
+            fail("{} is '{}': Skiff knows none, linear, yarn and longrope", model.full_key("rope.scaling.type"), type));
         return;
     }
     // Older files have the second key. In both, 0 means no scaling.
@@ -32,7 +36,7 @@ void read_scaling(ModelBuilder& model, RopeSettings& settings) {
 
 }  // namespace
 
-Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
+RopeSettings read_rope_settings(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
     RopeSettings settings = {.mode = mode};
     settings.dims = model.size("rope.dimension_count", head_size);
     if (settings.dims > head_size)
@@ -43,12 +47,32 @@ Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_si
     read_scaling(model, settings);
     if (model.has_tensor("rope_freqs.weight"))
         settings.factors = model.read_vector("rope_freqs.weight", settings.dims / 2);
+    else if (model.has_tensor(long_factors))
+        settings.factors = model.read_vector(short_factors, settings.dims / 2);
+    return settings;
+}
 
+Rotary make_rotary(ModelBuilder& model, RopeSettings settings) {
     const Result<RopeTable> table = make_rope_table(settings);
     if (!table) model.set_error(table.error());
     if (!model.ok()) return {};
-    return {table->rope, model.graph().view(model.step(StepInput::positions), {Symbol::tokens, 1}),
-            model.constant("rope_frequencies", table->type.shape, table->frequencies)};
+    const Rotary rotary = {table->rope, model.graph().view(model.step(StepInput::positions), {Symbol::tokens, 1}),
+                           model.constant("rope_frequencies", table->type.shape, table->frequencies)};
+    if (!model.has_tensor(long_factors)) return rotary;
+
+    // Cached keys cannot be turned again, so the context's length decides for all positions.
+    settings.factors = model.read_vector(long_factors, settings.dims / 2);
+    const Result<RopeTable> stretched = make_rope_table(settings);
+    if (stretched)
+        model.set_for_long_contexts(model.count("rope.scaling.original_context_length", model.trained_context()),
+                                    stretched->frequencies);
+    else
+        model.set_error(stretched.error());
+    return rotary;
+}
+
+Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
+    return make_rotary(model, read_rope_settings(model, mode, head_size));
 }
 
 }  // namespace skiff

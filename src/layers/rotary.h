@@ -15,4 +15,8 @@ struct Rotary {
 
 Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size);
 
+// Its two halves, for a family that changes the settings between them.
+RopeSettings read_rope_settings(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size);
+Rotary make_rotary(ModelBuilder& model, RopeSettings settings);
+
 }  // namespace skiff

@@ -12,10 +12,8 @@ struct Family {
 };
 
 constexpr std::array families = {
-    Family{"gpt2", trace_gpt2},
-    Family{"llama", trace_llama},
-    Family{"qwen2", trace_qwen2},
-    Family{"qwen3", trace_qwen3},
+    Family{"gpt2", trace_gpt2}, Family{"llama", trace_llama}, Family{"minicpm3", trace_minicpm3},
+    Family{"phi3", trace_phi3}, Family{"qwen2", trace_qwen2}, Family{"qwen3", trace_qwen3},
 };
 
 }  // namespace

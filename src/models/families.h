@@ -12,6 +12,8 @@ Result<TracedModel> trace_model(const ModelSource& source, const std::string& fa
 
 void trace_gpt2(ModelBuilder& model);
 void trace_llama(ModelBuilder& model);
+void trace_minicpm3(ModelBuilder& model);
+void trace_phi3(ModelBuilder& model);
 void trace_qwen2(ModelBuilder& model);
 void trace_qwen3(ModelBuilder& model);
 

@@ -57,6 +57,11 @@ TEST_P(ContextTest, FamiliesMatchTheReference) {
     for (const char* family : {"llama", "gpt2", "qwen2", "qwen3"}) check_family(family);
 }
 
+TEST_P(ContextTest, DenseFamiliesMatchTheReference) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    for (const char* family : {"phi3", "minicpm3"}) check_family(family);
+}
+
 TEST_P(ContextTest, RaggedBatchEqualsEachAlone) {
     // More tokens and more sequences than one step takes.
     const auto context = load({.sequences = 3, .micro_batch_tokens = 48});

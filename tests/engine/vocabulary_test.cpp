@@ -85,6 +85,18 @@ TEST_F(GgufVocabulary, ThePreTokenizerSetsWhetherBosIsAdded) {
     EXPECT_TRUE(fails_with(load_vocabulary(open()), "'novel-9' is not supported"));
 }
 
+TEST_F(GgufVocabulary, Gemma4MergesCharactersAndAlwaysAddsBos) {
+    metadata.set("tokenizer.ggml.model", "gemma4");
+    metadata.set("tokenizer.ggml.tokens", Strings{"<bos>", "▁", "a", "▁a", "aa", "\n", "\n\n", "<0xC3>", "<0xA9>"});
+    metadata.set("tokenizer.ggml.token_type", std::vector<int32_t>{3, 1, 1, 1, 1, 1, 1, 6, 6});
+    metadata.set("tokenizer.ggml.merges", Strings{"\n \n", "▁ a", "a a"});
+    metadata.set("tokenizer.ggml.bos_token_id", uint32_t{0});
+    metadata.set("tokenizer.ggml.add_bos_token", false);
+    const Tokens tokens = encode("aa aa\n\n\né");
+    EXPECT_EQ(tokens, (Tokens{0, 4, 3, 2, 6, 5, 7, 8}));
+    EXPECT_EQ(must(load_tokenizer(open())).decode(std::span(tokens).subspan(1)), "aa aa\n\n\né");
+}
+
 TEST_F(GgufVocabulary, NamesWhatIsWrong) {
     metadata.set("tokenizer.ggml.eos_token_id", uint32_t{7});
     EXPECT_TRUE(fails_with(load_vocabulary(open()), "eos_token_id is 7, outside"));

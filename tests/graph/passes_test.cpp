@@ -17,7 +17,7 @@ constexpr op::Norm rms = {1e-5f};
 constexpr op::Activation silu = {op::Activation::silu};
 
 const Claims everything = [](const Node&) { return true; };
-const Claims nothing_fused = [](const Node& node) { return !is_fused(node); };
+const Claims nothing = [](const Node&) { return false; };
 
 std::string names(const Graph& graph) {
     std::string text;
@@ -61,7 +61,7 @@ protected:
         for (const Value& output : outputs) graph.add_output(output);
         must(graph.status());
         Graph declined = graph;
-        fuse(declined, nothing_fused);
+        fuse(declined, nothing);
         EXPECT_EQ(names(declined), names(graph));
         fuse(graph, claims);
         expect_valid(graph);
@@ -98,6 +98,29 @@ TEST_F(Fusion, LeavesOtherArithmetic) {
     const Value scaled =
         graph.map(Expression::operand(0) * Expression::operand(1), {graph.matmul(column, weight()), floats({64})});
     EXPECT_EQ(fused({scaled}), "matmul elementwise matmul elementwise");
+}
+
+TEST_F(Fusion, JoinsANormWithItsResidualAndOneNumber) {
+    const Expression product = Expression::operand(0) * Expression::operand(1);
+    const auto branch = [&](const Value& scale) {
+        return graph.map(product, {graph.add(x, graph.apply(rms, {x})), scale});
+    };
+    EXPECT_EQ(fused({branch(floats({1})), branch(floats({64})), graph.add(graph.apply(rms, {x}), floats({64}))}),
+              "residual_norm residual_norm elementwise norm elementwise");
+}
+
+TEST_F(Fusion, MergesExpressionsUnlessThatRepeatsWork) {
+    const Expression a = Expression::operand(0), b = Expression::operand(1);
+    const Value y = floats({tokens, 64});
+    const Value chain = graph.map(a / b, {y, graph.map(tanh(a), {graph.map(a - b, {x, y})})});
+    const Value squared = graph.map(a * a, {graph.map(exp(a), {x})});
+    const Value broadcast = graph.add(x, graph.map(exp(a), {floats({64})}));
+    for (const Value& output : {chain, squared, broadcast}) graph.add_output(output);
+    fuse(graph, everything);
+    expect_valid(graph);
+    EXPECT_EQ(graph.nodes().size(), 5);
+    EXPECT_EQ(node().as<op::Elementwise>()->expression, b / tanh(a - b));
+    EXPECT_EQ(std::pair(input_id(0), input_id(1)), std::pair(x.id, y.id));
 }
 
 TEST_F(Fusion, KeepsValuesThatHaveAnotherUse) {
@@ -233,6 +256,29 @@ void expect_decomposition_agrees(const Op& op, const std::vector<Shape>& shapes)
     expect_valid(problem.graph);
     for (const Node& node : problem.graph.nodes()) EXPECT_TRUE(node.as<op::Elementwise>() || node.as<op::Sum>());
     EXPECT_LT(checks::relative_error(must(checks::evaluate(problem))[0][0], expected), 1e-7);
+}
+
+TEST(Copies, MoveElementsAsNumPyDoes) {
+    checks::Problem problem;
+    Graph& graph = problem.graph;
+    const Value x = problem.constant({1, 2, 3}, {0, 1, 2, 3, 4, 5}), last = graph.slice(x, -1, 2, 1);
+    for (const Value& output : {graph.slice(x, 1, 1, 1), graph.permute(x, {0, 2, 1}), graph.broadcast(last, {1, 2, 2}),
+                                graph.concat({last, x}, -1)})
+        graph.add_output(output);
+    problem.add_launch({});
+    const checks::Outputs wanted = {{3, 4, 5}, {0, 3, 1, 4, 2, 5}, {2, 2, 5, 5}, {2, 0, 1, 2, 5, 3, 4, 5}};
+    EXPECT_EQ(must(checks::evaluate(problem))[0], wanted);
+
+    const auto refuses = [&](const std::function<void(Graph&)>& build, std::string_view message) {
+        Graph other = graph;
+        build(other);
+        return test::fails_with(other.status(), message);
+    };
+    EXPECT_TRUE(refuses([&](Graph& other) { other.slice(x, 2, 2, 2); }, "no slice"));
+    EXPECT_TRUE(refuses([&](Graph& other) { other.permute(x, {1, 0, 2}); }, "does not permute"));
+    EXPECT_TRUE(refuses([&](Graph& other) { other.broadcast(x, {1, 4, 3}); }, "cannot be repeated"));
+    EXPECT_TRUE(refuses([&](Graph& other) { other.concat({last, x}, 1); }, "a part is"));
+    EXPECT_TRUE(refuses([&](Graph& other) { other.apply(op::Copy{{{3, 2}}, 2}, {x}); }, "not within"));
 }
 
 TEST(Decomposition, NormsAgreeWithTheEvaluator) {

@@ -18,7 +18,7 @@ using op::Attention;
 constexpr int64_t block_rows = 64;
 constexpr int64_t segment_keys = 8 * page_tokens;
 constexpr int64_t score_stride = segment_keys + 16;  // keeps rows out of each other's cache sets
-constexpr int64_t pages_ahead = 2;  // of the one being read, for prefetching
+constexpr int64_t pages_ahead = 2;                   // of the one being read, for prefetching
 constexpr int64_t max_split_bytes = 16 << 20;
 constexpr int64_t min_blocks_per_thread = 16;  // with fewer, segments are split among threads
 
@@ -44,15 +44,15 @@ class AttentionTask {
 public:
     AttentionTask(const Machine& machine, const Node& node, const Bounds& bounds)
         : routines_(machine.routines), options_(*node.as<Attention>()) {
-        const TensorType &keys = node.inputs[Attention::keys].type, &values = node.inputs[Attention::values].type;
+        const TensorType &keys = node.inputs[Attention::keys].type, &values = node.inputs[options_.value_slot()].type;
         scores_ = routines_.key_product(keys.format);
-        add_values_ = routines_.value_sum(values.format);
+        add_values_ = (options_.latent_size ? routines_.latent_sum : routines_.value_sum)(values.format);
         heads_ = node.outputs[0].type.size(1);
         cache_heads_ = keys.size(1);
         group_ = heads_ / cache_heads_;
         key_width_ = keys.width();
- key_blocks_ = scores_.input.blocks(key_width_);
-        value_width_ = values.width();
+        key_blocks_ = scores_.input.blocks(key_width_);
+        value_width_ = options_.value_size(node.inputs);
         sum_stride_ = round_up(value_width_, value_columns);
         key_page_bytes_ = Panels(keys, page_tokens).panel_bytes;
         value_page_bytes_ = stored_bytes(values.format, page_tokens * value_width_);
@@ -194,11 +194,13 @@ private:
         // The pages in the order of their reading, and then those that the same thread will most likely read next.
         std::array<const std::byte*, 2 * segment_keys / page_tokens + pages_ahead> route;
         auto step = route.begin();
-        for (const int slot : {Attention::keys, Attention::values})
+        for (const int slot : {Attention::keys, options_.value_slot()})
             for (int64_t key = begin; key < end; key += page_tokens) *step++ = page(slot, key);
         for (int64_t key = end; key < end + pages_ahead * page_tokens; key += page_tokens)
             *step++ = page(Attention::keys, std::min(key, block.key_end - 1));
-        const auto lookahead = [&] { return reinterpret_cast<intptr_t>(step[pages_ahead]) - reinterpret_cast<intptr_t>(*step); };
+        const auto lookahead = [&] {
+            return reinterpret_cast<intptr_t>(step[pages_ahead]) - reinterpret_cast<intptr_t>(*step);
+        };
 
         step = route.begin();
         for (int64_t key = begin; key < end; key += page_tokens, step++) {
@@ -224,7 +226,8 @@ private:
                          .weight_stride = score_stride,
                          .rows = block.rows,
                          .sums = result.sums,
-                         .lookahead = lookahead()});
+                         .lookahead = lookahead(),
+                         .panel_bytes = key_page_bytes_ / page_tokens * routines_.panel_rows});
         }
     }
 
@@ -305,9 +308,8 @@ private:
 
 std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node, const Bounds& bounds) {
     const TensorType &keys = node.inputs[Attention::keys].type, &values = node.inputs[Attention::values].type;
-    if (node.as<Attention>()->latent_size) return std::nullopt;
-    if (keys.layout != panel_layout || values.layout != (is_quantized(values.format) ? value_layout : Layout::plain))
-        return std::nullopt;
+    const Layout wanted = is_quantized(values.format) ? value_layout : Layout::plain;
+    if (keys.layout != panel_layout || (node.inputs[Attention::values] && values.layout != wanted)) return std::nullopt;
     const AttentionTask task(machine, node, bounds);
     return make_kernel("flash_attention", task, task.scratch_bytes());
 }

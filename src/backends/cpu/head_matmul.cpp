@@ -19,9 +19,11 @@ std::optional<Kernel> head_matmul_kernel(const Machine& machine, const Node& nod
     const auto multiply_head = [=](const Call& call, int64_t tokens, int64_t head, std::byte* input) {
         const InputForm& form = kernels.input;
         const std::byte *stored = call.input<std::byte>(op::HeadMatMul::weight) + head * head_bytes, *unpacked = stored;
+        auto multiply_tile = kernels.multiply_tile;
         if (kernels.unpack && tokens >= form.tile_tokens) {
             kernels.unpack(stored, panels * blocks, input + input_bytes);
             unpacked = input + input_bytes;
+            multiply_tile = kernels.multiply_unpacked_tile;
         }
         for (int64_t token = 0, count = 0; token < tokens; token += count) {
             const bool tiled = tokens - token >= form.tile_tokens;
@@ -29,7 +31,7 @@ std::optional<Kernel> head_matmul_kernel(const Machine& machine, const Node& nod
             for (int64_t i = 0; i < count; i++)
                 form.prepare(call.input(op::HeadMatMul::x) + ((token + i) * heads + head) * width, width,
                              input + form.offset(i, width));
-            (tiled ? kernels.multiply_tile
+            (tiled ? multiply_tile
                    : kernels.multiply_token)({tiled ? unpacked : stored, panels, blocks, input,
                                               call.output() + (token * heads + head) * rows, heads * rows});
         }

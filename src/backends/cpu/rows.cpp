@@ -28,6 +28,23 @@ void norm(const Routines& routines, const Call& call) {
     });
 }
 
+void residual_norm(const Routines& routines, const Call& call) {
+    using op::ResidualNorm;
+    const int64_t width = call.output_type().width();
+    const float* scale = call.input(ResidualNorm::scale);
+    call.for_rows(call.rows(call.output_type()), width, [&](int64_t row, int) {
+        float* y = call.output() + row * width;
+        routines.normalize(call.op<ResidualNorm>().norm, call.input(ResidualNorm::x) + row * width,
+                           call.input(ResidualNorm::weight), call.input(ResidualNorm::bias), width, y);
+        routines.finish({.rows = 1,
+                         .columns = width,
+                         .x = y,
+                         .residual = call.input(ResidualNorm::residual) + row * width,
+                         .output = y});
+        if (scale) std::transform(y, y + width, y, [factor = *scale](float value) { return value * factor; });
+    });
+}
+
 void activation(const Routines& routines, const Call& call) {
     const int64_t width = call.output_type().width();
     const float* up = call.input(op::Activation::up);
@@ -145,6 +162,7 @@ std::optional<Kernel> row_kernel(const Machine& machine, const Node& node) {
     };
     if (node.as<op::Gather>() && node.inputs[op::Gather::table].type.layout == panel_layout) return kernel(gather);
     if (node.as<op::Norm>()) return kernel(norm);
+    if (node.as<op::ResidualNorm>()) return kernel(residual_norm);
     if (node.as<op::Activation>()) return kernel(activation);
     if (node.as<op::Hadamard>()) return kernel(hadamard);
     if (node.as<op::CacheWrite>()) return kernel(cache_write);

@@ -95,6 +95,7 @@ struct WeightedValues {
     int64_t rows;
     float* sums;
     int64_t lookahead;
+    int64_t panel_bytes;  // of a page of keys
 };
 
 using AddValues = void (*)(const WeightedValues&);
@@ -104,6 +105,7 @@ struct Routines {
     ProductKernels (*weight_product)(Format);
     ProductKernels (*key_product)(Format);
     AddValues (*value_sum)(Format);
+    AddValues (*latent_sum)(Format);  // from a page of keys
     // Turns the scores into exp(score - maximum), with zeros for hidden keys.
     SoftmaxState (*exponentiate)(const ScoreRow&);
     void (*finish)(const Epilogue&);

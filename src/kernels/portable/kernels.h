@@ -14,6 +14,7 @@ Launches build(const op::HeadMatMul& op, const Job& job);
 Launches build(const op::Sum& op, const Job& job);
 Launches build(const op::Gather& op, const Job& job);
 Launches build(const op::Norm& op, const Job& job);
+Launches build(const op::ResidualNorm& op, const Job& job);
 Launches build(const op::Rope& op, const Job& job);
 Launches build(const op::Hadamard& op, const Job& job);
 Launches build(const op::CacheWrite& op, const Job& job);

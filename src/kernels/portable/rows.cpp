@@ -22,6 +22,35 @@ F32 sum_over_row(int64_t width, const std::function<F32(U32)>& term) {
     return team_reduce(Reduction::sum, workgroup_size(), sum);
 }
 
+// ResidualNorm has the slots of Norm, and then its own.
+PortableLaunch normalize(const op::Norm& op, const Job& job) {
+    const int64_t width = job.output().width();
+    Launch launch(job, "norm", group_size_for(width));
+    const Input<F32> x = launch.input<F32>(op::Norm::x);
+    const auto weight = launch.optional_input<F32>(op::Norm::weight), bias = launch.optional_input<F32>(op::Norm::bias);
+    const bool adds = job.node.as<op::ResidualNorm>() != nullptr;
+    const auto residual = adds ? launch.optional_input<F32>(op::ResidualNorm::residual) : std::nullopt;
+    const auto factor = adds ? launch.optional_input<F32>(op::ResidualNorm::scale) : std::nullopt;
+    const Output<F32> output = launch.output();
+    return for_each_row(launch, job, job.output(), [&](Index row) {
+        const Index start = row * width;
+        const F32 mean = op.centered ? sum_over_row(width, [&](U32 column) { return x[start + column]; }) / width : 0;
+        const F32 squares = sum_over_row(width, [&](U32 column) {
+            const F32 deviation = x[start + column] - mean;
+            return deviation * deviation;
+        });
+        const F32 scale = 1 / sqrt(squares / width + op.epsilon);
+        loop(invocation(), width, workgroup_size(), [&](U32 column) {
+            F32 value = (x[start + column] - mean) * scale;
+            if (weight) value = value * (*weight)[column];
+            if (bias) value = value + (*bias)[column];
+            if (residual) value = value + (*residual)[start + column];
+            if (factor) value = value * (*factor)[0];
+            output[start + column] = value;
+        });
+    });
+}
+
 }  // namespace
 
 Launches build(const op::Sum& /*op*/, const Job& job) {
@@ -35,28 +64,8 @@ Launches build(const op::Sum& /*op*/, const Job& job) {
     })};
 }
 
-Launches build(const op::Norm& op, const Job& job) {
-    const int64_t width = job.output().width();
-    Launch launch(job, "norm", group_size_for(width));
-    const Input<F32> x = launch.input<F32>(op::Norm::x);
-    const auto weight = launch.optional_input<F32>(op::Norm::weight), bias = launch.optional_input<F32>(op::Norm::bias);
-    const Output<F32> output = launch.output();
-    return {for_each_row(launch, job, job.output(), [&](Index row) {
-        const Index start = row * width;
-        const F32 mean = op.centered ? sum_over_row(width, [&](U32 column) { return x[start + column]; }) / width : 0;
-        const F32 squares = sum_over_row(width, [&](U32 column) {
-            const F32 deviation = x[start + column] - mean;
-            return deviation * deviation;
-        });
-        const F32 scale = 1 / sqrt(squares / width + op.epsilon);
-        loop(invocation(), width, workgroup_size(), [&](U32 column) {
-            F32 value = (x[start + column] - mean) * scale;
-            if (weight) value = value * (*weight)[column];
-            if (bias) value = value + (*bias)[column];
-            output[start + column] = value;
-        });
-    })};
-}
+Launches build(const op::Norm& op, const Job& job) { return {normalize(op, job)}; }
+Launches build(const op::ResidualNorm& op, const Job& job) { return {normalize(op.norm, job)}; }
 
 // A workgroup holds one block or several in its memory, and each invocation does one butterfly of every stage.
 Launches build(const op::Hadamard& op, const Job& job) {

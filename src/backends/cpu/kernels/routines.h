@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/latent.h"
 #include "backends/cpu/kernels/products.h"
 #include "backends/cpu/kernels/rows.h"
 
@@ -22,6 +23,7 @@ constexpr Routines routines = {.panel_rows = panel_rows,
                                .weight_product = weight_product,
                                .key_product = key_product,
                                .value_sum = value_sum,
+                               .latent_sum = latent_sum,
                                .exponentiate = exponentiate,
                                .finish = finish,
                                .normalize = normalize,
