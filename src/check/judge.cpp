@@ -77,7 +77,7 @@ Outcome judge(Device& device, const Problem& problem, Rows rows) {
             const double error = relative_error(got, want);
             outcome.error = std::max(outcome.error, error);
             Status right;
-            if (error > problem.tolerance)
+            if (error > (type.format == Format::i32 ? 0 : problem.tolerance))
                 right = Error{worst_element(got, want, width)};
             else if (rows == Rows::checked)
                 right = check_rows(got, want, width, problem.tolerance);

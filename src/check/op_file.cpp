@@ -49,6 +49,38 @@ Result<Case> read_gate(const Entry& entry, op::Activation activation) {
     return whole_tensor_case(entry, std::move(problem), std::move(out.values));
 }
 
+Result<Case> read_clamped_gate(const Entry& entry, op::Activation activation) {
+    SKIFF_ASSIGN(activation.limit, entry.number("limit"));
+    if (activation.kind == op::Activation::swiglu_oai) {
+        SKIFF_ASSIGN(activation.alpha, entry.number("alpha"));
+    }
+    return read_gate(entry, activation);
+}
+
+Result<Case> read_expert_product(const Entry& entry) {
+    SKIFF_ASSIGN(const FileTensor weight, read_tensor(entry.file, entry.key("w"), {any_size, any_size, any_size}));
+    if (!can_decode(weight.format))
+        return unsupported_case(entry.name, fmt::format("no {} yet", info(weight.format).name));
+    SKIFF_ASSIGN(const FileTensor ids, read_tensor(entry.file, entry.key("ids"), {any_size, any_size}));
+    const int64_t tokens = ids.shape[0], used = ids.shape[1], width = weight.shape[2];
+    SKIFF_ASSIGN(FileTensor x, entry.floats("x", {tokens, any_size, width}));
+    SKIFF_ASSIGN(FileTensor out, entry.floats("out", {tokens, used, weight.shape[1]}));
+    if (ids.format != Format::i32) return fail("the ids are not i32");
+    for (int64_t slot = 0; slot < tokens * used; slot++) {
+        const auto id = load_unaligned<int32_t>(ids.stored.bytes.data() + slot * sizeof(int32_t));
+        if (id < 0 || id >= weight.shape[0]) return fail("expert {} is out of range", id);
+    }
+    Problem problem = {.tolerance = entry.tolerance};
+    const Shape shape = x.shape[1] == 1 ? Shape{tokens, width} : Shape{tokens, x.shape[1], width};
+    problem.graph.add_output(problem.graph.apply(
+        op::ExpertMatMul{},
+        {problem.constant(shape, std::move(x.values)),
+         problem.constant(weight.format, Shape(weight.shape.begin(), weight.shape.end()), weight.stored, Use::experts),
+         problem.constant(Format::i32, {tokens, used}, ids.stored)}));
+    problem.add_launch({});
+    return whole_tensor_case(entry, std::move(problem), std::move(out.values));
+}
+
 Result<RopeSettings> read_rope_settings(const Entry& entry) {
     using enum RopeSettings::Mode;
     constexpr std::pair<std::string_view, RopeSettings::Mode> modes[] = {{"normal", adjacent},
@@ -235,6 +267,12 @@ Result<Case> read_case(const ModelFile& file, const std::string& name) {
     if (kind == "rope") return read_rope(entry);
     if (kind == "swiglu") return read_gate(entry, {op::Activation::silu});
     if (kind == "geglu") return read_gate(entry, {op::Activation::gelu});
+    if (kind == "reglu") return read_gate(entry, {op::Activation::relu});
+    if (kind == "geglu_erf") return read_gate(entry, {op::Activation::gelu_erf});
+    if (kind == "geglu_quick") return read_gate(entry, {op::Activation::gelu_quick});
+    if (kind == "swiglu_clamp") return read_clamped_gate(entry, {op::Activation::swiglu_clamp});
+    if (kind == "swiglu_oai") return read_clamped_gate(entry, {op::Activation::swiglu_oai});
+    if (kind == "mul_mat_id") return read_expert_product(entry);
     return unsupported_case(name, fmt::format("no {} op yet", kind));
 }
 

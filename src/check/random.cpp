@@ -1,5 +1,6 @@
 #include "check/random.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -19,16 +20,20 @@ template <class Accessor>
 void set_scales(Random& random, std::span<std::byte> blocks, float deviation) {
     constexpr BlockTraits traits = Accessor::traits;
     uint32_t scale_at = 0, minimum_at = 0;
-    Accessor::block_scale(FieldFinder{&scale_at});
+    if constexpr (traits.scale_type == BlockTraits::f16) Accessor::block_scale(FieldFinder{&scale_at});
     float minimum_sign = 0;
     if constexpr (traits.has_minimum) minimum_sign = Accessor::block_minimum(FieldFinder{&minimum_at});
 
-    constexpr float codes = 1 << traits.code_bits;
+    constexpr float codes = traits.has_table() ? std::ranges::max(traits.table) : 1 << traits.code_bits;
     // Roughly what random group scales, and minimums beside them, add to the deviation.
     constexpr float group_scale = (1 << traits.group_scale_bits) * (traits.signed_group_scales ? 0.29f : 1);
     const float typical = deviation * std::sqrt(12.0f) / codes / group_scale;
     for (size_t at = 0; at < blocks.size(); at += traits.block_bytes) {
         float scale = typical * random.uniform(0.5f, 1.5f);
+        if (traits.scale_type == BlockTraits::exponent) {
+            blocks[at] = static_cast<std::byte>(std::clamp(128 + std::ilogb(1.5f * scale), 0, 254));
+            continue;
+        }
         if (!traits.has_minimum && random.below(2)) scale = -scale;
         store_unaligned(&blocks[at + scale_at], float_to_f16(scale));
         // A minimum near the middle code centres the values, as an encoder would.

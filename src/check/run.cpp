@@ -1,6 +1,7 @@
 #include "check/run.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "device/compile.h"
@@ -27,7 +28,8 @@ Graph with_layouts(const Device& device, const Problem& problem) {
         std::vector<Value> inputs = node.inputs;
         for (Value& input : inputs)
             if (input) input = values[input.id];
-        values[node.outputs[0].id] = graph.apply(node.op, inputs);
+        const std::vector<Value> outputs = graph.apply_all(node.op, inputs);
+        for (size_t i = 0; i < outputs.size(); i++) values[node.outputs[i].id] = outputs[i];
     }
     for (const Value& output : problem.graph.outputs()) graph.add_output(values[output.id]);
     return graph;
@@ -175,6 +177,8 @@ private:
             const int64_t rows = real_rows(type, launch.counts);
             std::vector<float>& values = outputs.emplace_back(rows * type.inner_elements());
             decode(Format::f32, read_outputs_[i].data(), values);
+            if (type.format == Format::i32)
+                for (float& value : values) value = static_cast<float>(std::bit_cast<int32_t>(value));
             if (!is_poison(std::span(read_outputs_[i]).subspan(values.size() * sizeof(float))))
                 return fail("a kernel wrote past the {} real rows of output {}", rows, i);
         }

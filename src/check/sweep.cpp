@@ -28,6 +28,7 @@ std::vector<Case> sweep_cases(SweepSize size) {
     SweepBuilder sweep(size);
     add_row_op_cases(sweep);
     add_matrix_cases(sweep);
+    add_expert_cases(sweep);
     add_attention_cases(sweep);
     add_fault_cases(sweep);
     return sweep.take();

@@ -23,6 +23,7 @@ private:
 
 void add_row_op_cases(SweepBuilder& sweep);
 void add_matrix_cases(SweepBuilder& sweep);
+void add_expert_cases(SweepBuilder& sweep);
 void add_attention_cases(SweepBuilder& sweep);
 void add_fault_cases(SweepBuilder& sweep);
 

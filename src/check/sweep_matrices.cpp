@@ -179,6 +179,8 @@ void add_fused_products(SweepBuilder& sweep, SweepSize size, int64_t tokens) {
     add("rms_qkv_bias", {tokens, odd, {{q4_0, rows, true}, {q8_0, 17, true}, {f16, 24, true}}, rms});
     add("rms_silu_gated", {tokens, wide, {{q4_k, 3 * rows}, {q4_k, 3 * rows}}, rms, silu});
     add("gelu_gated_bias", {tokens, odd, {{q8_0, 3 * rows + 1, true}, {q5_1, 3 * rows + 1, true}}, {}, gelu});
+    add("clamped_bias",
+        {tokens, odd, {{f16, 3 * rows, true}, {f16, 3 * rows, true}}, {}, {{op::Activation::swiglu_oai, 1, 1.702f}}});
     add("layer_gelu_bias", {tokens, odd + 4, {{f32, 3 * rows, true}}, layer, gelu});
     add("everything", {tokens, wide, {{q5_k, 3 * rows, true}, {q4_0, 3 * rows}}, layer, silu, true});
 }

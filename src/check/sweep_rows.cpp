@@ -120,13 +120,16 @@ void add_chain(SweepBuilder& sweep, SweepSize size, int64_t count, int64_t width
 }
 
 void add_activations(SweepBuilder& sweep) {
-    for (const auto kind : {op::Activation::silu, op::Activation::gelu}) {
-        const op::Activation activation = {kind};
-        const std::string name = kind == op::Activation::silu ? "silu/" : "gelu/";
-        add_op(sweep, small, name + "plain", 3, activation, {{tokens, 100}}, {-6, 6});
+    constexpr const char* names[] = {"silu/",       "gelu/",         "relu/",      "gelu_erf/",
+                                     "gelu_quick/", "swiglu_clamp/", "swiglu_oai/"};
+    for (size_t kind = 0; kind < std::size(names); kind++) {
+        const op::Activation activation = {static_cast<op::Activation::Kind>(kind), 2.5f, 1.5f};
+        const std::string name = names[kind];
+        if (!activation.is_clamped()) add_op(sweep, small, name + "plain", 3, activation, {{tokens, 100}}, {-6, 6});
         add_op(sweep, small, name + "gated", 5, activation, {{tokens, 37}, {tokens, 37}}, {-6, 6});
-        add_op(sweep, small, name + "saturated", 2, activation, {{tokens, 64}}, {-1e4f, 1e4f});
-        add_op(sweep, quick, name + "gated", 129, activation, {{tokens, 1536}, {tokens, 1536}}, {-12, 12});
+        add_op(sweep, small, name + "saturated", 2, activation, {{tokens, 64}, {tokens, 64}}, {-1e4f, 1e4f});
+        add_op(sweep, kind == 0 ? quick : full, name + "gated", 129, activation, {{tokens, 1536}, {tokens, 1536}},
+               {-12, 12});
     }
 }
 

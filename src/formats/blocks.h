@@ -5,13 +5,15 @@
 //
 //   U32, I32, F32             the value types; U32 mixes with unsigned literals
 //   u8(at), i8(at), f16(at)   the value at a byte offset, as U32, I32 and F32
-//   u32(at)                   four bytes at an even offset
-//   select(condition, a, b), as_signed(U32)
+//   u32(at)                   four bytes; the offset is even if the block's size is
+//   select(condition, a, b), as_signed(U32), from_bits(U32)
 //
 // An accessor provides `traits` and the terms of the formula in format.h. codes(block, quad) gives elements
-// 4 * quad to 4 * quad + 3, one in each byte, lowest first. Terms that the traits rule out may be left out.
+// 4 * quad to 4 * quad + 3, one in each byte, lowest first. Terms that the traits rule out may be left out. A
+// scale of one byte is the block's first.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 
@@ -34,6 +36,7 @@ struct HostBlock {
     U32 u32(U32 at) const { return load_unaligned<uint32_t>(bytes + at); }
     static U32 select(bool condition, U32 a, U32 b) { return condition ? a : b; }
     static I32 as_signed(U32 value) { return static_cast<I32>(value); }
+    static F32 from_bits(U32 bits) { return std::bit_cast<F32>(bits); }
 };
 
 namespace blocks {
@@ -195,6 +198,34 @@ struct Q6K {
     }
 };
 
+// 2^(e - 128), which is subnormal for the two lowest.
+template <class B>
+typename B::F32 exponent_scale(typename B::U32 e) {
+    return B::from_bits(B::select(e < 2u, (e + 1u) << 21u, (e + 0xffffffffu) << 23u));
+}
+
+// An E8M0 scale, then 16 bytes of E2M1 floats, arranged as q4_0's codes. Doubled, those are integers up to 12.
+struct Mxfp4 {
+    static constexpr Format format = Format::mxfp4;
+    static constexpr BlockTraits traits = {.block_elements = 32,
+                                           .block_bytes = 17,
+                                           .group_elements = 32,
+                                           .code_bits = 4,
+                                           .code_zero = 12,
+                                           .scale_type = BlockTraits::exponent,
+                                           .table_bits = 5,
+                                           .table = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}};
+
+    template <class B>
+    static typename B::F32 block_scale(const B& block) {
+        return exponent_scale<B>(block.u8(0u));
+    }
+    template <class B>
+    static typename B::U32 codes(const B& block, typename B::U32 quad) {
+        return block.u32(1u + quad % 4u * 4u) >> (quad / 4u * 4u) & low_nibbles;
+    }
+};
+
 template <class... Accessors>
 struct List {
     // Calls visitor(Accessor{}) for the format's accessor, and says whether it has one.
@@ -204,7 +235,7 @@ struct List {
     }
 };
 
-using All = List<Q40, Q41, Q50, Q51, Q80, Q4K, Q5K, Q6K>;
+using All = List<Q40, Q41, Q50, Q51, Q80, Q4K, Q5K, Q6K, Mxfp4>;
 
 }  // namespace blocks
 }  // namespace skiff

@@ -16,7 +16,7 @@ void decode_block(HostBlock block, float* values) {
         for (uint32_t quad = group * quads; quad < (group + 1) * quads; quad++) {
             const uint32_t codes = Accessor::codes(block, quad);
             for (int i = 0; i < 4; i++)
-                values[4 * quad + i] = scale * (static_cast<int>(codes >> 8 * i & 255) - traits.code_zero) - minimum;
+                values[4 * quad + i] = scale * (traits.level(codes >> 8 * i & 255) - traits.code_zero) - minimum;
         }
     }
 }

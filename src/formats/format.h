@@ -1,6 +1,7 @@
 // Storage types: what they are called, how large they are, and conversion to and from f32.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -25,6 +26,7 @@ enum class Format : uint32_t {
     q6_k = 14,
     i32 = 26,
     bf16 = 30,
+    mxfp4 = 39,
 };
 
 struct FormatInfo {
@@ -53,10 +55,10 @@ void encode(Format format, std::span<const float> values, std::byte* stored);
 
 // How a block format's values are built from integers. The elements of a block fall into equal groups, and
 //
-//     value = block_scale * group_scale * (code - code_zero) - block_minimum * group_minimum
+//     value = block_scale * group_scale * (level - code_zero) - block_minimum * group_minimum
 //
-// where the block's factors are f16 and the others are integers. Kernels are written against this, not against
-// a format's name.
+// where the block's factors are floats and the others are integers. An element's level is its code, or with a table
+// the code's entry. Kernels are written against this, not against a format's name.
 struct BlockTraits {
     int block_elements;
     int block_bytes;
@@ -67,7 +69,17 @@ struct BlockTraits {
     int group_scale_bits;  // 0: every group scale is 1
     bool signed_group_scales;
     int group_minimum_bits;  // 0: every group minimum is 1; they are unsigned
+    enum ScaleType {
+        f16,       // as a minimum always is
+        exponent,  // a byte e that stands for 2^(e - 128)
+    } scale_type;
+    int table_bits;                 // of its entries; 0: there is no table
+    std::array<uint8_t, 16> table;  // for codes of four bits
 
+    constexpr bool has_table() const { return table_bits > 0; }
+    constexpr int level_bits() const { return has_table() ? table_bits : code_bits; }
+    constexpr int level(uint32_t code) const { return has_table() ? table[code] : static_cast<int>(code); }
+    constexpr int scale_bytes() const { return scale_type == f16 ? 2 : 1; }
     constexpr int groups() const { return block_elements / group_elements; }
 };
 

@@ -20,20 +20,54 @@ Value expand(Graph& graph, const op::Norm& norm, Inputs inputs) {
     return graph.map(result, operands);
 }
 
-// Both kinds are x * sigmoid(z), because (1 + tanh(y)) / 2 = sigmoid(2y).
+// The normal distribution's share above |x|, within 2e-7 (Abramowitz and Stegun, 7.1.26).
+Expression normal_tail(const Expression& x) {
+    const Expression t = 1 / (1 + 0.2316419f * abs(x));
+    Expression series = 0.5307027145f;
+    for (const float coefficient : {-0.7265760135f, 0.7107068705f, -0.142248368f, 0.127414796f})
+        series = series * t + coefficient;
+    return series * t * exp(-0.5f * x * x);
+}
+
+Expression activate(const op::Activation& activation, const Expression& x) {
+    switch (activation.kind) {
+        case op::Activation::silu:
+        case op::Activation::swiglu_clamp: return x * sigmoid(x);
+        // (1 + tanh(y)) / 2 = sigmoid(2y)
+        case op::Activation::gelu: return x * sigmoid(1.5957691216f * x * (1 + 0.044715f * x * x));
+        case op::Activation::relu: return max(x, 0);
+        case op::Activation::gelu_erf: return max(x, 0) - abs(x) * normal_tail(x);
+        case op::Activation::gelu_quick: return x * sigmoid(1.702f * x);
+        case op::Activation::swiglu_oai: break;
+    }
+    return x * sigmoid(activation.alpha * x);
+}
+
 Value expand(Graph& graph, const op::Activation& activation, Inputs inputs) {
-    if (activation.kind > op::Activation::gelu) return {};
-    const Expression x = Expression::operand(0);
-    const Expression z = activation.kind == op::Activation::silu ? x : 1.5957691216f * x * (1 + 0.044715f * x * x);
-    const Expression result = x / (1 + exp(0 - z));
-    if (!inputs[op::Activation::up]) return graph.map(result, {inputs[op::Activation::x]});
-    return graph.map(result * Expression::operand(1), {inputs[op::Activation::x], inputs[op::Activation::up]});
+    Expression x = Expression::operand(0), up = Expression::operand(1);
+    if (!inputs[op::Activation::up]) return graph.map(activate(activation, x), {inputs[op::Activation::x]});
+    if (activation.is_clamped()) {
+        x = min(x, activation.limit);
+        up = min(max(up, -activation.limit), activation.limit);
+    }
+    if (activation.kind == op::Activation::swiglu_oai) up = up + 1;
+    return graph.map(activate(activation, x) * up, {inputs[op::Activation::x], inputs[op::Activation::up]});
+}
+
+Value expand(Graph& graph, const op::WeightedSum& /*sum*/, Inputs inputs) {
+    const Shape& shape = inputs[op::WeightedSum::x].type.shape;
+    const Value terms = graph.map(Expression::operand(0) * Expression::operand(1),
+                                  {graph.permute(inputs[op::WeightedSum::x], {0, 2, 1}),
+                                   graph.view(inputs[op::WeightedSum::mix], {shape[0], 1, shape[1]})});
+    const Value sum = graph.view(graph.apply(op::Sum{}, {terms}), {shape[0], shape[2]});
+    return inputs[op::WeightedSum::residual] ? graph.add(inputs[op::WeightedSum::residual], sum) : sum;
 }
 
 // Absent for a primitive.
 Value expand(Graph& graph, const Node& node) {
     if (const auto* norm = node.as<op::Norm>()) return expand(graph, *norm, node.inputs);
     if (const auto* activation = node.as<op::Activation>()) return expand(graph, *activation, node.inputs);
+    if (const auto* sum = node.as<op::WeightedSum>()) return expand(graph, *sum, node.inputs);
     return {};
 }
 

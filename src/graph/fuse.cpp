@@ -5,7 +5,9 @@
 namespace skiff {
 namespace {
 
+using op::ExpertMatMul;
 using op::MatMul;
+using op::Route;
 
 // Nodes as a set that patterns may edit freely; sorted() puts them back in order.
 class Rewriter {
@@ -39,11 +41,13 @@ public:
         return value && consumers_[value.id].size() == 1 ? producers_[value.id] : none;
     }
 
+    bool accepts(const Node& fused) const { return check(fused.op, fused.inputs) && claims_(fused); }
+
     // Puts `fused` in place of the nodes `parts`, at the first one's index, if it is valid and the device claims it.
     // Callers name first a part that follows every producer of the fused node's inputs. Otherwise sorted() would pull
     // those forward, and with them perhaps a cache write past an earlier read.
     bool replace(const std::vector<int>& parts, Node fused) {
-        if (!check(fused.op, fused.inputs) || !claims_(fused)) return false;
+        if (!accepts(fused)) return false;
         for (const int index : parts) {
             for (const Value& input : nodes_[index]->inputs)
                 if (input) std::erase(consumers_[input.id], index);
@@ -102,14 +106,16 @@ private:
     std::vector<std::vector<int>> consumers_;
 };
 
+bool is_addition(const Rewriter& nodes, int index) {
+    const auto* elementwise = nodes.get<op::Elementwise>(index);
+    return elementwise && elementwise->expression == Expression::operand(0) + Expression::operand(1);
+}
+
 // Folds the addition that follows a product into `slot`. The type check decides whether the addend fits there.
-void fuse_addend(Rewriter& nodes, int index, MatMul::Input slot) {
+void fuse_addend(Rewriter& nodes, int index, int slot) {
     Node fused = nodes[index];
     const int sum = nodes.only_consumer(fused.outputs[0]);
-    const auto* elementwise = nodes.get<op::Elementwise>(sum);
-    if (fused.outputs.size() > 1 || fused.inputs[slot] || !elementwise ||
-        elementwise->expression != Expression::operand(0) + Expression::operand(1))
-        return;
+    if (fused.outputs.size() > 1 || fused.inputs[slot] || !is_addition(nodes, sum)) return;
     const auto& operands = nodes[sum].inputs;
     fused.inputs[slot] = operands[operands[0].id == fused.outputs[0].id ? 1 : 0];
     fused.outputs = nodes[sum].outputs;
@@ -168,6 +174,84 @@ void fuse_norm(Rewriter& nodes, int index) {
     fused.inputs[MatMul::norm_weight] = nodes[previous].inputs[op::Norm::weight];
     fused.inputs[MatMul::norm_bias] = nodes[previous].inputs[op::Norm::bias];
     nodes.replace({index, previous}, std::move(fused));
+}
+
+// The router's product, with its bias if it has one.
+void fuse_router(Rewriter& nodes, int index) {
+    Node fused = nodes[index];
+    std::vector<int> parts = {index, nodes.private_producer(fused.inputs[Route::x])};
+    if (is_addition(nodes, parts.back())) {
+        const std::vector<Value>& terms = nodes[parts.back()].inputs;
+        fused.inputs[Route::router_bias] = terms[1];
+        parts.push_back(nodes.private_producer(terms[0]));
+    }
+    if (!nodes.get<MatMul>(parts.back())) return;
+    fused.inputs[Route::x] = nodes[parts.back()].inputs[MatMul::x];
+    fused.inputs[Route::router] = nodes[parts.back()].inputs[MatMul::weight];
+    nodes.replace(parts, std::move(fused));
+}
+
+void fuse_expert_activation(Rewriter& nodes, int index) {
+    const std::vector<Value>& operands = nodes[index].inputs;
+    std::vector<int> parts = {index, nodes.private_producer(operands[op::Activation::x])};
+    const auto is_plain_product = [&](int part) { return nodes.get<ExpertMatMul>(part) && !is_fused(nodes[part]); };
+    if (!is_plain_product(parts[1])) return;
+    Node fused = nodes[parts[1]];
+    if (operands[op::Activation::up]) {
+        parts.push_back(nodes.private_producer(operands[op::Activation::up]));
+        if (!is_plain_product(parts[2])) return;
+        const std::vector<Value>& up = nodes[parts[2]].inputs;
+        for (const int slot : {ExpertMatMul::x, ExpertMatMul::ids})
+            if (up[slot].id != fused.inputs[slot].id) return;
+        fused.inputs[ExpertMatMul::up_weight] = up[ExpertMatMul::weight];
+        fused.inputs[ExpertMatMul::up_bias] = up[ExpertMatMul::bias];
+    }
+    std::get<ExpertMatMul>(fused.op).activation = *nodes.get<op::Activation>(index);
+    fused.outputs = nodes[index].outputs;
+    nodes.replace(parts, std::move(fused));
+}
+
+void fuse_sum_residual(Rewriter& nodes, int index) { fuse_addend(nodes, index, op::WeightedSum::residual); }
+
+void fuse_expert_sum(Rewriter& nodes, int index) {
+    const Node& sum = nodes[index];
+    const int product = nodes.private_producer(sum.inputs[op::WeightedSum::x]);
+    if (!nodes.get<ExpertMatMul>(product)) return;
+    Node fused = nodes[product];
+    fused.inputs[ExpertMatMul::mix] = sum.inputs[op::WeightedSum::mix];
+    fused.inputs[ExpertMatMul::residual] = sum.inputs[op::WeightedSum::residual];
+    fused.outputs = sum.outputs;
+    nodes.replace({index, product}, std::move(fused));
+}
+
+// The node `reader` with the norm as its first step, if it is of this kind and reads the norm only as its x.
+template <class Kind>
+std::optional<Node> with_norm(const Rewriter& nodes, int reader, const Node& norm) {
+    if (!nodes.get<Kind>(reader) || nodes.get<Kind>(reader)->norm) return std::nullopt;
+    Node fused = nodes[reader];
+    const int id = norm.outputs[0].id;
+    if (fused.inputs[Kind::x].id != id || std::ranges::count(fused.inputs, id, &Value::id) > 1) return std::nullopt;
+    std::get<Kind>(fused.op).norm = *norm.as<op::Norm>();
+    fused.inputs[Kind::x] = norm.inputs[op::Norm::x];
+    fused.inputs[Kind::norm_weight] = norm.inputs[op::Norm::weight];
+    return fused;
+}
+
+// The norm before a mixture has several readers. If one needed its result, the others would only repeat the work.
+void fuse_mixture_norm(Rewriter& nodes, int index) {
+    const Node& norm = nodes[index];
+    const std::vector<int> readers = nodes.consumers(norm.outputs[0]);
+    const auto is_dense = [&](int reader) { return nodes.get<MatMul>(reader) != nullptr; };
+    if (norm.inputs[op::Norm::bias] || std::ranges::all_of(readers, is_dense)) return;
+    std::vector<Node> fused;
+    for (const int reader : readers) {
+        std::optional<Node> node = with_norm<MatMul>(nodes, reader, norm);
+        if (!node) node = with_norm<Route>(nodes, reader, norm);
+        if (!node) node = with_norm<ExpertMatMul>(nodes, reader, norm);
+        if (!node || !nodes.accepts(*node)) return;
+        fused.push_back(*std::move(node));
+    }
+    for (size_t i = 0; i < readers.size(); i++) nodes.replace({readers[i]}, std::move(fused[i]));
 }
 
 void fuse_output_rotation(Rewriter& nodes, int index) {
@@ -305,7 +389,12 @@ void fuse(Graph& graph, const Claims& claims) {
     // Unused nodes go first, or they would be fused in, or count as second uses.
     graph.set_nodes(Rewriter(graph, claims).sorted());
     Rewriter nodes(graph, claims);
+    // Before the router's product can be taken for a sibling of the shared experts'.
+    apply_patterns<Route>(nodes, {fuse_router});
+    apply_patterns<op::Activation>(nodes, {fuse_expert_activation});
+    apply_patterns<op::WeightedSum>(nodes, {fuse_sum_residual, fuse_expert_sum});
     apply_patterns<MatMul>(nodes, {fuse_bias, fuse_siblings, fuse_activation, fuse_residual, fuse_norm});
+    apply_patterns<op::Norm>(nodes, {fuse_mixture_norm});
     apply_patterns<op::Attention>(nodes, {fuse_attention_inputs, fuse_output_rotation});
     apply_patterns<op::Norm>(nodes, {fuse_norm_residual});
     apply_patterns<op::Elementwise>(nodes, {fuse_expressions});

@@ -46,8 +46,9 @@ double kept_share(const RopeSettings& settings, int64_t pair) {
         return settings.dims * std::log(yarn.original_context / (2 * std::numbers::pi * turns)) /
                (2 * std::log(double{settings.base}));
     };
-    const double low = std::max(0.0, std::floor(pair_with_turns(yarn.beta_fast)));
-    const double high = std::min(settings.dims - 1.0, std::ceil(pair_with_turns(yarn.beta_slow)));
+    const double fast = pair_with_turns(yarn.beta_fast), slow = pair_with_turns(yarn.beta_slow);
+    const double low = std::max(0.0, yarn.truncate ? std::floor(fast) : fast);
+    const double high = std::min(settings.dims - 1.0, yarn.truncate ? std::ceil(slow) : slow);
     // A ramp of no length is a step.
     return yarn.mix * (1 - std::clamp((pair - low) / std::max(high - low, 1e-3), 0.0, 1.0));
 }

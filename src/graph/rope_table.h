@@ -23,6 +23,7 @@ struct RopeSettings {
         int64_t original_context = 0;
         float beta_fast = 32;  // turns over the original context, at the two ends of the ramp
         float beta_slow = 1;
+        bool truncate = true;  // whether the ramp is widened to whole pairs
     };
 
     Mode mode = Mode::adjacent;

@@ -44,17 +44,23 @@ struct TextBlock {
         return Text(fmt::format("({} ? {} : {})", condition.source, a.source, b.source));
     }
     static Text as_signed(Text value) { return Text(fmt::format("int({})", value.source)); }
+    static Text from_bits(Text bits) { return Text(fmt::format("__uint_as_float({})", bits.source)); }
 };
 
-constexpr std::string_view readers = R"(static __device__ __forceinline__ float block_f16(const unsigned char* at) {
+constexpr std::string_view half_reader = R"(static __device__ __forceinline__ float block_f16(const unsigned char* at) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(*(const unsigned short*)at));
     return value;
 }
-static __device__ __forceinline__ unsigned block_u32(const unsigned char* at) {
-    return ((const unsigned short*)at)[0] | unsigned(((const unsigned short*)at)[1]) << 16;
-}
 )";
+
+// Blocks of an odd size start at any address.
+std::string word_reader(const BlockTraits& traits) {
+    return fmt::format(
+        "static __device__ __forceinline__ unsigned block_u32(const unsigned char* at) {{\n    return {};\n}}\n",
+        traits.block_bytes % 2 == 0 ? "((const unsigned short*)at)[0] | unsigned(((const unsigned short*)at)[1]) << 16"
+                                    : "at[0] | at[1] << 8 | at[2] << 16 | unsigned(at[3]) << 24");
+}
 
 std::string function(std::string_view head, std::string_view parameter, Text result) {
     return fmt::format("static __device__ __forceinline__ {}(const unsigned char* block{}) {{\n    return {};\n}}\n",
@@ -69,7 +75,7 @@ std::string print_accessor() {
     if constexpr (traits.has_minimum) block_minimum = Accessor::block_minimum(block);
     if constexpr (traits.group_scale_bits > 0) group_scale = Accessor::group_scale(block, Text("group"));
     if constexpr (traits.group_minimum_bits > 0) group_minimum = Accessor::group_minimum(block, Text("group"));
-    return std::string(readers) +
+    return std::string(half_reader) + word_reader(traits) +
            function("unsigned block_codes", ", unsigned quad", Accessor::codes(block, Text("quad"))) +
            function("float block_scale", "", Accessor::block_scale(block)) +
            function("float block_minimum", "", block_minimum) +

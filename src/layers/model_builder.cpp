@@ -149,14 +149,17 @@ int64_t ModelBuilder::rows_of(const std::string& name) {
     return ok() ? tensor->shape.end()[-2] : 1;
 }
 
-std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape) {
+std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape,
+                                               Holds holds) {
     std::optional<SourceTensor> tensor = source_.tensor(name);
     if (!tensor)
         set_error(fail("tensor {} is missing", name));
     else if (describe(tensor->shape) != describe(shape))
         set_error(fail("tensor {} has shape {}, but the model's settings need {}", name, describe(tensor->shape),
                        describe(shape)));
-    else if (!can_decode(tensor->format))
+    else if (holds == Holds::integers && tensor->format != Format::i32)
+        set_error(fail("tensor {} has type {}, not i32", name, info(tensor->format).name));
+    else if (holds == Holds::reals && !can_decode(tensor->format))
         set_error(fail("tensor {} has type {}, which Skiff cannot decode", name, info(tensor->format).name));
     if (!ok()) return std::nullopt;
     traced_.tensors.insert(name);

@@ -16,6 +16,8 @@ struct CacheFormats {
     Format values = Format::f16;
 };
 
+enum class Holds { reals, integers };
+
 struct TracedModel {
     ModelGraph model;
     std::set<std::string, std::less<>> tensors;  // the names of those it uses
@@ -74,7 +76,8 @@ public:
     Value weight(const std::string& name, const std::vector<int64_t>& shape);
     Value floats(const std::string& name, const std::vector<int64_t>& shape);
     // For a weight that must be rearranged as it loads: take() the stored tensor, and give its new form to input().
-    std::optional<SourceTensor> take(const std::string& name, const std::vector<int64_t>& shape);
+    std::optional<SourceTensor> take(const std::string& name, const std::vector<int64_t>& shape,
+                                     Holds holds = Holds::reals);
     Value input(std::string name, TensorType type, InputSource source);
     // Lets the file have a tensor that does not affect the result.
     void ignore(const std::string& name) { traced_.tensors.insert(name); }

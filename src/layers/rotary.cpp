@@ -28,6 +28,7 @@ void read_scaling(ModelBuilder& model, RopeSettings& settings) {
     if (yarn.original_context == 0) yarn.original_context = model.trained_context();
     yarn.beta_fast = model.number("rope.scaling.yarn_beta_fast", yarn.beta_fast);
     yarn.beta_slow = model.number("rope.scaling.yarn_beta_slow", yarn.beta_slow);
+    yarn.truncate = model.flag("rope.scaling.yarn_truncate", true);
     // A stated factor takes the place of the one that YaRN derives from the scale.
     const float derived = yarn.mix != 0 ? 1 - 0.1f * std::log(settings.scale) : 1;
     if (model.has("rope.scaling.yarn_attn_factor"))

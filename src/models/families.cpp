@@ -12,8 +12,16 @@ struct Family {
 };
 
 constexpr std::array families = {
-    Family{"gpt2", trace_gpt2}, Family{"llama", trace_llama}, Family{"minicpm3", trace_minicpm3},
-    Family{"phi3", trace_phi3}, Family{"qwen2", trace_qwen2}, Family{"qwen3", trace_qwen3},
+    // clang-format off
+    Family{"gpt-oss", trace_gpt_oss},
+    Family{"gpt2", trace_gpt2},
+    Family{"llama", trace_llama},
+    Family{"minicpm3", trace_minicpm3},
+    Family{"phi3", trace_phi3},
+    Family{"qwen2", trace_qwen2},
+    Family{"qwen3", trace_qwen3},
+    Family{"qwen3moe", trace_qwen3moe},
+    // clang-format on
 };
 
 }  // namespace

@@ -11,10 +11,12 @@ namespace skiff {
 Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats);
 
 void trace_gpt2(ModelBuilder& model);
+void trace_gpt_oss(ModelBuilder& model);
 void trace_llama(ModelBuilder& model);
 void trace_minicpm3(ModelBuilder& model);
 void trace_phi3(ModelBuilder& model);
 void trace_qwen2(ModelBuilder& model);
 void trace_qwen3(ModelBuilder& model);
+void trace_qwen3moe(ModelBuilder& model);
 
 }  // namespace skiff

@@ -3,9 +3,9 @@
 
 namespace skiff {
 
-void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention) {
+void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention,
+                         const std::optional<ExpertSettings>& experts) {
     const int64_t blocks = model.size("block_count");
-    const int64_t hidden_width = model.size("feed_forward_length");
     const float epsilon = model.number("attention.layer_norm_rms_epsilon");
     Graph& graph = model.graph();
 
@@ -17,19 +17,22 @@ void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSett
         x = graph.add(x, self_attention(model, prefix, normed, attention));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "ffn_norm", x, epsilon);
-        x = graph.add(x, gated_feed_forward(model, prefix, normed, hidden_width, op::Activation::silu));
+        if (experts && !model.has_tensor(prefix + "ffn_up.weight"))
+            x = mixture_of_experts(model, prefix, normed, *experts, x);
+        else
+            x = graph.add(
+                x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
     }
     output_logits(model, rms_norm(model, "output_norm", x, epsilon), embedding);
 }
 
 void trace_llama(ModelBuilder& model) {
-    if (const int64_t experts = model.count("expert_count", 0); experts > 0)
-        model.set_error(fail("{} is {}: Skiff runs no mixtures of experts", model.full_key("expert_count"), experts));
     const int64_t width = model.size("embedding_length");
     AttentionSettings attention = read_attention_sizes(model, width);
     attention.rotary = read_rotary(model, RopeSettings::Mode::adjacent, attention.key_size);
     attention.window = model.count("attention.sliding_window", 0);
-    trace_llama_decoder(model, width, attention);
+    const bool is_mixtral = model.count("expert_count", 0) > 0;
+    trace_llama_decoder(model, width, attention, is_mixtral ? std::optional(read_experts(model)) : std::nullopt);
 }
 
 }  // namespace skiff

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "layers/attention.h"
+#include "layers/experts.h"
 
 namespace skiff {
 
-// The body that Llama shares with its descendants: RMS norms before attention and before a SwiGLU.
-void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention);
+// The body that Llama shares with its descendants: RMS norms before attention and before a SwiGLU. With
+// `experts`, their mixture takes the SwiGLU's place, except in blocks that have its tensors.
+void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention,
+                         const std::optional<ExpertSettings>& experts = {});
 
 }  // namespace skiff

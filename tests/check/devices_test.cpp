@@ -89,7 +89,13 @@ TEST_P(EveryDevice, RopeFile) {
 
 TEST_P(EveryDevice, GateFile) {
     SKIP_WITHOUT_SHARED("conformance");
-    EXPECT_GE(expect_no_failure(must(read_cases(test::shared_path("conformance/ops/glu.gguf")))).passed, 2);
+    expect_all_pass(must(read_cases(test::shared_path("conformance/ops/glu.gguf"))));
+}
+
+TEST_P(EveryDevice, ExpertFile) {
+    SKIP_WITHOUT_SHARED("conformance");
+    const Tally tally = expect_no_failure(must(read_cases(test::shared_path("conformance/ops/mul_mat_id.gguf"))));
+    EXPECT_EQ(tally.passed, 9 + can_decode(find_format("iq3_s")->format));
 }
 
 TEST_P(EveryDevice, StorageTypeFile) {

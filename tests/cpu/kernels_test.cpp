@@ -56,12 +56,12 @@ TEST_P(EveryTarget, PassesTheSweep) {
     EXPECT_EQ(tally.passed, std::ssize(cases));
 }
 
-// 0xff and 0x7f bytes make the largest codes of every format, and equal activations all round to +-127.
+// These bytes make the largest codes of every format, and equal activations all round to +-127.
 TEST_P(EveryTarget, TheLargestProductsDoNotSaturate) {
     constexpr int64_t width = 512, rows = 3, tokens = 7;
     for (const FormatInfo& format : all_formats()) {
         if (!block_traits(format.format)) continue;
-        for (const uint8_t filler : {0xff, 0x7f, 0x80}) {
+        for (const uint8_t filler : {0xff, 0x7f, 0x80, 0x77}) {
             // Change only the bytes that keep the f16 factors from being finite.
             std::vector<std::byte> block(format.block_bytes, std::byte{filler}), weight;
             blocks::All::visit(format.format, [&]<class Accessor>(Accessor) {
@@ -77,6 +77,7 @@ TEST_P(EveryTarget, TheLargestProductsDoNotSaturate) {
                     if (factors() == before) byte = std::byte{filler};
                 }
             });
+            if (block_traits(format.format)->scale_type == BlockTraits::exponent) block[0] = std::byte{127};
             for (int64_t i = 0; i < rows * width / format.block_elements; i++)
                 weight.insert(weight.end(), block.begin(), block.end());
             std::vector<float> x(tokens * width);

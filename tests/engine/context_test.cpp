@@ -54,7 +54,7 @@ std::vector<Token> joined(std::span<const Token> first, const std::vector<Token>
 
 TEST_P(ContextTest, FamiliesMatchTheReference) {
     SKIP_WITHOUT_SHARED("conformance/models");
-    for (const char* family : {"llama", "gpt2", "qwen2", "qwen3"}) check_family(family);
+    for (const char* family : {"llama", "gpt2", "qwen2", "qwen3", "qwen3moe", "gpt-oss"}) check_family(family);
 }
 
 TEST_P(ContextTest, DenseFamiliesMatchTheReference) {

@@ -136,7 +136,8 @@ TEST(Trace, BadSettingsAreNamed) {
     EXPECT_TRUE(fails_with(with("rope.dimension_count", 7), "rope cannot turn 7"));
     EXPECT_TRUE(fails_with(with("rope.freq_base", 0.0f), "rope base 0"));
     EXPECT_TRUE(fails_with(with("rope.scaling.type", "odd"), "rope.scaling.type is 'odd'"));
-    EXPECT_TRUE(fails_with(with("expert_count", 8), "expert_count is 8"));
+    EXPECT_TRUE(fails_with(with("expert_count", 8), "expert_used_count"));
+    EXPECT_TRUE(fails_with(with("expert_count", 1025), "expert_count is 1025, above the limit of 1024"));
     for (const char* key : {"context_length", "embedding_length", "feed_forward_length", "block_count", "vocab_size",
                             "attention.head_count", "attention.head_count_kv", "attention.key_length",
                             "attention.value_length", "rope.dimension_count"})

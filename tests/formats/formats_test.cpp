@@ -102,6 +102,15 @@ TEST(Decode, BlocksWorkedOutFromTheLayouts) {
     EXPECT_EQ(values[0], 2 * -128);
     EXPECT_EQ(values[31], 2 * 127);
 
+    // The exponent 129 is a scale of 4. The codes 7, 9 and 3 are 6, -0.5 and 1.5.
+    values = decoded(Format::mxfp4, block_with(Format::mxfp4, {{0, 129}, {1, 0x97}, {16, 0x30}}));
+    EXPECT_EQ(values[0], 4 * 6);
+    EXPECT_EQ(values[16], 4 * -0.5f);
+    EXPECT_EQ(values[31], 4 * 1.5f);
+    for (const uint8_t exponent : {0, 1, 2, 254})
+        EXPECT_EQ(decoded(Format::mxfp4, block_with(Format::mxfp4, {{0, exponent}, {1, 2}}))[0],
+                  std::ldexp(1.0f, exponent - 127));
+
     // Group 1 has scale 3 and minimum 5. Group 5 has scale 16 + 2 and minimum 32 + 7.
     Bytes block =
         block_with(Format::q4_k, {{1, 0x40}, {3, 0x3c}, {5, 0x43}, {9, 0x85}, {13, 0x72}, {16, 0x90}, {81, 0x60}});

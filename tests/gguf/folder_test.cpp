@@ -216,7 +216,6 @@ TEST_F(Folder, NamesASettingItCannotHonour) {
         {config("llama", R"("quantization_config":{"bits":4})"), "quantization_config"},
         {config("llama", R"("rope_scaling":{"type":"dynamic"})"), "rope_scaling.type = \"dynamic\""},
         {config("llama", R"("rope_scaling":{"type":"linear"})"), "rope_scaling.factor is missing"},
-        {config("llama", R"("rope_scaling":{"type":"yarn","truncate":false})"), "truncate"},
         {config("llama", R"("rope_scaling":{"type":"longrope","long_factor":[1]})"), "long_factor has 1 values"},
         {config("llama", R"("rope_parameters":{"full_attention":{}})"), "rope_parameters.full_attention"},
         {config("llama", R"("partial_rotary_factor":0.5)"), "partial_rotary_factor"},

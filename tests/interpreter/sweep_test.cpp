@@ -35,7 +35,8 @@ TEST_P(EveryGpu, SmallSweep) { expect_all_pass(gpus[GetParam()], sweep_cases(Swe
 
 // The small sweep has no prompt long enough for tiles or for tall bands of attention.
 TEST_P(EveryGpu, ShareOfThePrompts) {
-    for (const std::string_view kind : {"matmul/one_row/", "attention/queries/", "attention/size/"}) {
+    for (const std::string_view kind : {"matmul/one_row/", "attention/queries/", "attention/size/", "route/",
+                                        "experts/duplicate_ids/", "experts/extras/"}) {
         const size_t step = kind == "attention/size/" ? 2 * gpus.size() + 1 : gpus.size();
         expect_all_pass(gpus[GetParam()], quick_cases(kind), GetParam(), step);
     }
@@ -52,7 +53,7 @@ TEST(PortableKernels, ProductsWithF32Weights) { expect_all_pass(gpus[4], quick_c
 
 TEST(PortableKernels, ConformanceFiles) {
     SKIP_WITHOUT_SHARED("conformance");
-    for (const std::string file : {"flash_attn.gguf", "rope.gguf"})
+    for (const std::string file : {"flash_attn.gguf", "rope.gguf", "glu.gguf"})
         expect_all_pass(gpus[4], test::must(read_cases(test::shared_path("conformance/ops/" + file))));
 }
 

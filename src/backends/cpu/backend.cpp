@@ -63,7 +63,8 @@ public:
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override { return memory_.reserve(bytes); }
 
     Layout layout_for(const TensorType& type, Use use) const override {
-        if (options_.reference_kernels || use == Use::table || use == Use::experts) return Layout::plain;
+        if (options_.reference_kernels || use == Use::table) return Layout::plain;
+        if (use == Use::experts) return can_decode(type.format) ? panel_layout : Layout::plain;
         if (use == Use::matrix) return can_decode(type.format) && type.rank() == 2 ? panel_layout : Layout::plain;
         if (use == Use::heads) return type.size(1) % target_.routines->panel_rows == 0 ? panel_layout : Layout::plain;
         if (options_.reference_attention || !is_cache_format(type.format)) return Layout::plain;
@@ -74,7 +75,8 @@ public:
     int64_t bytes_for(const TensorType& type, const Bounds& bounds) const override {
         if (type.layout != panel_layout) return stored_bytes(type.format, type.elements(bounds));
         const Panels panels(type, target_.routines->panel_rows);
-        return ceil_div(type.elements(bounds) / type.width(), panels.panel_rows) * panels.panel_bytes;
+        const int64_t rows = type.shape.end()[-2].bound(bounds);  // each matrix starts a panel
+        return type.elements(bounds) / (rows * type.width()) * panels.bytes(rows);
     }
 
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
@@ -82,10 +84,14 @@ public:
         if (type.layout == Layout::plain && source.owner && aligned) return Memory::share(source);
         SKIFF_ASSIGN(auto buffer,
                      allocate(type.layout == Layout::plain ? std::ssize(source.bytes) : bytes_for(type, {})));
-        if (type.layout == Layout::plain)
+        if (type.layout == Layout::plain) {
             copy(source, address({buffer.get()}));
-        else
-            repack(Panels(type, target_.routines->panel_rows), source, address({buffer.get()}));
+        } else {
+            const Panels panels(type, target_.routines->panel_rows);
+            const int64_t rows = type.size(-2), bytes = stored_bytes(type.format, rows * type.width());
+            for (int64_t i = 0; i * bytes < std::ssize(source.bytes); i++)
+                repack(panels, source.slice(i * bytes, bytes), address({buffer.get()}) + i * panels.bytes(rows));
+        }
         // Touching a page also maps its neighbours, some of which were released before.
         source.release();
         return buffer;
@@ -114,6 +120,7 @@ private:
         const Machine machine = {*target_.routines, pool_->size()};
         if (node.as<op::MatMul>()) return matmul_kernel(machine, node, bounds);
         if (node.as<op::HeadMatMul>()) return head_matmul_kernel(machine, node);
+        if (node.as<op::ExpertMatMul>()) return expert_kernel(machine, node, bounds);
         if (node.as<op::Attention>()) return attention_kernel(machine, node, bounds);
         return row_kernel(machine, node);
     }

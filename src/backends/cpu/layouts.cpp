@@ -18,6 +18,7 @@ struct Lane {
     int64_t rows;
     int64_t row;
 
+    Byte* byte(int at) const { return block + at * rows + row; }
     Byte* half(int at) const { return block + at * rows + 2 * row; }
     Byte* word(int at, int index) const { return block + (at + 4 * index) * rows + 4 * row; }
 };
@@ -60,7 +61,10 @@ template <class Accessor>
 void write_block(HostBlock block, Lane<std::byte> lane) {
     constexpr Packing packing = {Accessor::traits};
     static_assert(packing.bytes() == Accessor::traits.block_bytes, "repacking must not grow a model");
-    store_unaligned(lane.half(packing.scale_at), float_to_f16(Accessor::block_scale(block)));
+    if constexpr (packing.traits.scale_bytes() == 1)
+        *lane.byte(packing.scale_at) = block.bytes[0];
+    else
+        store_unaligned(lane.half(packing.scale_at), float_to_f16(Accessor::block_scale(block)));
     if constexpr (packing.traits.has_minimum)
         store_unaligned(lane.half(packing.minimum_at), float_to_f16(Accessor::block_minimum(block)));
     if constexpr (packing.scale_quads() > 0)
@@ -76,16 +80,20 @@ void decode_block(const Packing& packing, Lane<const std::byte> lane, float* val
         const uint32_t quad = read_quad(lane, packing.factors_at(), packing.factors(), first_quad + group / 4);
         return static_cast<int>(quad >> Packing::factor_shift(group) & 255);
     };
+    const float block_scale =
+        traits.scale_type == BlockTraits::f16
+            ? half(packing.scale_at)
+            : blocks::exponent_scale<HostBlock>(load_unaligned<uint8_t>(lane.byte(packing.scale_at)));
     const int quads = traits.group_elements / 4;
     const int sign = traits.signed_group_scales ? 1 << (traits.group_scale_bits - 1) : 0;
     for (int group = 0; group < traits.groups(); group++) {
-        float scale = half(packing.scale_at), minimum = traits.has_minimum ? half(packing.minimum_at) : 0;
+        float scale = block_scale, minimum = traits.has_minimum ? half(packing.minimum_at) : 0;
         if (packing.scale_quads() > 0) scale *= (factor(0, group) ^ sign) - sign;
         if (packing.minimum_quads() > 0) minimum *= factor(packing.scale_quads(), group);
         for (int quad = group * quads; quad < (group + 1) * quads; quad++) {
             const uint32_t codes = read_quad(lane, packing.codes_at(), packing.codes(), quad);
             for (int i = 0; i < 4; i++)
-                values[4 * quad + i] = scale * (static_cast<int>(codes >> 8 * i & 255) - traits.code_zero) - minimum;
+                values[4 * quad + i] = scale * (traits.level(codes >> 8 * i & 255) - traits.code_zero) - minimum;
         }
     }
 }

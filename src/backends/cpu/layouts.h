@@ -1,6 +1,7 @@
 // Moving rows into and out of the layouts that packing.h describes.
 #pragma once
 
+#include "base/numeric.h"
 #include "graph/type.h"
 
 namespace skiff::cpu {
@@ -16,6 +17,7 @@ struct Panels {
     int64_t panel_bytes;
 
     Panels(const TensorType& type, int64_t rows_per_panel);
+    int64_t bytes(int64_t rows) const { return ceil_div(rows, panel_rows) * panel_bytes; }
     // `plain` is the row as a file holds it.
     void write_row(std::byte* matrix, int64_t row, const std::byte* plain) const;
     void decode_row(const std::byte* matrix, int64_t row, float* values) const;

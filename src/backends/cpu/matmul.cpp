@@ -4,21 +4,13 @@
 
 #include "backends/cpu/call.h"
 #include "backends/cpu/layouts.h"
+#include "backends/cpu/panel_product.h"
 #include "backends/cpu/tuned.h"
 
 namespace skiff::cpu {
 namespace {
 
 using op::MatMul;
-
-constexpr int64_t max_item_rows = 128;
-// An item for a few tokens is small, so that threads end together. One for many tokens uses each tile of them on as
-// many panels as stay in the second cache, unpacked.
-constexpr int64_t streamed_item_bytes = 32 << 10, reused_item_bytes = 160 << 10;
-// Fewer tokens than this go one by one, not as a padded tile.
-constexpr int64_t min_tile_tokens = 3;
-// For fewer, unpacking in registers is cheaper, since it overlaps with waiting for memory.
-constexpr int64_t min_unpack_tokens = 64;
 
 struct Weight {
     ProductKernels kernels;
@@ -58,9 +50,9 @@ public:
 
         const int64_t tokens = node.inputs[MatMul::x].type.shape[0].bound(bounds);
         input_bytes_ = round_up(form().bytes(tokens, width_), tensor_alignment);
-        thread_bytes_ = round_up(
-            std::max<int64_t>(width_ * sizeof(float), tokens >= min_unpack_tokens ? reused_panels_ * unpacked_bytes : 0),
-            tensor_alignment);
+        thread_bytes_ = round_up(std::max<int64_t>(width_ * sizeof(float),
+                                                   tokens >= min_unpack_tokens ? reused_panels_ * unpacked_bytes : 0),
+                                 tensor_alignment);
     }
 
     bool weights_take_one_form() const {
@@ -109,30 +101,22 @@ private:
     }
 
     void multiply(const Call& call, const Item& item, int64_t tokens, int thread) const {
-        const int64_t blocks = form().blocks(width_);
-        const std::byte *stored[2], *unpacked[2] = {};
+        std::array<PanelProduct, 2> panels;
         std::byte* spare = thread_scratch(call, thread);
         for (int i = 0; i < weights_per_output_; i++) {
             const Weight& weight = weights_[item.output + i];
-            stored[i] = call.input<std::byte>(MatMul::weight + item.output + i) + item.first_panel * weight.panel_bytes;
-            if (tokens < min_unpack_tokens || !weight.kernels.unpack) continue;
-            weight.kernels.unpack(stored[i], item.panel_count * blocks, spare);
-            unpacked[i] = spare;
-            spare += item.panel_count * weight.unpacked_panel_bytes;
+            const auto* stored = call.input<std::byte>(MatMul::weight + item.output + i);
+            panels[i] = {weight.kernels,   stored + item.first_panel * weight.panel_bytes,
+                         item.panel_count, form().blocks(width_),
+                         tokens,           spare};
         }
 
         alignas(64) float products[2][max_tile_tokens * max_item_rows];
         for (int64_t token = 0, count = 0; token < tokens; token += count) {
-            const bool tiled = tokens - token >= min_tile_tokens;
-            count = tiled ? std::min<int64_t>(form().tile_tokens, tokens - token) : 1;
-            const std::byte* input = call.scratch() + form().offset(token, width_);
-for (int i = 0; i < weights_per_output_; i++) {
-const ProductKernels& kernels = weights_[item.output + i].kernels;
-const bool use_unpacked = tiled && unpacked[i];
-const auto kernel = use_unpacked ? kernels.multiply_unpacked_tile : tiled ? kernels.multiply_tile : kernels.multiply_token;
-kernel({use_unpacked ? unpacked[i] : stored[i], item.panel_count, blocks, input, products[i], max_item_rows});
-}
-finish(call, item, token, count, products[0], weights_per_output_ == 2 ? products[1] : nullptr);
+            count = next_tokens(form(), tokens - token);
+            for (int i = 0; i < weights_per_output_; i++)
+                panels[i].multiply(call.scratch() + form().offset(token, width_), count, products[i]);
+            finish(call, item, token, count, products[0], weights_per_output_ == 2 ? products[1] : nullptr);
         }
     }
 

@@ -30,11 +30,11 @@ struct BitPlanes {
 };
 
 // A block of a panel: some rows of a matrix, interleaved so that each lane of a vector serves one row. It holds the
-// f16 scale, the f16 minimum, the words of group factors and the words of codes, each for all rows in turn. So the
+// scale, the f16 minimum, the words of group factors and the words of codes, each for all rows in turn. So the
 // offsets here are bytes per row, to be multiplied by the panel's rows.
 struct Packing {
     BlockTraits traits;
-    int stored_bits = traits.code_bits;  // 8 in a panel that was unpacked for a prompt
+    int stored_bits = traits.code_bits;  // 8 in a panel that was unpacked for a prompt, which holds levels
 
     static constexpr int scale_at = 0, minimum_at = 2;
 
@@ -46,7 +46,7 @@ struct Packing {
     static constexpr int factor_shift(int group) { return group % 2 * 16 + group / 2 % 2 * 8; }
 
     constexpr BitPlanes codes() const { return {stored_bits, traits.block_elements / 4}; }
-    constexpr int factors_at() const { return traits.has_minimum ? 4 : 2; }
+    constexpr int factors_at() const { return traits.scale_bytes() + (traits.has_minimum ? 2 : 0); }
     constexpr int codes_at() const { return factors_at() + 4 * factors().words(); }
     constexpr int bytes() const { return codes_at() + 4 * codes().words(); }
     constexpr bool is_unpacked() const { return stored_bits > traits.code_bits; }
@@ -61,7 +61,7 @@ constexpr int float_block_elements = 8;
 constexpr int value_block_elements = 32;
 constexpr bool suits_caches(const BlockTraits& traits) {
     return traits.block_elements == value_block_elements && traits.groups() == 1 && !traits.has_minimum &&
-           (traits.code_bits == 4 || traits.code_bits == 8);
+           !traits.has_table() && (traits.code_bits == 4 || traits.code_bits == 8);
 }
 
 }  // namespace skiff::cpu

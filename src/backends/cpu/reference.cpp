@@ -4,6 +4,7 @@
 
 #include "backends/cpu/call.h"
 #include "backends/cpu/elementwise.h"
+#include "backends/cpu/route.h"
 
 namespace skiff::cpu {
 namespace {
@@ -99,6 +100,21 @@ void head_matmul(const Call& call) {
         for (int64_t token = 0; token < tokens; token++)
             call.output()[token * heads * rows + row] =
                 dot(call.input(op::HeadMatMul::x) + (token * heads + row / rows) * width, weights, width);
+    });
+}
+
+void expert_matmul(const Call& call) {
+    using op::ExpertMatMul;
+    const TensorType& x = call.input_type(ExpertMatMul::x);
+    const int64_t rows = call.output_type().width(), width = x.width();
+    const int64_t slots_per_row = x.rank() == 2 ? call.output_type().size(1) : 1;
+    const float* bias = call.input(ExpertMatMul::bias);
+    call.for_rows(call.rows(call.output_type()) * rows, width, [&](int64_t at, int thread) {
+        const int64_t slot = at / rows, row = call.input<int32_t>(ExpertMatMul::ids)[slot] * rows + at % rows;
+        float* weights = call.scratch<float>() + thread * width;
+        decode_row(call, ExpertMatMul::weight, row, weights);
+        call.output()[at] =
+            dot(call.input(ExpertMatMul::x) + slot / slots_per_row * width, weights, width) + (bias ? bias[row] : 0);
     });
 }
 
@@ -228,6 +244,8 @@ std::optional<Kernel> reference_kernel(const Node& node, int threads) {
     if (node.as<op::Sum>()) return kernel(sum);
     if (node.as<op::Gather>()) return kernel(gather);
     if (node.as<op::MatMul>()) return kernel(matmul, node.inputs[op::MatMul::x].type.width());
+    if (node.as<op::Route>()) return make_kernel("route", route);
+    if (node.as<op::ExpertMatMul>()) return kernel(expert_matmul, node.inputs[op::ExpertMatMul::x].type.width());
     if (node.as<op::Rope>()) return kernel(rope);
     if (const auto* rotation = node.as<op::Hadamard>()) return kernel(hadamard, rotation->block);
     if (node.as<op::CacheWrite>()) return kernel(cache_write);

@@ -13,6 +13,7 @@ struct Machine {
 
 std::optional<Kernel> matmul_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> head_matmul_kernel(const Machine& machine, const Node& node);
+std::optional<Kernel> expert_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 // For the ops that work on a row or a token at a time.
 std::optional<Kernel> row_kernel(const Machine& machine, const Node& node);

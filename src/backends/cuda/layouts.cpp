@@ -9,6 +9,9 @@ Layout choose_layout(const TensorType& type, Use use, const Target& target) {
     if (use == Use::keys || use == Use::values) return target.has_tuned_attention() ? pages_layout : Layout::plain;
     // f32 would lose bits on the tensor cores. Kernels load activations four at a time, and hold a row in registers.
     constexpr int64_t max_columns = 1 << 16, max_rows = 1 << 22;
+    // Tiles hold f16 scales, and codes that stand for themselves.
+    const std::optional<BlockTraits> traits = block_traits(type.format);
+    if (traits && (traits->has_table() || traits->scale_type != BlockTraits::f16)) return Layout::plain;
     const bool tiled = use == Use::matrix && target.has_tuned_products() && can_decode(type.format) &&
                        type.format != Format::f32 && type.rank() == 2 && !type.shape[0].is_symbol() &&
                        type.width() % 4 == 0 && type.width() <= max_columns && type.size(0) <= max_rows;

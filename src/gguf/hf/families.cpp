@@ -28,16 +28,35 @@ constexpr TensorRule llama_rules[] = {
     {"layers.#.self_attn.k_proj", "blk.#.attn_k", interleave_heads},
 };
 
+// transformers 5 may write its own names in place of the checkpoint's.
+constexpr TensorRule mixtral_rules[] = {
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q", interleave_heads},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k", interleave_heads},
+    {"layers.#.block_sparse_moe.gate", "blk.#.ffn_gate_inp", widen},
+    {"layers.#.block_sparse_moe.experts", "blk.#.", experts},
+    {"layers.#.mlp.gate", "blk.#.ffn_gate_inp", widen},
+    {"layers.#.mlp.experts", "blk.#.", experts},
+};
+
 constexpr TensorRule qwen2_rules[] = {
     {"layers.#.self_attn.q_proj", "blk.#.attn_q"},
     {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
 };
 
 constexpr TensorRule qwen3_rules[] = {
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q"},      {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
+    {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"}, {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
+    {"layers.#.mlp.gate", "blk.#.ffn_gate_inp", widen}, {"layers.#.mlp.experts", "blk.#.", experts},
+};
+
+// They come before decoder_rules, one of which they overrule.
+constexpr TensorRule gpt_oss_rules[] = {
     {"layers.#.self_attn.q_proj", "blk.#.attn_q"},
     {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
-    {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"},
-    {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
+    {"layers.#.self_attn.sinks", "blk.#.attn_sinks.weight"},
+    {"layers.#.post_attention_layernorm", "blk.#.post_attention_norm"},
+    {"layers.#.mlp.router", "blk.#.ffn_gate_inp", widen},
+    {"layers.#.mlp.experts", "blk.#.", interleaved_experts},
 };
 
 constexpr TensorRule gpt2_rules[] = {
@@ -116,6 +135,39 @@ void describe_qwen(const Config& config, const DecoderDefaults& defaults, Descri
 void describe_qwen2(const Config& config, Description& model) { describe_qwen(config, {32768}, model); }
 void describe_qwen3(const Config& config, Description& model) { describe_qwen(config, {32768, 128}, model); }
 
+void describe_experts(const Config& config, uint32_t hidden_width, Description& model) {
+    model.set("expert_count", config.count(config.has("num_experts") ? "num_experts" : "num_local_experts"));
+    model.set("expert_used_count", config.count("num_experts_per_tok"));
+    model.set("expert_feed_forward_length", hidden_width);
+}
+
+void describe_mixtral(const Config& config, Description& model) {
+    describe_decoder(config, {131072}, model);
+    if (config.has("sliding_window")) model.set("attention.sliding_window", config.count("sliding_window"));
+    describe_experts(config, config.count("intermediate_size"), model);
+}
+
+void describe_qwen3_moe(const Config& config, Description& model) {
+    const uint32_t context_length = describe_decoder(config, {32768}, model);
+    if (config.flag("use_sliding_window", false)) refuse_window(config, context_length);
+    describe_experts(config, config.count("moe_intermediate_size"), model);
+    model.set("expert_weights_norm", config.flag("norm_topk_prob", false));
+}
+
+void describe_gpt_oss(const Config& config, Description& model) {
+    // transformers would put in YaRN and a base of its own.
+    if (!config.has("rope_scaling") && !config.has("rope_parameters")) config.report(fail("rope_scaling is missing"));
+    describe_decoder(config, {131072, 64}, model);
+    model.set<float>("attention.layer_norm_rms_epsilon", config.number("rms_norm_eps", 1e-5));
+    model.set("attention.sliding_window", config.count("sliding_window", 128));
+    const std::vector<std::string> types = config.texts("layer_types");
+    for (size_t layer = 0; layer < types.size(); layer++)
+        if (types[layer] != (layer % 2 == 0 ? "sliding_attention" : "full_attention")) config.refuse("layer_types");
+    describe_experts(config, config.count("intermediate_size"), model);
+    model.set<float>("swiglu_clamp_exp", config.number("swiglu_limit", 7));
+    if (config.number("swiglu_alpha", 1.702) != 1.702) config.refuse("swiglu_alpha");
+}
+
 void describe_gpt2(const Config& config, Description& model) {
     const uint32_t width = config.count("n_embd");
     model.layers = config.count("n_layer");
@@ -136,10 +188,13 @@ void describe_gpt2(const Config& config, Description& model) {
 
 constexpr Family known_families[] = {
     {"gpt2", "gpt2", "transformer.", describe_gpt2, gpt2_rules},
+    {"gpt_oss", "gpt-oss", "model.", describe_gpt_oss, gpt_oss_rules, decoder_rules},
     {"llama", "llama", "model.", describe_llama, decoder_rules, llama_rules},
     {"mistral", "llama", "model.", describe_mistral, decoder_rules, llama_rules},
+    {"mixtral", "llama", "model.", describe_mixtral, decoder_rules, mixtral_rules},
     {"qwen2", "qwen2", "model.", describe_qwen2, decoder_rules, qwen2_rules},
     {"qwen3", "qwen3", "model.", describe_qwen3, decoder_rules, qwen3_rules},
+    {"qwen3_moe", "qwen3moe", "model.", describe_qwen3_moe, decoder_rules, qwen3_rules},
 };
 
 }  // namespace

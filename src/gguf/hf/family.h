@@ -19,6 +19,9 @@ enum class Transform {
     transpose,  // GPT-2's Conv1D keeps its input dimension first
     // transformers rotates element i of a head with element i + size / 2, and GGUF's llama rotates neighbours.
     interleave_heads,
+    // These rules cover all that lies under the name, and their target is the block's prefix. See experts.h.
+    experts,
+    interleaved_experts,  // gpt-oss: inputs first or MXFP4, with gate and up taking turns
 };
 
 // "#" stands for the layer. A rule covers the name itself, and the name followed by ".weight" or ".bias".
@@ -53,6 +56,10 @@ struct Family {
 };
 
 std::span<const Family> families();
+
+inline bool is_for_experts(Transform transform) {
+    return transform == Transform::experts || transform == Transform::interleaved_experts;
+}
 
 // Reads rope_theta and rope_scaling, or rope_parameters, which transformers 5 writes in their place.
 void describe_rope(const Config& config, uint32_t context_length, Description& model);

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "gguf/hf/convert.h"
+#include "gguf/hf/experts.h"
 
 namespace skiff::hf {
 namespace {
@@ -16,6 +17,7 @@ struct Match {
     const TensorRule* rule;
     int64_t layer;  // -1 outside the layers
     std::string target;
+    std::string part;  // of a block's experts
 };
 
 std::optional<Match> match_rule(const TensorRule& rule, std::string_view name) {
@@ -30,6 +32,8 @@ std::optional<Match> match_rule(const TensorRule& rule, std::string_view name) {
     }
     if (!name.starts_with(source)) return std::nullopt;
     const std::string_view suffix = name.substr(source.size());
+    if (is_for_experts(rule.transform) && suffix.starts_with('.')) match.part = suffix.substr(1);
+    if (is_for_experts(rule.transform)) return match.part.empty() ? std::nullopt : std::optional(match);
     if (!suffix.empty() && suffix != ".weight" && suffix != ".bias") return std::nullopt;
     match.target += suffix;
     return match;
@@ -68,15 +72,28 @@ Status settle_output(std::vector<StoredTensor>& tensors, bool tied) {
 
 Status add_tensors(const Family& family, const RawTensors& raw_tensors, Description& model) {
     std::multimap<int64_t, StoredTensor> by_layer;
+    std::map<std::string, std::pair<Match, RawTensors>> experts;  // by the name that they lie under
     for (const auto& [name, raw] : raw_tensors) {
         const std::optional<Match> match = find_rule(family, name);
         if (!match) return fail("tensor {} is no part of a {} language model", printable(name), family.model_type);
         if (match->rule->transform == Transform::drop) continue;
         if (match->layer >= model.layers)
             return fail("tensor {} lies beyond the {} layers of config.json", name, model.layers);
+        if (!match->part.empty()) {
+            auto& [common, parts] = experts[name.substr(0, name.size() - match->part.size() - 1)];
+            common = *match;
+            parts[match->part] = raw;
+            continue;
+        }
         SKIFF_ASSIGN(StoredTensor tensor,
                      convert_tensor(name, raw, match->target, match->rule->transform, model.head_size));
         by_layer.emplace(match->layer, std::move(tensor));
+    }
+    for (const auto& [source, block] : experts) {
+        const auto& [match, parts] = block;
+        SKIFF_ASSIGN(std::vector<StoredTensor> stacked,
+                     convert_experts(source, parts, match.target, match.rule->transform));
+        for (StoredTensor& tensor : stacked) by_layer.emplace(match.layer, std::move(tensor));
     }
     for (auto& [layer, tensor] : by_layer) model.tensors.push_back(std::move(tensor));
     return settle_output(model.tensors, model.tied_embeddings);
@@ -113,7 +130,10 @@ Result<gguf::Contents> read_folder(const std::string& folder) {
     model.metadata.set("general.architecture", family->architecture);
     model.metadata.set("general.name", model_name(folder));
     for (const char* key : {"quantization_config", "quantization"}) {
-        if (config.has(key)) config.report(fail("{} is not supported; use a GGUF, or the unquantized model", key));
+        if (!config.has(key) ||
+            (family->model_type == "gpt_oss" && config.section(key).text("quant_method", "") == "mxfp4"))
+            continue;
+        config.report(fail("{} is not supported; use a GGUF, or the unquantized model", key));
     }
     family->describe(config, model);
     SKIFF_TRY(config.status());

@@ -50,7 +50,7 @@ void describe_yarn(const Rope& rope, Description& model) {
     model.set("rope.scaling.original_context_length", rope.original_context_length);
     if (parameters.has("beta_fast")) model.set<float>("rope.scaling.yarn_beta_fast", parameters.number("beta_fast"));
     if (parameters.has("beta_slow")) model.set<float>("rope.scaling.yarn_beta_slow", parameters.number("beta_slow"));
-    if (!parameters.flag("truncate", true)) parameters.refuse("truncate");
+    if (!parameters.flag("truncate", true)) model.set("rope.scaling.yarn_truncate", false);
     if (factor < 1) parameters.refuse("factor");
 
     // GGUF's attn_factor multiplies YaRN's usual magnitude, where transformers' settings replace it.

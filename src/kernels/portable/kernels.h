@@ -19,10 +19,14 @@ Launches build(const op::Rope& op, const Job& job);
 Launches build(const op::Hadamard& op, const Job& job);
 Launches build(const op::CacheWrite& op, const Job& job);
 Launches build(const op::MatMul& op, const Job& job);
+Launches build(const op::Route& op, const Job& job);
+Launches build(const op::ExpertMatMul& op, const Job& job);
+Launches build(const op::WeightedSum& op, const Job& job);
 Launches build(const op::Attention& op, const Job& job);
 
 int64_t scratch_bytes(const op::MatMul& op, const Job& job);
 int64_t scratch_bytes(const op::HeadMatMul& op, const Job& job);
+int64_t scratch_bytes(const op::ExpertMatMul& op, const Job& job);
 int64_t scratch_bytes(const op::Attention& op, const Job& job);
 
 }  // namespace skiff::portable

@@ -1,11 +1,14 @@
 #include "kernels/portable/matrix.h"
 
+#include <numeric>
+
 #include "formats/blocks.h"
 
 namespace skiff::portable {
 namespace {
 
-// The reader that formats/blocks.h asks for. A block starts `phase` bytes, 0 or 2, into a word.
+// The reader that formats/blocks.h asks for. A block starts `phase` bytes into a word, an even number unless
+// its size is odd.
 struct TracedBlock {
     using U32 = kl::U32;
     using I32 = kl::I32;
@@ -14,17 +17,20 @@ struct TracedBlock {
     Input<U32> words;
     Index first_word;
     U32 phase;
+    bool odd_size;
 
     U32 u8(U32 at) const { return from(at) & 255; }
     I32 i8(U32 at) const { return I32(from(at) << 24) >> 24; }
     F32 f16(U32 at) const { return unpack_f16(from(at)); }
     // Where the offset is known to be aligned, the device's compiler drops the second load.
     U32 u32(U32 at) const {
-        const U32 low = from(at);
-        return choose((at + phase) % 4 == 0, low, low | word_with(at + 2) << 16);
+        const U32 low = from(at), within = (at + phase) % 4;
+        return choose(within == 0, low,
+                      low | (odd_size ? word_with(at + 3) << (4 - within) % 4 * 8 : word_with(at + 2) << 16));
     }
     static U32 select(Bool condition, U32 a, U32 b) { return choose(condition, a, b); }
     static I32 as_signed(U32 value) { return I32(value); }
+    static F32 from_bits(U32 bits) { return float_from_bits(bits); }
 
 private:
     U32 word_with(U32 at) const { return words[first_word + (at + phase) / 4]; }
@@ -34,14 +40,27 @@ private:
 // code - zero, exactly. Floats from 2^23 are spaced by one, and this is faster than a conversion.
 F32 centered(U32 code, int zero) { return float_from_bits(code | 0x4b000000) - ((1 << 23) + zero); }
 
+// The table's entries for four codes at once. Each bit of the codes halves the candidates.
+U32 look_up(const std::array<uint8_t, 16>& table, U32 codes) {
+    std::vector<U32> candidates;
+    candidates.reserve(table.size());
+    for (const uint8_t entry : table) candidates.emplace_back(entry * 0x01010101u);
+    for (int bit = 3; bit >= 0; bit--) {
+        const U32 is_set = (codes >> bit & 0x01010101) * 255;
+        for (int i = 0; i < 1 << bit; i++)
+            candidates[i] = candidates[i] ^ ((candidates[i] ^ candidates[i + (1 << bit)]) & is_set);
+    }
+    return candidates[0];
+}
+
 template <class Accessor>
 Run load_quantized(const Input<U32>& words, int64_t width, Index row, U32 column) {
     constexpr BlockTraits traits = Accessor::traits;
-    static_assert(traits.group_elements % run_length == 0 && traits.block_bytes % 2 == 0);
+    static_assert(traits.group_elements % run_length == 0);
     const Index index = row * (width / traits.block_elements) + column / traits.block_elements;
-    const TracedBlock block = traits.block_bytes % 4 == 0
-                                  ? TracedBlock{words, index * (traits.block_bytes / 4), 0}
-                                  : TracedBlock{words, index * (traits.block_bytes / 2) / 2, U32(index) % 2 * 2};
+    constexpr int alignment = std::gcd(traits.block_bytes, 4), per_word = 4 / alignment;
+    const Index start = index * (traits.block_bytes / alignment);
+    const TracedBlock block = {words, start / per_word, U32(start) % per_word * alignment, alignment == 1};
     const U32 run = column / run_length % (traits.block_elements / run_length);
     const U32 group = run / (traits.group_elements / run_length);
 
@@ -51,7 +70,8 @@ Run load_quantized(const Input<U32>& words, int64_t width, Index row, U32 column
     if constexpr (traits.group_minimum_bits > 0) offset = offset * F32(Accessor::group_minimum(block, group));
     Run values;
     for (int quad = 0; quad < run_length / 4; quad++) {
-        const U32 codes = Accessor::codes(block, run * (run_length / 4) + quad);
+        U32 codes = Accessor::codes(block, run * (run_length / 4) + quad);
+        if constexpr (traits.has_table()) codes = look_up(traits.table, codes);
         for (int i = 0; i < 4; i++) {
             const F32 code = centered(codes >> 8 * i & 255, traits.code_zero);
             values.push_back(traits.has_minimum ? fma(scale, code, offset) : scale * code);

@@ -15,7 +15,7 @@ SKIFF_INLINE void prefetch_ahead(const std::byte* position, int64_t lookahead) {
     constexpr int line = 64;
     const uintptr_t target = reinterpret_cast<uintptr_t>(position) + lookahead;
     SKIFF_UNROLL
-    for (int at = 0; at < BYTES; at += line) 
+    for (int at = 0; at < BYTES; at += line)
         __builtin_prefetch(reinterpret_cast<const void*>(target + at));  // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -24,12 +24,19 @@ struct PanelBlock {
     static constexpr int size = PACKING.bytes() * panel_rows;
     const std::byte* bytes;
 
-    SKIFF_INLINE F32 scale(int vector) const { return half(PACKING.scale_at, vector); }
+    SKIFF_INLINE F32 scale(int vector) const {
+        if constexpr (PACKING.traits.scale_type == BlockTraits::f16) return half(PACKING.scale_at, vector);
+        const U32 exponent = load_bytes(bytes + PACKING.scale_at * panel_rows + lanes * vector);
+        return as<F32>(as<I32>(exponent) < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
+    }
     SKIFF_INLINE F32 minimum(int vector) const { return half(PACKING.minimum_at, vector); }
 
-    // Quad `index` of a group. Groups start on word boundaries, so shifts are constants even if `group` is not.
+    // The levels of a group's quad. Groups start on word boundaries, so shifts are constants even if `group` is not.
     SKIFF_INLINE U32 codes(int64_t group, int index, int vector) const {
-        return quad<PACKING.codes(), PACKING.traits.group_elements / 4>(PACKING.codes_at(), group, index, vector);
+        const U32 stored =
+            quad<PACKING.codes(), PACKING.traits.group_elements / 4>(PACKING.codes_at(), group, index, vector);
+        if constexpr (PACKING.traits.has_table() && PACKING.stored_bits < 8) return look_up(table.data(), stored);
+        return stored;
     }
 
     // The factors of groups 2 * pair and 2 * pair + 1, as 16-bit numbers.
@@ -41,6 +48,8 @@ struct PanelBlock {
     }
 
 private:
+    static constexpr auto table = PACKING.traits.table;
+
     SKIFF_INLINE F32 half(int at, int vector) const { return load_f16(bytes + at * panel_rows + 2 * lanes * vector); }
 
     template <BitPlanes PLANES, int GROUP_QUADS>

@@ -24,9 +24,10 @@ struct FloatKernel {
     static constexpr int registers_per_sum = 1;
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x,
+                                 F32 (&totals)[TOKENS][panel_vectors]) {
         prefetch_ahead<block_bytes>(bytes, lookahead);
- SKIFF_UNROLL
+        SKIFF_UNROLL
         for (int column = 0; column < Input::elements; column++) {
             F32 weights[panel_vectors];
             for (int v = 0; v < panel_vectors; v++)
@@ -54,13 +55,14 @@ template <Packing PACKING, int DIGITS>
 struct ShortKernel {
     static constexpr BlockTraits traits = PACKING.traits;
     using Input = ShortInput<DIGITS>;
-    using Dot = ByteDot<traits.code_bits>;
+    using Dot = ByteDot<traits.level_bits()>;
     static constexpr int block_bytes = PanelBlock<PACKING>::size, quads = Input::elements / 4;
     static constexpr int run = std::min(quads, Dot::max_quads), registers_per_sum = Dot::registers;
     static_assert(traits.block_elements == Input::elements && traits.group_scale_bits == 0);
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x,
+                                 F32 (&totals)[TOKENS][panel_vectors]) {
         if constexpr (!PACKING.is_unpacked()) prefetch_ahead<block_bytes>(bytes, lookahead);
         const PanelBlock<PACKING> block = {bytes};
         U32 sums[TOKENS][panel_vectors] = {};
@@ -88,7 +90,7 @@ template <Packing PACKING>
 struct LongKernel {
     static constexpr BlockTraits traits = PACKING.traits;
     using Input = LongInput;
-    using Dot = ByteDot<traits.code_bits>;
+    using Dot = ByteDot<traits.level_bits()>;
     static constexpr int block_bytes = PanelBlock<PACKING>::size, groups = traits.groups();
     static constexpr int quads = traits.group_elements / 4, run = std::min(quads, Dot::max_quads);
     static constexpr int registers_per_sum = Dot::registers;
@@ -96,7 +98,8 @@ struct LongKernel {
     static_assert(traits.group_minimum_bits == (traits.has_minimum ? traits.group_scale_bits : 0));
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x, F32 (&totals)[TOKENS][panel_vectors]) {
+    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x,
+                                 F32 (&totals)[TOKENS][panel_vectors]) {
         const PanelBlock<PACKING> block = {bytes};
         U32 scales[groups][panel_vectors];
         SKIFF_UNROLL
@@ -110,7 +113,8 @@ struct LongKernel {
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_KEEP_ROLLED
         for (int64_t group = 0; group < groups; group++) {
-            if constexpr (!PACKING.is_unpacked()) prefetch_ahead<block_bytes / groups>(bytes + group * (block_bytes / groups), lookahead);
+            if constexpr (!PACKING.is_unpacked())
+                prefetch_ahead<block_bytes / groups>(bytes + group * (block_bytes / groups), lookahead);
             SKIFF_UNROLL
             for (int first = 0; first < quads; first += run) {
                 Dot dots[TOKENS][panel_vectors] = {};
@@ -188,9 +192,9 @@ inline ProductKernels weight_product(Format format) {
         constexpr Packing packing = {Accessor::traits};
         found = product_kernels<integer_tile, WeightKernel<packing>>;
         // Without byte products in hardware, unpacking is too small a part of the work to matter.
-if constexpr (packing.stored_bits < 8 && vector_bytes > 16) {
+        if constexpr (packing.stored_bits < 8 && vector_bytes > 16) {
             found.unpack = unpack<packing>;
- found.multiply_unpacked_tile = multiply_tile<WeightKernel<packing.unpacked()>, integer_tile>;
+            found.multiply_unpacked_tile = multiply_tile<WeightKernel<packing.unpacked()>, integer_tile>;
             found.unpacked_block_bytes = PanelBlock<packing.unpacked()>::size;
         }
     });

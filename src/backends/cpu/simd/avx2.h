@@ -21,6 +21,10 @@ SKIFF_INLINE void store_bytes(void* destination, U32 words) {
     _mm_storeu_si64(destination, _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
 }
 
+SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
+    return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), as<__m256i>(codes)));
+}
+
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))); }
 
 template <class Vector>

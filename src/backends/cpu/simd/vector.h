@@ -3,6 +3,7 @@
 //   multiply_add(a, b, c)              a * b + c
 //   load_f16, load_bf16, load_bytes    one element for each lane, widened
 //   store_bytes                        the low byte of each lane
+//   look_up(table, codes)              for each byte, its entry among 16
 //   multiply_pairs(a, b)               the products of signed 16-bit pairs, summed to 32 bits
 //   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
 //   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow

@@ -30,6 +30,13 @@ SKIFF_INLINE void store_bytes(void* destination, U32 words) {
     for (int lane = 0; lane < lanes; lane++) static_cast<uint8_t*>(destination)[lane] = words[lane];
 }
 
+SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
+    uint8_t bytes[vector_bytes];
+    store(bytes, codes);
+    for (uint8_t& byte : bytes) byte = table[byte];
+    return load<U32>(bytes);
+}
+
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) {
     const auto high = [](U32 pair) { return as<U32>(as<I32>(pair) >> 16); };
     return high(a << 16) * high(b << 16) + high(a) * high(b);

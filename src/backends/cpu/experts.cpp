@@ -1,0 +1,236 @@
+// Products with experts. Slots are sorted by expert, so that each expert's panels are read once and meet whole tiles
+// of its tokens; an expert with few tokens takes them one by one.
+#include <array>
+
+#include "backends/cpu/call.h"
+#include "backends/cpu/layouts.h"
+#include "backends/cpu/panel_product.h"
+#include "backends/cpu/tuned.h"
+
+namespace skiff::cpu {
+namespace {
+
+using op::ExpertMatMul;
+
+// One expert's slots. They have consecutive places in the prepared input, starting a tile.
+struct Group {
+    int64_t expert;
+    int64_t first_place;
+    int64_t count;
+};
+
+// A launch's groups, and the slot at each place or else `padding`.
+struct Grouping {
+    static constexpr int64_t padding = -1;
+    std::span<const Group> groups;
+    std::span<const int64_t> slots;
+    int64_t largest;  // count
+};
+
+struct Weight {
+    int slot, bias_slot;
+    ProductKernels kernels;
+    int64_t panel_bytes;
+    int64_t unpacked_panel_bytes;
+};
+
+struct PanelRun {
+    int64_t first;
+    int64_t count;
+};
+
+class ExpertTask {
+public:
+    ExpertTask(const Machine& machine, const Node& node, const Bounds& bounds) : routines_(machine.routines) {
+        const TensorType &shape = node.inputs[ExpertMatMul::weight].type, &ids = node.inputs[ExpertMatMul::ids].type;
+        experts_ = shape.size(0);
+        rows_ = shape.size(1);
+        width_ = shape.width();
+        used_ = ids.width();
+        panels_ = ceil_div(rows_, routines_.panel_rows);
+        add_weight(node, ExpertMatMul::weight, ExpertMatMul::bias);
+        if (node.inputs[ExpertMatMul::up_weight]) add_weight(node, ExpertMatMul::up_weight, ExpertMatMul::up_bias);
+
+        int64_t panel_bytes = 0, unpacked_bytes = 0;
+        for (const Weight& weight : weights_) {
+            panel_bytes += weight.panel_bytes;
+            unpacked_bytes += weight.unpacked_panel_bytes;
+        }
+        // With a weighted sum, an item covers all experts.
+        const int64_t all_panels = node.inputs[ExpertMatMul::mix] ? panels_ : panels_ * used_;
+        const int64_t most =
+            std::clamp<int64_t>(all_panels / (8 * machine.threads), 1, max_item_rows / routines_.panel_rows);
+        reused_panels_ = std::clamp<int64_t>(reused_item_bytes / panel_bytes, 1, most);
+        streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, reused_panels_);
+
+        const int64_t slots = ids.elements(bounds), groups = std::min(slots, experts_);
+        const int64_t places = slots + groups * (form().tile_tokens - 1);
+        slots_at_ = round_up(groups * sizeof(Group), tensor_alignment);
+        input_at_ = slots_at_ + round_up(places * sizeof(int64_t), tensor_alignment);
+        threads_at_ = input_at_ + round_up(form().bytes(places, width_), tensor_alignment);
+        thread_bytes_ =
+            round_up(std::max<int64_t>(width_ * sizeof(float), reused_panels_ * unpacked_bytes), tensor_alignment);
+    }
+
+    bool weights_take_one_form() const { return weights_.back().kernels.input.prepare == form().prepare; }
+    int64_t scratch_bytes(int threads) const { return threads_at_ + threads * thread_bytes_; }
+
+    void operator()(const Call& call) const {
+        const Grouping grouping = group(call);
+        if (grouping.groups.empty()) return;
+        const int64_t tile = form().tile_tokens;
+        call.pool().for_each(std::ssize(grouping.slots) / tile, [&](int64_t index, int thread) {
+            prepare_tile(call, grouping.slots.subspan(index * tile, tile), index * tile, thread);
+        });
+
+        const int64_t step = grouping.largest > tile ? reused_panels_ : streamed_panels_,
+                      runs = ceil_div(panels_, step);
+        const auto run_at = [&](int64_t index) {
+            return PanelRun{index * step, std::min(step, panels_ - index * step)};
+        };
+        if (call.input(ExpertMatMul::mix))
+            call.pool().for_each(runs,
+                                 [&](int64_t index, int thread) { sum_run(call, grouping, run_at(index), thread); });
+        else
+            call.pool().for_each(std::ssize(grouping.groups) * runs, [&](int64_t index, int thread) {
+                multiply(call, grouping, grouping.groups[index / runs], run_at(index % runs), thread);
+            });
+    }
+
+private:
+    void add_weight(const Node& node, int slot, int bias_slot) {
+        const TensorType& type = node.inputs[slot].type;
+        const ProductKernels kernels = routines_.weight_product(type.format);
+        weights_.push_back({slot, bias_slot, kernels, Panels(type, routines_.panel_rows).panel_bytes,
+                            kernels.input.blocks(width_) * kernels.unpacked_block_bytes});
+    }
+
+    const InputForm& form() const { return weights_[0].kernels.input; }
+    std::byte* prepared(const Call& call, int64_t place) const {
+        return call.scratch() + input_at_ + form().offset(place, width_);
+    }
+    std::byte* thread_scratch(const Call& call, int thread) const {
+        return call.scratch() + threads_at_ + thread * thread_bytes_;
+    }
+    const std::byte* stored(const Call& call, const Weight& weight, int64_t expert, PanelRun run) const {
+        return call.input<std::byte>(weight.slot) + (expert * panels_ + run.first) * weight.panel_bytes;
+    }
+    int64_t first_row(PanelRun run) const { return run.first * routines_.panel_rows; }
+    int64_t row_count(PanelRun run) const { return std::min(run.count * routines_.panel_rows, rows_ - first_row(run)); }
+
+    // A counting sort.
+    Grouping group(const Call& call) const {
+        const std::span ids(call.input<int32_t>(ExpertMatMul::ids),
+                            call.rows(call.input_type(ExpertMatMul::ids)) * used_);
+        std::array<int64_t, max_experts> next;  // first each expert's count, then its next place
+        std::fill_n(next.begin(), experts_, 0);
+        for (const int32_t id : ids) next[id]++;
+
+        auto* groups = call.scratch<Group>();
+        int64_t group_count = 0, places = 0, largest = 0;
+        for (int64_t expert = 0; expert < experts_; expert++) {
+            const int64_t count = std::exchange(next[expert], places);
+            if (count == 0) continue;
+            groups[group_count++] = {expert, places, count};
+            places += round_up(count, form().tile_tokens);
+            largest = std::max(largest, count);
+        }
+        const std::span slots(reinterpret_cast<int64_t*>(call.scratch() + slots_at_), places);
+        std::ranges::fill(slots, Grouping::padding);
+        for (int64_t slot = 0; slot < std::ssize(ids); slot++) slots[next[ids[slot]]++] = slot;
+        return {std::span(groups, group_count), slots, largest};
+    }
+
+    void prepare_tile(const Call& call, std::span<const int64_t> slots, int64_t first_place, int thread) const {
+        const int64_t count = std::ranges::find(slots, Grouping::padding) - slots.begin();
+        if (count >= min_tile_tokens && count < std::ssize(slots))
+            std::fill_n(prepared(call, first_place), form().bytes(count, width_), std::byte{});
+        const int64_t slots_per_row = call.input_type(ExpertMatMul::x).rank() == 2 ? used_ : 1;
+        for (int64_t i = 0; i < count; i++) {
+            const float* row = call.input(ExpertMatMul::x) + slots[i] / slots_per_row * width_;
+            if (const auto& norm = call.op<ExpertMatMul>().norm) {
+                auto* normalized = reinterpret_cast<float*>(thread_scratch(call, thread));
+                routines_.normalize(*norm, row, call.input(ExpertMatMul::norm_weight), nullptr, width_, normalized);
+                row = normalized;
+            }
+            form().prepare(row, width_, prepared(call, first_place + i));
+        }
+    }
+
+    // One thread owns these columns of the result, so the sum needs no second pass. Experts join it in the order of
+    // their ids, whatever else is in the batch.
+    void sum_run(const Call& call, const Grouping& grouping, PanelRun run, int thread) const {
+        const float* residual = call.input(ExpertMatMul::residual);
+        for (int64_t token = 0; token < call.rows(call.output_type()); token++) {
+            const int64_t at = token * rows_ + first_row(run);
+            if (residual)
+                std::copy_n(residual + at, row_count(run), call.output() + at);
+            else
+                std::fill_n(call.output() + at, row_count(run), 0.0f);
+        }
+        for (const Group& group : grouping.groups) multiply(call, grouping, group, run, thread);
+    }
+
+    void multiply(const Call& call, const Grouping& grouping, const Group& group, PanelRun run, int thread) const {
+        std::array<PanelProduct, 2> panels;
+        std::byte* spare = thread_scratch(call, thread);
+        for (size_t i = 0; i < weights_.size(); i++)
+            panels[i] = {weights_[i].kernels, stored(call, weights_[i], group.expert, run),
+                         run.count,           form().blocks(width_),
+                         group.count,         spare};
+
+        alignas(64) float products[2][max_tile_tokens * max_item_rows];
+        for (int64_t done = 0, count = 0; done < group.count; done += count) {
+            count = next_tokens(form(), group.count - done);
+            const int64_t place = group.first_place + done;
+            for (size_t i = 0; i < weights_.size(); i++) panels[i].multiply(prepared(call, place), count, products[i]);
+            for (int64_t i = 0; i < count; i++)
+                finish(call, group.expert, grouping.slots[place + i], run, products[0] + i * max_item_rows,
+                       weights_.size() == 2 ? products[1] + i * max_item_rows : nullptr);
+        }
+    }
+
+    void finish(const Call& call, int64_t expert, int64_t slot, PanelRun run, const float* x, const float* up) const {
+        const auto bias_of = [&](const Weight& weight) {
+            const float* all = call.input(weight.bias_slot);
+            return all ? all + expert * rows_ + first_row(run) : nullptr;
+        };
+        const float* bias = bias_of(weights_[0]);
+        const int64_t columns = row_count(run);
+        if (const float* mix = call.input(ExpertMatMul::mix)) {
+            float* sums = call.output() + slot / used_ * rows_ + first_row(run);
+            const float share = mix[slot];
+            for (int64_t i = 0; i < columns; i++) sums[i] += share * (bias ? x[i] + bias[i] : x[i]);
+            return;
+        }
+        const auto& activation = call.op<ExpertMatMul>().activation;
+        routines_.finish({.rows = 1,
+                          .columns = columns,
+                          .x = x,
+                          .up = up,
+                          .bias = bias,
+                          .up_bias = up ? bias_of(weights_[1]) : nullptr,
+                          .activation = activation ? &*activation : nullptr,
+                          .output = call.output() + slot * rows_ + first_row(run)});
+    }
+
+    const Routines& routines_;
+    int64_t experts_, rows_, width_, used_;
+    int64_t panels_;  // of one expert
+    std::vector<Weight> weights_;
+    int64_t streamed_panels_, reused_panels_;  // in an item
+    // The scratch holds the groups, the slots, the prepared input and each thread's part.
+    int64_t slots_at_, input_at_, threads_at_, thread_bytes_;
+};
+
+}  // namespace
+
+std::optional<Kernel> expert_kernel(const Machine& machine, const Node& node, const Bounds& bounds) {
+    for (const int slot : {ExpertMatMul::weight, ExpertMatMul::up_weight})
+        if (node.inputs[slot] && node.inputs[slot].type.layout != panel_layout) return std::nullopt;
+    const ExpertTask task(machine, node, bounds);
+    if (!task.weights_take_one_form()) return std::nullopt;
+    return make_kernel("expert_matmul", task, task.scratch_bytes(machine.threads));
+}
+
+}  // namespace skiff::cpu

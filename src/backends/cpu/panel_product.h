@@ -1,0 +1,52 @@
+// The inner step of dense and expert products: a few panels of one weight meet a run of prepared tokens.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/target.h"
+
+namespace skiff::cpu {
+
+// An item is one thread's turn of work. One for a few tokens is small, so that threads end together. One for many
+// tokens uses each tile of them on as many panels as stay in the second cache, unpacked.
+constexpr int64_t max_item_rows = 128;
+constexpr int64_t streamed_item_bytes = 32 << 10, reused_item_bytes = 160 << 10;
+// Fewer tokens than this go one by one, not as a padded tile.
+constexpr int64_t min_tile_tokens = 3;
+// For fewer, unpacking in registers is cheaper, since it overlaps with waiting for memory.
+constexpr int64_t min_unpack_tokens = 64;
+
+// How many of the remaining tokens the next product takes.
+inline int64_t next_tokens(const InputForm& form, int64_t remaining) {
+    return remaining >= min_tile_tokens ? std::min<int64_t>(form.tile_tokens, remaining) : 1;
+}
+
+class PanelProduct {
+public:
+    PanelProduct() = default;
+    // If the panels will meet enough tokens, they are unpacked to `spare`, which moves past them.
+    PanelProduct(const ProductKernels& kernels, const std::byte* panels, int64_t panel_count, int64_t blocks,
+                 int64_t tokens, std::byte*& spare)
+        : kernels_(&kernels), stored_(panels), panel_count_(panel_count), blocks_(blocks) {
+        if (tokens < min_unpack_tokens || !kernels.unpack) return;
+        kernels.unpack(panels, panel_count * blocks, spare);
+        unpacked_ = spare;
+        spare += panel_count * blocks * kernels.unpacked_block_bytes;
+    }
+
+    // `count` comes from next_tokens(). The output has max_item_rows floats for each token of a tile.
+    void multiply(const std::byte* input, int64_t count, float* output) const {
+        const bool tiled = count >= min_tile_tokens, unpacked = tiled && unpacked_;
+        const auto kernel = unpacked ? kernels_->multiply_unpacked_tile
+                            : tiled  ? kernels_->multiply_tile
+                                     : kernels_->multiply_token;
+        kernel({unpacked ? unpacked_ : stored_, panel_count_, blocks_, input, output, max_item_rows});
+    }
+
+private:
+    const ProductKernels* kernels_ = nullptr;
+    const std::byte *stored_ = nullptr, *unpacked_ = nullptr;
+    int64_t panel_count_ = 0, blocks_ = 0;
+};
+
+}  // namespace skiff::cpu

@@ -1,0 +1,148 @@
+#include "kernels/portable/product.h"
+
+#include <algorithm>
+
+namespace skiff::portable {
+namespace {
+
+using op::MatMul;
+
+constexpr int square = SquareProduct::size, step_columns = 2 * tile_size, tile_elements = tile_size * tile_size;
+constexpr int stride = step_columns / 2 + 4;  // the padding spreads rows over memory banks
+
+int64_t unit_bytes_of(const Job& job, int slot) {
+    return round_up(4 * (job.input(slot).elements(job.bounds) / job.input(slot).width()), 256);
+}
+
+Argument units_of(const Job& job, int slot) {
+    return {Argument::scratch, 0, slot == MatMul::weight ? 0 : unit_bytes_of(job, MatMul::weight)};
+}
+
+}  // namespace
+
+int team_size_for(int64_t width) { return std::clamp<int>(std::bit_floor<uint64_t>(width / (2 * run_length)), 8, 64); }
+
+std::vector<F32> team_products(const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
+                               const std::vector<Index>& weight_rows) {
+    const int team_size = team_size_for(x.width()), count = static_cast<int>(x_rows.size() * weight_rows.size());
+    const Array<F32> sums(count, 0);
+    loop(invocation() % team_size * run_length, x.width(), team_size * run_length, [&](U32 column) {
+        std::vector<Run> weights;
+        weights.reserve(weight_rows.size());
+        for (const Index row : weight_rows) weights.push_back(weight.load(row, column));
+        int at = 0;
+        for (const Index row : x_rows) {
+            const Run values = x.load(row, column);
+            for (const Run& run : weights) {
+                F32 sum = 0;
+                for (int i = 0; i < run_length; i++) sum = fma(values[i], run[i], sum);
+                sums[at++] += sum;
+            }
+        }
+    });
+    std::vector<F32> totals;
+    totals.reserve(count);
+    for (int i = 0; i < count; i++) totals.push_back(sums[i]);
+    team_reduce(Reduction::sum, team_size, totals);
+    return totals;
+}
+
+int64_t unit_bytes(const Job& job) { return unit_bytes_of(job, MatMul::weight) + unit_bytes_of(job, MatMul::x); }
+
+PortableLaunch find_units(const Job& job, int slot) {
+    constexpr int group_size = 128;
+    Launch launch(job, "matmul_units", group_size);
+    const TensorType& type = job.input(slot);
+    const Matrix matrix(launch, job, slot);
+    const auto units = launch.bind<Output<F32>>(units_of(job, slot));
+    const int team_size = team_size_for(matrix.width()), group_rows = group_size / team_size;
+    const U32 rows = launch.real_size(type.shape[0]) * rows_per_index(type), first_row = workgroup_index() * group_rows;
+    when(first_row < rows && launch.real_size(job.output().shape[0]) > 0, [&] {
+        const U32 member = invocation() % team_size, row = first_row + invocation() / team_size;
+        Var<F32> largest(0);
+        loop(member * run_length, matrix.width(), team_size * run_length, [&](U32 column) {
+            for (const F32 value : matrix.load(min(row, rows - 1), column)) largest = max(largest, abs(value));
+        });
+        const U32 exponent = bits_of(team_reduce(Reduction::max, team_size, largest)) >> 23;
+        when(member == 0 && row < rows, [&] { units[row] = float_from_bits((max(exponent, 15) - 14) << 23); });
+    });
+    return launch.finish(ceil_div(type.shape[0].bound(job.bounds) * rows_per_index(type), group_rows));
+}
+
+SquareProduct::Factor::Factor(Launch& launch, const Job& job, int slot, int part_count)
+    : matrix(launch, job, slot),
+      units(launch.bind<Input<F32>>(units_of(job, slot))),
+      parts(part_count),
+      words(parts * square * stride) {}
+
+void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
+    constexpr int runs = step_columns / run_length;
+    loop(invocation(), square * runs, workgroup_size(), [&](U32 item) {
+        const Index row = row_of(item / runs);
+        const U32 column = first_column + item % runs * run_length;
+        Run values =
+            matrix.width() % step_columns == 0 ? matrix.load(row, column) : matrix.load_or_zeros(true, row, column);
+        const F32 inverse_unit = float_from_bits((254 << 23) - bits_of(units[row]));
+        for (F32& value : values) value = value * inverse_unit;
+        const U32 place = item / runs * stride + item % runs * (run_length / 2);
+        for (int part = 0; part < parts; part++) {
+            const auto take_pair = [&](int i) {
+                const U32 pair = pack_f16(values[i], values[i + 1]);
+                if (part + 1 < parts)
+                    for (int j = 0; j < 2; j++) values[i + j] = values[i + j] - unpack_f16(pair >> 16 * j);
+                return pair;
+            };
+            for (int i = 0; i < run_length; i += 8)
+                words.store4(place + (part * square * stride + i / 2),
+                             {take_pair(i), take_pair(i + 2), take_pair(i + 4), take_pair(i + 6)});
+        }
+    });
+}
+
+std::array<FactorTile, 2> SquareProduct::Factor::tiles(FactorTile::Side side, int part, U32 row, int column) const {
+    const U32 place = (row + part * square) * stride + column / 2;
+    return {FactorTile(side, words, place, stride), FactorTile(side, words, place + tile_size * stride, stride)};
+}
+
+// Float weights keep nearly f32's precision. Beside quantization, one rounding to f16 is nothing.
+SquareProduct::SquareProduct(Launch& launch, const Job& job)
+    : x_(launch, job, MatMul::x, is_quantized(job.input(MatMul::weight).format) ? 1 : 2),
+      weight_(launch, job, MatMul::weight, job.input(MatMul::weight).format == Format::f32 ? 2 : 1),
+      finished_(subgroups * tile_elements) {}
+
+void SquareProduct::compute(const RowOf& x_row, const RowOf& weight_row,
+                            const std::function<void(U32, U32, F32)>& emit) const {
+    const U32 subgroup = invocation() / subgroup_size();
+    const U32 own_token = subgroup / 2 * (square / 2), own_row = subgroup % 2 * (square / 2);
+    const std::array<SumTile, 4> sums;
+    loop(0, x_.matrix.width(), step_columns, [&](U32 first_column) {
+        x_.stage(x_row, first_column);
+        weight_.stage(weight_row, first_column);
+        barrier();
+        const auto multiply = [&](int x_part, int weight_part) {
+            for (int column = 0; column < step_columns; column += tile_size) {
+                const auto left = x_.tiles(FactorTile::left, x_part, own_token, column);
+                const auto right = weight_.tiles(FactorTile::right, weight_part, own_row, column);
+                for (int i = 0; i < 4; i++) sums[i].multiply_add(left[i / 2], right[i % 2]);
+            }
+        };
+        multiply(0, 0);
+        if (x_.parts > 1) multiply(1, 0);
+        if (weight_.parts > 1) multiply(0, 1);
+        barrier();
+    });
+    for (int i = 0; i < 4; i++) {
+        sums[i].store(finished_, subgroup * tile_elements, tile_size);
+        barrier();
+        loop(invocation() % subgroup_size(), tile_elements, subgroup_size(), [&](U32 element) {
+            const U32 token = own_token + i / 2 * tile_size + element / tile_size;
+            const U32 row = own_row + i % 2 * tile_size + element % tile_size;
+            emit(token, row,
+                 finished_[subgroup * tile_elements + element] * weight_.units[weight_row(row)] *
+                     x_.units[x_row(token)]);
+        });
+        barrier();
+    }
+}
+
+}  // namespace skiff::portable

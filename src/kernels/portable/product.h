@@ -1,0 +1,50 @@
+// The inner parts of every kind of matrix product. Its x and its weight lie in MatMul's slots, and are seen as rows of
+// their last axis; the caller says which rows meet.
+#pragma once
+
+#include "kernels/portable/matrix.h"
+#include "kernels/tile.h"
+
+namespace skiff::portable {
+
+// The invocations that share a row, each taking every so-manyth run.
+int team_size_for(int64_t width);
+
+// All in f32, by a team: for each of x's rows in turn, its products with the weight's. The whole workgroup must call.
+std::vector<F32> team_products(const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
+                               const std::vector<Index>& weight_rows);
+
+// Tiles take f16, whose range is too narrow. So each row of both factors gets a unit: the power of two in which its
+// largest magnitude lies between 2^14 and 2^15. The units fill the start of the scratch.
+int64_t unit_bytes(const Job& job);
+PortableLaunch find_units(const Job& job, int slot);
+
+// A workgroup of 2 x 2 subgroups, with 2 x 2 tiles each, computes a square of the result.
+class SquareProduct {
+public:
+    static constexpr int size = 4 * tile_size, subgroups = 4;
+    // From a row or a column of the square to a row of its factor. Past the factor's end, any of its rows will do.
+    using RowOf = std::function<Index(U32)>;
+
+    SquareProduct(Launch& launch, const Job& job);
+    // Calls emit(row of x, row of the weight, product), with both rows counted within the square.
+    void compute(const RowOf& x_row, const RowOf& weight_row, const std::function<void(U32, U32, F32)>& emit) const;
+
+private:
+    // One factor's rows, passing through workgroup memory as f16. A second part holds what rounding the first left.
+    struct Factor {
+        Factor(Launch& launch, const Job& job, int slot, int part_count);
+        void stage(const RowOf& row_of, U32 first_column) const;
+        std::array<FactorTile, 2> tiles(FactorTile::Side side, int part, U32 row, int column) const;
+
+        Matrix matrix;
+        Input<F32> units;
+        int parts;
+        Shared<U32> words;
+    };
+
+    Factor x_, weight_;
+    Shared<F32> finished_;
+};
+
+}  // namespace skiff::portable
