@@ -1,9 +1,10 @@
-# skiff_module(NAME [USES modules...] [LIBRARIES targets...] [TEST_USES modules...] [EXCLUDE regex])
+# skiff_module(NAME [USES modules...] [LIBRARIES targets...] [TEST_USES modules...] [EXCLUDE regex] [OWN_FLAGS])
 #
 # Makes the library skiff_NAME from the sources in the calling folder, and the test program test_NAME from
 # tests/NAME/. USES lists the modules that the folder may include; tests/test_layering.py holds it to them.
+# OWN_FLAGS is for a library that is compiled in a way that rules out the precompiled headers.
 function(skiff_module name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "OWN_FLAGS" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
     list(TRANSFORM arg_USES PREPEND skiff_)
     list(TRANSFORM arg_TEST_USES PREPEND skiff_)
 
@@ -14,6 +15,9 @@ function(skiff_module name)
     add_library(skiff_${name} STATIC ${sources})
     target_include_directories(skiff_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(skiff_${name} PUBLIC ${arg_USES} ${arg_LIBRARIES})
+    if(NOT arg_OWN_FLAGS)
+        target_precompile_headers(skiff_${name} REUSE_FROM precompiled)
+    endif()
 
     file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
     if(SKIFF_TESTS AND tests)
@@ -22,6 +26,7 @@ function(skiff_module name)
         target_link_libraries(test_${name} PRIVATE skiff_${name} ${arg_TEST_USES} GTest::gmock GTest::gtest_main)
         # Test bodies gain nothing from optimization, and compile three times as fast without it.
         target_compile_options(test_${name} PRIVATE -O0)
+        target_precompile_headers(test_${name} REUSE_FROM precompiled_for_tests)
         set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
         add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     endif()

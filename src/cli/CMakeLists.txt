@@ -4,7 +4,7 @@ pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 skiff_module(cli USES engine check hub backends LIBRARIES PkgConfig::LIBEDIT EXCLUDE /main\\.cpp$)
 target_include_directories(skiff_cli PRIVATE ${CLI11_INCLUDE_DIR})
 # CLI11 runs once, for microseconds, and takes three times as long to compile when optimized.
-set_source_files_properties(parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(parser.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(skiff main.cpp)
 target_link_libraries(skiff PRIVATE skiff_cli)

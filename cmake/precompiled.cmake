@@ -1,0 +1,19 @@
+# Precompiled system headers, which save about a third of a full build. A compiler cache does better without them.
+if(CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
+set(common_headers <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
+    <optional> <set> <span> <string> <thread> <unordered_map> <variant> <vector> <fmt/format.h>)
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+
+add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+target_link_libraries(precompiled PRIVATE fmt::fmt)
+target_precompile_headers(precompiled PRIVATE ${common_headers})
+
+if(SKIFF_TESTS)
+    add_library(precompiled_for_tests OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+    target_link_libraries(precompiled_for_tests PRIVATE fmt::fmt GTest::gmock)
+    target_compile_options(precompiled_for_tests PRIVATE -O0)
+    target_precompile_headers(precompiled_for_tests PRIVATE ${common_headers} <gmock/gmock.h>)
+endif()
