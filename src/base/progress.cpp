@@ -26,25 +26,25 @@ int share(int64_t done, int64_t total, int of) {
 
 }  // namespace
 
-Progress::Progress(std::string label, int64_t total_bytes, std::FILE* stream, Clock::duration quiet_time)
+Progress::Progress(std::string label, int64_t total, std::FILE* stream, Clock::duration quiet_time)
     : label_(std::move(label)),
-      total_bytes_(total_bytes),
+      total_(total),
       stream_(stream),
       terminal_(isatty(fileno(stream)) && environment("TERM") != "dumb"),
       next_report_(start_ + quiet_time) {}
 
-void Progress::update(int64_t done_bytes) {
-    if (first_bytes_ < 0) first_bytes_ = done_bytes;
+void Progress::update(int64_t done) {
+    if (first_done_ < 0) first_done_ = done;
     const Clock::time_point now = Clock::now();
-    const int tenth = share(done_bytes, total_bytes_, 10);
+    const int tenth = share(done, total_, 10);
     const bool complete = tenth == 10, shown = reported_tenth_ >= 0;
     if (now < next_report_ && !(complete && shown)) return;
     if (terminal_ && reported_tenth_ < 10) {
-        draw_bar(done_bytes, figures(done_bytes, now));
+        draw_bar(done, figures(done, now));
         next_report_ = now + redraw_interval;
         if (complete) end_line();
     } else if (tenth > std::max(reported_tenth_, 0)) {
-        std::fputs(fmt::format("{}: {}\n", label_, figures(done_bytes, now)).c_str(), stream_);
+        std::fputs(fmt::format("{}: {}\n", label_, figures(done, now)).c_str(), stream_);
     }
     reported_tenth_ = std::max(reported_tenth_, tenth);
     std::fflush(stream_);
@@ -55,22 +55,23 @@ void Progress::end_line() {
     line_open_ = false;
 }
 
-std::string Progress::figures(int64_t done_bytes, Clock::time_point now) const {
-    std::string text = fmt::format("{:3}% of {}", share(done_bytes, total_bytes_, 100), format_bytes(total_bytes_));
+std::string Progress::figures(int64_t done, Clock::time_point now) const {
+    if (!in_bytes_) return fmt::format("{} of {}", done, total_);
+    std::string text = fmt::format("{:3}% of {}", share(done, total_, 100), format_bytes(total_));
     const double seconds = std::chrono::duration<double>(now - start_).count();
-    if (done_bytes <= first_bytes_ || seconds <= 0) return text;
-    const double rate = (done_bytes - first_bytes_) / seconds;
+    if (done <= first_done_ || seconds <= 0) return text;
+    const double rate = (done - first_done_) / seconds;
     text += fmt::format(", {}/s", format_bytes(static_cast<int64_t>(rate)));
-    const auto left = static_cast<int64_t>(std::min((total_bytes_ - done_bytes) / rate, 1e6));
-    if (done_bytes < total_bytes_) text += fmt::format(", {}:{:02} left", left / 60, left % 60);
+    const auto left = static_cast<int64_t>(std::min((total_ - done) / rate, 1e6));
+    if (done < total_) text += fmt::format(", {}:{:02} left", left / 60, left % 60);
     return text;
 }
 
 // A line that wraps cannot be redrawn, so the label gives way on a narrow terminal.
-void Progress::draw_bar(int64_t done_bytes, const std::string& figures) {
+void Progress::draw_bar(int64_t done, const std::string& figures) {
     const int columns = terminal_width(stream_) - 1, room = columns - figures_width;
     const int width = std::clamp<int>(room - std::ssize(label_), min_bar_width, max_bar_width);
-    const int filled = share(done_bytes, total_bytes_, width);
+    const int filled = share(done, total_, width);
     const std::string line =
         fmt::format("{:.{}} [{:<{}}] {}", label_, std::max(room - width, 0), std::string(filled, '='), width, figures);
     std::fputs(fmt::format("\r{:.{}}\x1b[K", line, columns).c_str(), stream_);

@@ -36,6 +36,7 @@ private:
 struct Block {
     Format narrow = Format::q4_k, wide = Format::q6_k, keys = Format::q4_0, values = Format::q4_0;
     int64_t width = 4096, hidden = 14336, heads = 32, cache_heads = 8, key_size = 128, value_size = 128;
+    int64_t experts = 0;
 };
 
 // One transformer block between tied embeddings.
@@ -85,6 +86,21 @@ Graph block_graph(const Device& device, const Block& block) {
         graph.view(rotate(attended, block.values, block.value_size), {tokens, block.heads * block.value_size});
     x = graph.add(x, times(joined, block.narrow, block.width));
     const Value fed = norm(x);
+    if (block.experts > 0) {
+        const std::vector<Value> routed =
+            graph.apply_all(op::Route{.used = 8, .normalize = true}, {times(fed, Format::f32, block.experts)});
+        const auto through = [&](const Value& rows, Format format, int64_t size) {
+            return graph.apply(
+                op::ExpertMatMul{},
+                {rows, input(format, {block.experts, size, rows.type.width()}, Use::experts), routed[0]});
+        };
+        const Value gated =
+            graph.apply(op::Activation{op::Activation::silu},
+                        {through(fed, block.narrow, block.hidden), through(fed, block.narrow, block.hidden)});
+        graph.add_output(
+            graph.add(x, graph.apply(op::WeightedSum{}, {through(gated, block.wide, block.width), routed[1]})));
+        return graph;
+    }
     const Value gated = graph.apply(op::Activation{op::Activation::silu},
                                     {times(fed, block.narrow, block.hidden), times(fed, block.narrow, block.hidden)});
     graph.add_output(graph.add(x, times(gated, block.wide, block.width)));
@@ -172,6 +188,12 @@ TEST_F(Compiling, OtherFormatsAndHeadSizes) {
     for (const Block& block : {floats, blocks})
         for (const int64_t tokens : {2, 256})
             compile_all(launches_for(target_of(90), block, one_sequence(tokens)), target_of(90));
+}
+
+TEST_F(Compiling, Experts) {
+    const Block block = {.width = 2048, .hidden = 768, .cache_heads = 4, .experts = 128};
+    for (const int64_t tokens : {1, 512})
+        compile_all(launches_for(target_of(90), block, one_sequence(tokens)), target_of(90));
 }
 
 TEST_F(Compiling, RepackingOfEveryFormat) {

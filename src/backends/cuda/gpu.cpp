@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <charconv>
+#include <mutex>
 #include <thread>
 
 #include "backends/cuda/compiler.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/strings.h"
 
 namespace skiff::cuda {
@@ -31,9 +33,15 @@ Status apply_forced_architecture(Target& target) {
 std::vector<Result<std::string>> compile_all(const std::vector<const Launch*>& launches, const Target& target) {
     std::vector<Result<std::string>> cubins(launches.size(), Error{});
     std::atomic<size_t> next = 0;
+    Progress progress = Progress::of_items("compiling kernels, once", std::ssize(launches));
+    std::mutex reporting;
+    int64_t done = 0;
     const auto work = [&] {
-        for (size_t i = next++; i < launches.size(); i = next++)
+        for (size_t i = next++; i < launches.size(); i = next++) {
             cubins[i] = compile_source(launches[i]->source, target);
+            const std::lock_guard lock(reporting);
+            progress.update(++done);
+        }
     };
     std::vector<std::jthread> threads;
     while (threads.size() + 1 < std::min<size_t>(launches.size(), std::thread::hardware_concurrency()))

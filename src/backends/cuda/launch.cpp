@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 
 namespace skiff::cuda {
 namespace {
@@ -24,11 +23,6 @@ std::string print_wgmma(std::string_view name, std::string_view parameters, int 
 }
 
 }  // namespace
-
-int knob(const char* name, int fallback) {
-    const char* value = std::getenv(name);
-    return value ? std::atoi(value) : fallback;
-}
 
 std::string float_literal(float value) {
     // Bits keep a value that is not finite, which a file may hold, from becoming a syntax error.

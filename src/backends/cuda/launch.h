@@ -57,6 +57,4 @@ std::string float_literal(float value);
 std::string print_wgmma_from_registers(int columns, bool bf16, bool transposed);
 std::string print_wgmma_from_shared(int columns, bool bf16);
 
-int knob(const char* name, int fallback);
-
 }  // namespace skiff::cuda

@@ -16,20 +16,22 @@ struct WeightTiles {
     explicit WeightTiles(const TensorType& type);
 
     Format format;
+    int64_t experts;  // 1 for a lone matrix
     int64_t rows, columns;
     int64_t unit_columns, unit_bytes;
     int64_t tiles, units;  // units in one tile
 
-    int64_t factors_offset() const { return tiles * units * unit_bytes; }
+    int64_t factors_offset() const { return experts * tiles * units * unit_bytes; }
     void define_format(Source& source, std::string_view name) const;
     void define_matrix(Source& source, std::string_view name) const;
 };
 
 struct CachePages {
-    explicit CachePages(const TensorType& type);
+    // A reader may see only the start of each head.
+    explicit CachePages(const TensorType& type, std::optional<int64_t> seen_size = {});
 
     Format format;
-    int64_t heads, head_size, padded_size, group_bytes;
+    int64_t heads, stored_size, head_size, padded_size, group_bytes;
 
     void define(Source& source, std::string_view name) const;
 };

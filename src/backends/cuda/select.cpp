@@ -18,12 +18,14 @@ bool is_in(const Node& node, int slot, Layout layout) { return node.inputs[slot]
 }  // namespace
 
 std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, const Target& target) {
+    if (node.as<op::Route>() && target.has_tuned_products())
+        if (std::optional<Kernel> kernel = select_route(node, bounds)) return kernel;
     if (std::ranges::all_of(node.inputs, [](const Value& input) { return input.type.layout == Layout::plain; })) {
         if (!has_portable(node)) return std::nullopt;
         return Kernel{"portable " + std::string(op_name(node.op)),
                       portable_scratch_bytes(node, bounds, traits_of(target))};
     }
-    if (node.as<op::MatMul>()) return select_product(node, bounds, target);
+
     if (node.as<op::Gather>() && is_in(node, op::Gather::table, tiles_layout)) return select_gather(node, bounds);
     if (node.as<op::CacheWrite>() && is_in(node, op::CacheWrite::cache, pages_layout))
         return select_cache_write(node, bounds);
@@ -31,9 +33,9 @@ std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, cons
         is_in(node, op::PrepareAttention::value_cache, pages_layout))
         return select_cache_write(node, bounds);
     if (node.as<op::Attention>() && is_in(node, op::Attention::keys, pages_layout) &&
-        is_in(node, op::Attention::values, pages_layout))
+        is_in(node, node.as<op::Attention>()->value_slot(), pages_layout))
         return select_attention(node, bounds, target);
-    return std::nullopt;
+    return select_product(node, bounds, target);
 }
 
 std::vector<Launch> launches_of(const Step& step, const Bounds& bounds, const Target& target) {

@@ -55,7 +55,7 @@ struct AttentionShape {
         launch.parameters = {counts(),
                              input(Attention::queries),
                              input(Attention::keys),
-                             input(Attention::values),
+                             input(op.value_slot()),
                              input(Attention::sequences),
                              input(Attention::page_table),
                              input(Attention::bias),
@@ -76,7 +76,6 @@ int64_t prompt_shared_bytes(const AttentionShape& shape, int64_t tile_keys) {
 std::optional<int64_t> prompt_tile_keys(const AttentionShape& shape, const Target& target) {
     const int64_t registers = target.has_wgmma() ? 176 : 128;  // for sums, scores and weights
     for (const int64_t tile_keys : {128, 64}) {
-        if (tile_keys > knob("AP_KEYS", 128)) continue;
         if (shape.values.padded_size / 2 + tile_keys * 3 / 4 <= registers &&
             prompt_shared_bytes(shape, tile_keys) <= target.shared_bytes)
             return tile_keys;
@@ -91,7 +90,7 @@ Launch prompt_launch(const AttentionShape& shape, int64_t tile_keys, const Targe
         source.line(print_wgmma_from_registers(static_cast<int>(shape.values.padded_size),
                                                shape.values.format == Format::bf16, true));
     }
-    source.set("TILE_KEYS", tile_keys).set("STAGES", prompt_stages).set("TAKE_TURNS", knob("AP_TURNS", 1));
+    source.set("TILE_KEYS", tile_keys).set("STAGES", prompt_stages);
     Launch launch = source.launch("attend_prompt", 384, prompt_shared_bytes(shape, tile_keys));
     const int64_t sequences = std::min(shape.sequences, shape.tokens / (shape.split_key_tokens + 1));
     launch.blocks[0] = (ceil_div(shape.tokens * shape.group, prompt_block_rows) + sequences - 1) * shape.keys.heads;
@@ -100,8 +99,10 @@ Launch prompt_launch(const AttentionShape& shape, int64_t tile_keys, const Targe
     return launch;
 }
 
+constexpr int64_t split_keys_stages = 2;
+
 struct SplitKeysShape {
-    int64_t row_tiles, tile_groups, warps, stages, blocks_per_sm, shared_bytes;
+    int64_t row_tiles, tile_groups, warps, blocks_per_sm, shared_bytes;
 };
 
 int64_t record_bytes(const AttentionShape& shape) { return (shape.values.padded_size + 4) * 4; }
@@ -111,24 +112,24 @@ std::optional<SplitKeysShape> fit_split_keys(const AttentionShape& shape, const 
     // A tile of eight rows takes a register for every four elements of a value.
     const int64_t rows = std::min(shape.sequence_tokens, shape.split_key_tokens) * shape.group;
     const auto wanted_tiles = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(rows, 8))));
-    fit.row_tiles =
-        std::clamp<int64_t>(512 / shape.values.padded_size, 1, std::min<int64_t>(wanted_tiles, knob("AD_TILES", 4)));
-    const int64_t group_bytes = shape.keys.group_bytes + shape.values.group_bytes;
+    fit.row_tiles = std::clamp<int64_t>(512 / shape.values.padded_size, 1, std::min<int64_t>(wanted_tiles, 4));
+    const int64_t group_bytes = shape.keys.group_bytes + (shape.op.latent_size ? 0 : shape.values.group_bytes);
     fit.tile_groups = group_bytes <= 4096 && fit.row_tiles <= 2 ? 2 : 1;
     const int64_t stage_bytes = fit.tile_groups * group_bytes,
                   query_bytes = fit.row_tiles * shape.keys.padded_size * 16;
     const bool few_registers = fit.row_tiles * shape.values.padded_size <= 128;
 
     // With half of the shared memory, the next block or kernel starts loading beside this one.
-    for (fit.blocks_per_sm = few_registers ? knob("AD_BLOCKS", 2) : 1; fit.blocks_per_sm > 0; fit.blocks_per_sm--) {
+    for (fit.blocks_per_sm = few_registers ? 2 : 1; fit.blocks_per_sm > 0; fit.blocks_per_sm--) {
         const int64_t budget =
             (fit.blocks_per_sm == 2 ? target.half_shared_bytes() : target.shared_bytes) - query_bytes;
         for (fit.warps = 8; fit.warps >= (fit.blocks_per_sm == 2 ? 8 : 1); fit.warps /= 2) {
             const int64_t warp_budget = budget / fit.warps - 32;
-            fit.stages = std::min<int64_t>(warp_budget / stage_bytes, knob("AD_STAGES", 3));
-            const int64_t warp_bytes = std::max(fit.stages * stage_bytes, 8 * fit.row_tiles * record_bytes(shape));
+
+            const int64_t warp_bytes =
+                std::max(split_keys_stages * stage_bytes, 8 * fit.row_tiles * record_bytes(shape));
             fit.shared_bytes = fit.warps * (warp_bytes + 32) + query_bytes;
-            if (fit.stages >= 2 && warp_bytes <= warp_budget) return fit;
+            if (warp_bytes <= warp_budget) return fit;
         }
     }
     return std::nullopt;
@@ -142,19 +143,20 @@ int64_t add_split_keys(std::vector<Launch>& launches, const AttentionShape& shap
     const int64_t tokens = std::min(shape.tokens, shape.sequences * sequence_tokens);
     const int64_t chunks = std::min(shape.sequences * ceil_div(sequence_tokens * shape.group, chunk_rows),
                                     ceil_div(tokens * shape.group, chunk_rows) + shape.sequences - 1);
-    const int64_t target_items = std::max<int64_t>(target.multiprocessors * knob("AD_WAVES", 1) / shape.keys.heads, 1);
+    const int64_t target_items = std::max<int64_t>(target.multiprocessors / shape.keys.heads, 1);
     const int64_t items = shape.sequences == 1 ? std::max(target_items, chunks) : target_items + chunks;
     const int64_t tile_keys = fit.tile_groups * group_tokens;
 
     Source common = shape.source();
     common.set("ROW_TILES", fit.row_tiles)
         .set("TARGET_ITEMS", target_items)
-        .set("MIN_SPLIT_KEYS", fit.warps * tile_keys / knob("AD_FINE", 1));
+        .set("MIN_SPLIT_KEYS", fit.warps * tile_keys);
     Source source = common;
-    source.set("WARPS", fit.warps).set("STAGES", fit.stages).set("TILE_GROUPS", fit.tile_groups);
-    source.set("BLOCKS_PER_SM", fit.blocks_per_sm)
-        .set("PREFETCH_TILES", knob("AD_PREFETCH", 2))
-        .set("EARLY_START", knob("AD_EARLY", 0));
+    source.set("LATENT", shape.op.latent_size > 0)
+        .set("WARPS", fit.warps)
+        .set("STAGES", split_keys_stages)
+        .set("TILE_GROUPS", fit.tile_groups);
+    source.set("BLOCKS_PER_SM", fit.blocks_per_sm);
     Launch attend = source.launch("attend_split_keys", static_cast<int>(32 * fit.warps), fit.shared_bytes);
     attend.blocks[0] = items * shape.keys.heads;
     shape.add_operands(attend);
@@ -210,16 +212,16 @@ Kernel select_cache_write(const Node& node, const Bounds& bounds) {
 
 std::optional<Kernel> select_attention(const Node& node, const Bounds& bounds, const Target& target) {
     const TensorType& queries = node.inputs[Attention::queries].type;
-    AttentionShape shape = {node, *node.as<Attention>(), CachePages(node.inputs[Attention::keys].type),
-                            CachePages(node.inputs[Attention::values].type), queries.size(1)};
+    const Attention& op = *node.as<Attention>();
+    AttentionShape shape = {node, op, CachePages(node.inputs[Attention::keys].type),
+                            CachePages(node.inputs[op.value_slot()].type, op.value_size(node.inputs)), queries.size(1)};
     shape.group = shape.heads / shape.keys.heads;
     shape.tokens = queries.shape[0].bound(bounds);
     shape.sequences = node.inputs[Attention::sequences].type.shape[0].bound(bounds);
     shape.sequence_tokens =
         queries.shape[0].is_symbol() ? std::min(bounds.sequence_tokens, shape.tokens) : shape.tokens;
     // The kernels rotate what they hold, which must be whole blocks.
-    if (shape.op.output_rotation && shape.values.padded_size % shape.op.output_rotation->block != 0)
-        return std::nullopt;
+    if (op.output_rotation && shape.values.head_size % op.output_rotation->block != 0) return std::nullopt;
 
     std::vector<Launch> launches;
     const std::optional<int64_t> tile_keys = prompt_tile_keys(shape, target);

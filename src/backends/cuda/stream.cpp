@@ -22,7 +22,7 @@ uint64_t resolve(const Parameter& parameter, const Step& step, const Bindings& b
 }
 
 bool starts_early(const Launch& launch, const Step& step) {
-    return launch.may_start_early && knob("PDL", 1) && std::ranges::all_of(launch.read_early, [&](int slot) {
+    return launch.may_start_early && std::ranges::all_of(launch.read_early, [&](int slot) {
                return step.inputs[slot].space == Location::input || step.inputs[slot].space == Location::absent;
            });
 }

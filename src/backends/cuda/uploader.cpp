@@ -63,11 +63,11 @@ Status Uploader::send_as_tiles(Address destination, const TensorType& type, cons
     const WeightTiles matrix(type);
     Launch launch = repack_launch(matrix);
     SKIFF_ASSIGN(const std::vector<Handle> repack, gpu_.functions(std::span(&launch, 1)));
-    const int64_t row_bytes = stored_bytes(type.format, matrix.columns);
+    const int64_t all_rows = matrix.experts * matrix.rows, row_bytes = stored_bytes(type.format, matrix.columns);
     const int64_t batch_rows = plain_rows_bytes / (row_bytes * tile_rows) * tile_rows;
     const Address plain = address_of({plain_rows_.get()});
-    for (int64_t first = 0; first < matrix.rows; first += batch_rows) {
-        const int64_t rows = std::min(batch_rows, matrix.rows - first);
+    for (int64_t first = 0; first < all_rows; first += batch_rows) {
+        const int64_t rows = std::min(batch_rows, all_rows - first);
         SKIFF_TRY(send(plain, source.slice(first * row_bytes, rows * row_bytes)));
         launch.blocks[0] = ceil_div(rows, tile_rows);
         const std::vector<uint64_t> values = {plain, destination + first / tile_rows * matrix.units * matrix.unit_bytes,

@@ -81,7 +81,7 @@ public:
         Barrier& filled = ring.filled[cursor.stage];
         ring.used[cursor.stage].wait(cursor.phase ^ 1);
 #if BULK_COPY
-        if (!Pages::QUANTIZED && start + TILE_KEYS <= end_key_) {
+        if (!Pages::QUANTIZED && Pages::WHOLE && start + TILE_KEYS <= end_key_) {
             if (threadIdx.x > 0) return filled.arrive();
             filled.arrive_expecting(sizeof tile);
             UNROLL for (int page = 0; page < TILE_PAGES; page++) filled.bulk_copy<false>(
@@ -155,11 +155,10 @@ DEVICE void sync_named(int barrier, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 DEVICE void wait_for_turn(int half) {
-    if (WGMMA && TAKE_TURNS) sync_named(FIRST_TURN + half, 2 * GROUP_THREADS);
+    if (WGMMA) sync_named(FIRST_TURN + half, 2 * GROUP_THREADS);
 }
 DEVICE void pass_turn(int half) {
-    if (WGMMA && TAKE_TURNS)
-        asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_TURN + 1 - half), "n"(2 * GROUP_THREADS) : "memory");
+    if (WGMMA) asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_TURN + 1 - half), "n"(2 * GROUP_THREADS) : "memory");
 }
 
 // One warp's 16 rows. Element e of fragment j of scores or sums belongs to row g + e / 2 * 8, column 8j + 2t + e % 2.

@@ -4,16 +4,23 @@
 // its own tiles of keys and values through its own ring, so the loop has no block-wide barrier, and no block ever
 // waits for another.
 //
-// From the host, beyond key_splits.cuh: WARPS, STAGES, TILE_GROUPS, PREFETCH_TILES and BLOCKS_PER_SM.
+// From the host, beyond key_splits.cuh: LATENT, WARPS, STAGES, TILE_GROUPS and BLOCKS_PER_SM.
 #include "async_copy.cuh"
 #include "key_splits.cuh"
 
 constexpr int THREADS = 32 * WARPS, TILE_KEYS = TILE_GROUPS * GROUP_TOKENS;
 constexpr int KEY_STEPS = KeyPages::OCTETS / 2, VALUE_TILES = ValuePages::OCTETS / 2;
 
+constexpr u32 KEY_BYTES = TILE_GROUPS * KeyPages::GROUP_BYTES,
+              VALUE_BYTES = LATENT ? 0 : TILE_GROUPS * ValuePages::GROUP_BYTES;
+
 struct Stage {
-    char keys[TILE_GROUPS][KeyPages::GROUP_BYTES];
-    char values[TILE_GROUPS][ValuePages::GROUP_BYTES];
+    char bytes[KEY_BYTES + VALUE_BYTES];
+
+    DEVICE const char* keys(int group) const { return bytes + group * KeyPages::GROUP_BYTES; }
+    DEVICE const char* values(int group) const {
+        return LATENT ? keys(group) : bytes + KEY_BYTES + group * ValuePages::GROUP_BYTES;
+    }
 };
 struct Shared {
     union {
@@ -153,7 +160,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     Shared& shared = shared_memory<Shared>();
     const int lane = lane_id(), warp = warp_id(), item = blockIdx.x / CACHE_HEADS,
               cache_head = blockIdx.x % CACHE_HEADS;
-    if (EARLY_START) let_next_kernel_start();
+
     Barrier::init_for_copies(shared.filled[warp]);
     const Share share = find_share<false>(sequences, sequence_count(counts), item);
     if (share.splits == 0) return wait_for_inputs();
@@ -175,22 +182,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const int position = start + fetched * stride;
         if (position >= end_key) return;
         const int page = __shfl_sync(ALL_LANES, pages, fetched % 32);
-        Stage& to = shared.warps[warp].stages[stage];
-        shared.filled[warp][stage].warp_copy<true>(
-            {{to.keys, keys + KeyPages::group_offset(page, cache_head, position), sizeof to.keys},
-             {to.values, values + ValuePages::group_offset(page, cache_head, position), sizeof to.values}});
+        char* to = shared.warps[warp].stages[stage].bytes;
+        const Barrier::Run key_run = {to, keys + KeyPages::group_offset(page, cache_head, position), KEY_BYTES};
+        const Barrier::Run value_run = {to + KEY_BYTES, values + ValuePages::group_offset(page, cache_head, position),
+                                        VALUE_BYTES};
+        if (LATENT)
+            shared.filled[warp][stage].warp_copy<false>({key_run});
+        else
+            shared.filled[warp][stage].warp_copy<true>({key_run, value_run});
         if (++fetched % 32 == 0) pages = page_for_lane(position + stride);
     };
 
     // Any key may be one that this step writes, so before the wait they come no nearer than L2.
-    if (lane < PREFETCH_TILES && pages >= 0) {
-        prefetch_bytes(keys + KeyPages::group_offset(pages, cache_head, start + lane * stride), sizeof(Stage::keys));
-        prefetch_bytes(values + ValuePages::group_offset(pages, cache_head, start + lane * stride),
-                       sizeof(Stage::values));
+    if (lane < STAGES && pages >= 0) {
+        prefetch_bytes(keys + KeyPages::group_offset(pages, cache_head, start + lane * stride), KEY_BYTES);
+        if (!LATENT)
+            prefetch_bytes(values + ValuePages::group_offset(pages, cache_head, start + lane * stride), VALUE_BYTES);
     }
     __syncwarp();
     wait_for_inputs();
-    if (!EARLY_START) let_next_kernel_start();
+    let_next_kernel_start();
     UNROLL for (int stage = 0; stage < STAGES; stage++) fetch_next(stage);
     load_queries(queries, sequence, first_row, cache_head);
     QueryRow query_rows[ROW_TILES][2];
@@ -206,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         shared.filled[warp][ring.stage].wait(ring.phase);
         float scores[TILE_GROUPS][ROW_TILES][4] = {};
         UNROLL for (int group = 0; group < TILE_GROUPS; group++) {
-            for_each_operand<KeyPages, false>(stage.keys[group], {}, [&](int step, const Pair(&a)[4]) {
+            for_each_operand<KeyPages, false>(stage.keys(group), {}, [&](int step, const Pair(&a)[4]) {
                 UNROLL for (int tile = 0; tile < ROW_TILES; tile++) {
                     const uint2 b = shared.queries[step][tile][lane];
                     mma<KeyPages::BF16>(scores[group][tile], a, b.x, b.y);
@@ -225,7 +236,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
         running.make_room_for(scores);
         UNROLL for (int group = 0; group < TILE_GROUPS; group++)
-            running.add_group(scores[group], stage.values[group], end_key - position - group * GROUP_TOKENS);
+            running.add_group(scores[group], stage.values(group), end_key - position - group * GROUP_TOKENS);
         __syncwarp();
         fetch_next(ring.stage);
     }

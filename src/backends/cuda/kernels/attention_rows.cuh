@@ -78,14 +78,6 @@ DEVICE float normalizer(float reference, float total, const float* sinks, int he
     return 1 / (SINKS ? total + fast_exp2(__ldcg(sinks + head) * LOG2_E - reference) : total);
 }
 
-DEVICE int inclusive_sum_across_lanes(int value) {
-    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-        const int before = __shfl_up_sync(ALL_LANES, value, distance);
-        if (lane_id() >= distance) value += before;
-    }
-    return value;
-}
-
 // Lane i's share of the sequence table, from `first` on. Past its end lie sequences without tokens.
 DEVICE Sequence lane_sequence(const Sequence* sequences, int count, int first) {
     return first + lane_id() < count ? sequences[first + lane_id()] : Sequence{};

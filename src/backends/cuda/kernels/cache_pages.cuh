@@ -1,4 +1,4 @@
-// The layout of cached keys and values. page_layout() in attention_launches.cpp has its size for the host.
+// The layout of cached keys and values. layouts.h has its size for the host.
 //
 // A page is [head][4 groups of 16 tokens]. A group is [2 runs of 8 tokens][piece][token][16 bytes], then for a block
 // format [block][16 scales]. A piece is eight 16-bit units, and field j of unit i holds its element 8j + i. So masking
@@ -11,12 +11,13 @@
 constexpr int PAGE_TOKENS = 64, GROUP_TOKENS = 16;
 
 // BITS is 4 or 8 for blocks of 32 codes around the middle one, or 16 for floats. Elements past SIZE are zero.
-template <int BITS, bool IS_BF16, int HEAD_COUNT, int SIZE>
+// A reader may see only the first SEEN elements, as latent attention does for its values.
+template <int BITS, bool IS_BF16, int HEAD_COUNT, int SIZE, int SEEN>
 struct CachePages {
-    static constexpr bool QUANTIZED = BITS < 16, BF16 = IS_BF16;
-    static constexpr int CODE_BITS = BITS, HEADS = HEAD_COUNT, HEAD_SIZE = SIZE, PADDED_SIZE = round_up(SIZE, 16);
+    static constexpr bool QUANTIZED = BITS < 16, BF16 = IS_BF16, WHOLE = SEEN == SIZE;
+    static constexpr int CODE_BITS = BITS, HEADS = HEAD_COUNT, HEAD_SIZE = SEEN, PADDED_SIZE = round_up(SEEN, 16);
     static constexpr int OCTETS = PADDED_SIZE / 8, PIECE_OCTETS = 16 / BITS, PIECES = OCTETS / PIECE_OCTETS;
-    static constexpr int RUN_BYTES = PIECES * 128, SCALES_AT = 2 * RUN_BYTES;
+    static constexpr int RUN_BYTES = round_up(SIZE, 16) * BITS, SCALES_AT = 2 * RUN_BYTES;
     static constexpr int GROUP_BYTES = SCALES_AT + (QUANTIZED ? SIZE : 0);
 
     static DEVICE u64 group_offset(int page, int head, int position) {

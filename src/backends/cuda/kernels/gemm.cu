@@ -4,9 +4,12 @@
 // the columns. Each warp streams its own weights; all share a ring of activations. While one warpgroup unpacks, the
 // other one's products run.
 //
-// From the host, beyond product_epilogue.cuh: BLOCK_TOKENS, WARP_TILES, SPLITS, CHUNK_STEPS, TOKEN_STAGES,
+// With EXPERTS, the tokens are grouped by group_tokens.cu, and a block takes one run of them and its expert's weights.
+//
+// From the host, beyond product_epilogue.cuh: EXPERTS, BLOCK_TOKENS, WARP_TILES, SPLITS, CHUNK_STEPS, TOKEN_STAGES,
 // WEIGHT_STAGES, UNIT_BYTES, READ_ONCE, BLOCKS_PER_SM and token_count().
 #include "product_epilogue.cuh"
+#include "token_runs.cuh"
 #include "warpgroup.cuh"
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS;
@@ -30,6 +33,8 @@ struct Staged {
     u64 padded_tokens;
     float4* partial_sums;
     u32* arrivals;
+    const int* output_rows;  // with EXPERTS, of each staged token
+    TokenRun run;            // this block's
 };
 
 // Adds up the splits in a fixed order. True in the block that arrives last, which then holds the whole sums.
@@ -60,24 +65,26 @@ DEVICE bool join_splits(float (&sums)[WARP_TILES][SUMS], const Staged& staged) {
 }
 
 template <class Matrix>
-DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& product, int first_tile, int tokens,
-                          const float* token_factors, const float* residual) {
+DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& product, int first_tile,
+                          const Staged& staged, const float* residual) {
     // Loads are issued a batch at a time: one by one, each would wait for the store before it.
     constexpr int BATCH = SUMS / 2 < 16 ? SUMS / 2 : 16;
-    const int lane = lane_id(), first_token = blockIdx.x * BLOCK_TOKENS + lane % 4 * 2;
+    const int lane = lane_id(), first_token = staged.run.first + lane % 4 * 2, tokens = staged.run.end;
     UNROLL for (int tile = 0; tile < OUTPUT_TILES; tile++) {
         const int row = (first_tile + tile) * TILE_ROWS + lane / 4 * 2;
         if (row >= Matrix::ROWS) continue;
         const bool second_row = Matrix::ROWS % 2 == 0 || row + 1 < Matrix::ROWS;
         RowFinisher<Matrix> finishers[2];
-        finishers[0].load(product, row), finishers[1].load(product, row + 1);
+        finishers[0].load(product, row, staged.run.expert), finishers[1].load(product, row + 1, staged.run.expert);
         const float *own = sums[tile], *up = sums[GATED ? 1 : tile];
         UNROLL for (int first = 0; first < SUMS / 2; first += BATCH) {
             float factors[BATCH];
+            int output_rows[BATCH];
             float2 carried[BATCH] = {};
             UNROLL for (int i = 0; i < BATCH; i++) {
                 const int token = first_token + (first + i) / 2 * 8 + i % 2;
-                factors[i] = __ldcg(token_factors + token);
+                factors[i] = __ldcg(staged.token_factors + token);
+                output_rows[i] = EXPERTS ? __ldcg(staged.output_rows + token) : token;
                 if (!RESIDUAL || token >= tokens) continue;
                 const float* from = residual + u64(token) * Matrix::ROWS + row;
                 carried[i] = Matrix::ROWS % 2 == 0 ? __ldcg(reinterpret_cast<const float2*>(from))
@@ -87,7 +94,7 @@ DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& 
                 const int token = first_token + (first + i) / 2 * 8 + i % 2, at = (first + i) / 2 * 4 + i % 2;
                 const float2 rows = {finishers[0](own[at], up[at], factors[i]) + carried[i].x,
                                      finishers[1](own[at + 2], up[at + 2], factors[i]) + carried[i].y};
-                float* to = product.y + u64(token) * Matrix::ROWS + row;
+                float* to = product.y + u64(output_rows[i]) * Matrix::ROWS + row;
                 if (token >= tokens) continue;
                 if (Matrix::ROWS % 2 == 0) {
                     *reinterpret_cast<float2*>(to) = rows;
@@ -101,7 +108,7 @@ DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& 
 }
 
 template <class Matrix>
-DEVICE void multiply_block(const Product& product, int block, int tokens, const Staged& staged, const float* residual) {
+DEVICE void multiply_block(const Product& product, int block, const Staged& staged, const float* residual) {
     using Tiles = typename Matrix::Format;
     constexpr int SLAB_CHUNKS = SLAB_STEPS / CHUNK_STEPS, UNIT_CHUNKS = Tiles::SLABS * SLAB_CHUNKS;
     Shared& shared = shared_memory<Shared>();
@@ -111,9 +118,10 @@ DEVICE void multiply_block(const Product& product, int block, int tokens, const 
     const auto fetch_weights = [&](int unit, int stage) {
         if (unit >= end_unit) return;
         Barrier::Run runs[WARP_TILES];
-        UNROLL for (int i = 0; i < WARP_TILES; i++)
-            runs[i] = {shared.weights[warp][stage][i],
-                       Matrix::unit(product.weights[GATED ? i : 0], first_tile + (GATED ? 0 : i), unit), Tiles::BYTES};
+        UNROLL for (int i = 0; i < WARP_TILES; i++) runs[i] = {
+            shared.weights[warp][stage][i],
+            Matrix::unit(product.weights[GATED ? i : 0], first_tile + (GATED ? 0 : i), unit, staged.run.expert),
+            Tiles::BYTES};
         shared.weights_filled[warp][stage].warp_copy<READ_ONCE>(runs);
     };
     // Warp 0 alone calls this. A fresh barrier counts as having completed the phase before its first.
@@ -125,8 +133,7 @@ DEVICE void multiply_block(const Product& product, int block, int tokens, const 
         Barrier::Run runs[PANELS];
         UNROLL for (int i = 0; i < PANELS; i++) runs[i] = {
             shared.tokens[refill.stage][i],
-            staged.tokens + ((refill_chunk * PANELS + i) * staged.padded_tokens + blockIdx.x * BLOCK_TOKENS) * 128,
-            PANEL_BYTES};
+            staged.tokens + ((refill_chunk * PANELS + i) * staged.padded_tokens + staged.run.first) * 128, PANEL_BYTES};
         shared.tokens_filled[refill.stage].warp_copy<false>(runs);
         refill.advance(), refill_chunk++;
     };
@@ -176,17 +183,21 @@ DEVICE void multiply_block(const Product& product, int block, int tokens, const 
         }
     }
     if (SPLITS > 1 && !join_splits(sums, staged)) return;
-    write_outputs<Matrix>(sums, product, first_tile, tokens, staged.token_factors, residual);
+    write_outputs<Matrix>(sums, product, first_tile, staged, residual);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const int* counts, const char* staged_tokens, const float* token_factors, u32* arrivals, u64 padded_tokens,
-         float4* partial_sums, const float* residual, PRODUCT_PARAMETERS) {
-    const int tokens = token_count(counts);
-    if (blockIdx.x * BLOCK_TOKENS >= tokens) return wait_for_inputs();
-    const Staged staged = {staged_tokens, token_factors, padded_tokens, partial_sums, arrivals};
-    with_product<WARPS * OUTPUT_TILES>(blockIdx.y, PRODUCT_ARGUMENTS,
+         float4* partial_sums, const TokenRun* runs, const int* output_rows, const float* residual,
+         PRODUCT_PARAMETERS) {
+    // Blocks that run together share the larger operand: a matrix's rows, or an expert's tokens.
+    const int row_block = EXPERTS ? blockIdx.x : blockIdx.y, first_token = blockIdx.x * BLOCK_TOKENS;
+    if (EXPERTS) wait_for_inputs();
+    const TokenRun run = EXPERTS ? load_run(runs + blockIdx.y) : TokenRun{0, first_token, token_count(counts)};
+    if (run.first >= run.end) return wait_for_inputs();
+    const Staged staged = {staged_tokens, token_factors, padded_tokens, partial_sums, arrivals, output_rows, run};
+    with_product<WARPS * OUTPUT_TILES>(row_block, PRODUCT_ARGUMENTS,
                                        [&](auto matrix, const Product& product, int block) {
-                                           multiply_block<decltype(matrix)>(product, block, tokens, staged, residual);
+                                           multiply_block<decltype(matrix)>(product, block, staged, residual);
                                        });
 }

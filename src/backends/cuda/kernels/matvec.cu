@@ -4,82 +4,22 @@
 // Each warp streams its units through a ring of its own, which it starts to fill before the previous kernel ends, and
 // converts only the activations of its own columns. So the warps first meet when they add up their sums.
 //
-// From the host, beyond product_epilogue.cuh: COLUMNS, TOKENS, NORM, EPSILON, TILES, ROUNDS, WARPS, STAGES,
-// STAGE_BYTES, BLOCKS_PER_SM and token_count().
+// From the host, beyond what the includes ask for: NORM, EPSILON, TILES, ROUNDS, WARPS, STAGES, STAGE_BYTES and
+// token_count().
 #include "async_copy.cuh"
+#include "matvec_unit.cuh"
 #include "product_epilogue.cuh"
 
-constexpr int THREADS = 32 * WARPS, ROUND_TILES = MATRICES * TILES, MAX_SLABS = 2;
+constexpr int THREADS = 32 * WARPS, ROUND_TILES = MATRICES * TILES;
 
 struct Shared {
     char rings[WARPS][STAGES][STAGE_BYTES];
-    uint4 activations[WARPS][MAX_SLABS * SLAB_STEPS / 2][TOKENS][4];  // B operands, two steps at a time
+    UnitOperands activations[WARPS];
     float sums[WARPS][ROUND_TILES][TOKENS][TILE_ROWS];
     float squares[WARPS][TOKENS];
     Barrier filled[WARPS][STAGES];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
-
-// The activations of one unit's columns, four in each lane for each slab and token.
-template <int SLABS>
-struct ColumnLoad {
-    float4 x[TOKENS][SLABS], norm_weight[SLABS];
-
-    DEVICE void load(const float* inputs, const float* norm_weights, int unit, int tokens) {
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-            const int column = (unit * SLABS + slab) * SLAB_COLUMNS + 4 * lane_id();
-            const auto four = [&](const float* row, bool wanted) {
-                return wanted && column < COLUMNS ? __ldcg(reinterpret_cast<const float4*>(row + column)) : float4{};
-            };
-            if (NORM_WEIGHT) norm_weight[slab] = four(norm_weights, true);
-            UNROLL for (int token = 0; token < TOKENS; token++) x[token][slab] =
-                four(inputs + token * COLUMNS, token == 0 || token < tokens);
-        }
-    }
-
-    DEVICE float sum_of_squares(int token) const {
-        float sum = 0;
-        UNROLL for (const float4& v : x[token]) sum += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
-        return sum;
-    }
-
-    // Stores a token's values as f16, scaled to fill its range, and gives the factor that undoes the scaling.
-    DEVICE float convert(int token, uint4 (&operands)[MAX_SLABS * SLAB_STEPS / 2][TOKENS][4]) {
-        u32 largest = 0;
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-            float4 &v = x[token][slab], &w = norm_weight[slab];
-            if (NORM_WEIGHT) v = {v.x * w.x, v.y * w.y, v.z * w.z, v.w * w.w};
-            largest = max(largest, magnitude_bits(fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)))));
-        }
-        const RangeScale range(__reduce_max_sync(ALL_LANES, largest));
-        const int t = lane_id() / SLAB_STEPS, step = lane_id() % SLAB_STEPS;
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-            const float4& v = x[token][slab];
-            reinterpret_cast<uint2*>(&operands[(slab * SLAB_STEPS + step) / 2][token][t])[step % 2] = {
-                pack(v.x * range.scale, v.y * range.scale), pack(v.z * range.scale, v.w * range.scale)};
-        }
-        return range.inverse;
-    }
-};
-
-template <class Tiles>
-DEVICE void multiply_unit(float (&sums)[4], const char* unit, const uint4 (*operands)[TOKENS][4]) {
-    const int lane = lane_id();
-    float chains[2][4] = {};  // two, so that an mma need not wait for the one before
-    UNROLL for (int part = 0; part < Tiles::SLABS; part++) {
-        typename Tiles::Slab slab;
-        slab.load(unit, part, lane);
-        UNROLL for (int step = 0; step < SLAB_STEPS; step += 2) {
-            const uint4 b = operands[(part * SLAB_STEPS + step) / 2][lane / 4 % TOKENS][lane % 4];
-            Pair a[4];
-            slab.fragment(step, a);
-            mma(chains[0], a, b.x, b.y);
-            slab.fragment(step + 1, a);
-            mma(chains[1], a, b.z, b.w);
-        }
-    }
-    UNROLL for (int i = 0; i < 4; i++) sums[i] = chains[0][i] + chains[1][i];
-}
 
 template <class Matrix>
 DEVICE void multiply_rows(const Product& product, int block, const int* counts, const float* x,
@@ -103,16 +43,15 @@ DEVICE void multiply_rows(const Product& product, int block, const int* counts, 
         if (++fetch_item == end_item) fetch_item = first_item, fetch_round++;
     };
     Barrier::init_for_copies(shared.filled[warp]);
-    if (EARLY_START) let_next_kernel_start();
+    let_next_kernel_start();
     UNROLL for (int stage = 0; stage < STAGES; stage++) fetch_next(stage);
     if (NORM_WEIGHT && 32 * (block * THREADS + threadIdx.x) < COLUMNS)
         prefetch_line(norm_weight + 32 * (block * THREADS + threadIdx.x));
     const int tokens = token_count(counts);
     wait_for_inputs();
-    if (!EARLY_START) let_next_kernel_start();
 
     constexpr int OUTPUTS = TILES * TILE_ROWS * TOKENS, EACH = ceil_div(OUTPUTS, THREADS);
-    constexpr bool LOAD_AHEAD = TOKENS <= 2;  // more would not fit the registers
+    constexpr bool LOAD_AHEAD = TOKENS <= 4;  // more would not fit the registers
     RingCursor<STAGES> ring;
     for (int round = 0; round < ROUNDS; round++) {
         ColumnLoad<Tiles::SLABS> next;
@@ -185,7 +124,7 @@ DEVICE void multiply_rows(const Product& product, int block, const int* counts, 
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     matvec(const int* counts, const float* x, const float* norm_weight, const float* residual, PRODUCT_PARAMETERS) {
     with_product<TILES * ROUNDS>(blockIdx.x, PRODUCT_ARGUMENTS, [&](auto matrix, const Product& product, int block) {
         multiply_rows<decltype(matrix)>(product, block, counts, x, norm_weight, residual);

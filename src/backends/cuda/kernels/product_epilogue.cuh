@@ -1,6 +1,7 @@
-// What the two matrix product kernels share: how blocks are dealt to weights, and what follows a product.
+// What the matrix product kernels share: how blocks are dealt to weights, and what follows a product.
 //
-// From the host: Matrix0 to Matrix2, PRODUCTS, GATED, ACTIVATION, BIASES (a bit for each weight) and RESIDUAL.
+// From the host: Matrix0 to Matrix2, PRODUCTS, GATED, ACTIVATION with its LIMIT and ALPHA, BIASES (a bit for each
+// weight) and RESIDUAL.
 #pragma once
 
 #include "weight_tiles.cuh"
@@ -33,30 +34,41 @@ DEVICE void with_product(int block, PRODUCT_PARAMETERS, Run run) {
     if constexpr (PRODUCTS > 2) run(Matrix2{}, Product{{weight2}, {bias2}, y2}, block - END1);
 }
 
-enum { NO_ACTIVATION, SILU, GELU };
+// In the order of op::Activation::Kind.
+enum { NO_ACTIVATION = -1, SILU, GELU, RELU, GELU_ERF, GELU_QUICK, SWIGLU_CLAMP, SWIGLU_OAI };
 
-// Both activations are x * sigmoid(z).
-DEVICE float activate(float x) {
-    if (ACTIVATION == NO_ACTIVATION) return x;
-    const float z = ACTIVATION == SILU ? x : 1.5957691216f * x * (1 + 0.044715f * x * x);
-    return __fdividef(x, 1 + fast_exp2(-LOG2_E * z));
+// `up` counts only when gated.
+DEVICE float activate(float x, float up) {
+    const auto times_sigmoid = [&](float z) { return __fdividef(x, 1 + fast_exp2(-LOG2_E * z)); };
+    // Comparisons, unlike fminf(), let a NaN through.
+    if (ACTIVATION == SWIGLU_CLAMP || ACTIVATION == SWIGLU_OAI) {
+        x = x > LIMIT ? LIMIT : x;
+        up = up > LIMIT ? LIMIT : up < -LIMIT ? -LIMIT : up;
+    }
+    if (ACTIVATION == SILU || ACTIVATION == SWIGLU_CLAMP) x = times_sigmoid(x);
+    if (ACTIVATION == GELU) x = times_sigmoid(1.5957691216f * x * (1 + 0.044715f * x * x));
+    if (ACTIVATION == RELU) x = x < 0 ? 0 : x;
+    if (ACTIVATION == GELU_ERF) x *= normcdff(x);
+    if (ACTIVATION == GELU_QUICK) x = times_sigmoid(1.702f * x);
+    if (ACTIVATION == SWIGLU_OAI) x = times_sigmoid(ALPHA * x), up += 1;
+    return GATED ? x * up : x;
 }
 
 // Takes one output row from its sums to its value.
 template <class Matrix>
 class RowFinisher {
 public:
-    DEVICE void load(const Product& product, int row) {
+    DEVICE void load(const Product& product, int row, int expert = 0) {
         row = min(row, Matrix::ROWS - 1);
         UNROLL for (int m = 0; m < MATRICES; m++) {
-            factors_[m] = __ldg(Matrix::row_factors(product.weights[m]) + row);
-            biases_[m] = product.biases[m] ? __ldcg(product.biases[m] + row) : 0;
+            factors_[m] = __ldg(Matrix::row_factors(product.weights[m], expert) + row);
+            biases_[m] = product.biases[m] ? __ldcg(product.biases[m] + expert * Matrix::ROWS + row) : 0;
         }
     }
     // `up` counts only when gated.
     DEVICE float operator()(float sum, float up, float token_factor) const {
-        const float value = activate(sum * token_factor * factors_[0] + biases_[0]);
-        return GATED ? value * (up * token_factor * factors_[MATRICES - 1] + biases_[MATRICES - 1]) : value;
+        return activate(sum * token_factor * factors_[0] + biases_[0],
+                        up * token_factor * factors_[MATRICES - 1] + biases_[MATRICES - 1]);
     }
 
 private:

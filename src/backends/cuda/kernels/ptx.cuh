@@ -87,6 +87,14 @@ DEVICE float warp_sum(float value) {
     return value;
 }
 
+DEVICE int inclusive_sum_across_lanes(int value) {
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+        const int before = __shfl_up_sync(ALL_LANES, value, distance);
+        if (lane_id() >= distance) value += before;
+    }
+    return value;
+}
+
 // Magnitudes compare as their bits do, which also lets NaN win.
 DEVICE u32 magnitude_bits(float value) { return __float_as_uint(value) & 0x7fffffff; }
 

@@ -44,6 +44,10 @@ DEVICE void write_unit(char* unit, const SourceTile& source, int first_column, c
             minimums[row] = block_minimum(block) * row_scales[2 * g + row];
             UNROLL for (int step = 0; step < SLAB_STEPS; step++) {
                 const u32 codes = __byte_perm(block_codes(block, within / 4 + step), 0, 0x3120);
+                if (Tiles::HAS_TABLE) {
+                    words[step] |= __byte_perm(codes | codes >> 4, 0, 0x4420) << 16 * row;
+                    continue;
+                }
                 const int quad = 2 * step + row;
                 int below = 0;
                 UNROLL for (int bits = 8; bits > 0; bits /= 2) {

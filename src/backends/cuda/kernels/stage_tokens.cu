@@ -3,21 +3,25 @@
 //
 // The result is [64 columns][token][128 bytes], as SwizzledRows, and for each token the factor to multiply sums by.
 //
-// From the host: COLUMNS, PADDED_COLUMNS, NORM, NORM_WEIGHT, EPSILON, THREADS and token_count().
+// For experts a token has ROWS_PER_TOKEN rows, each staged COPIES times, at the places that group_tokens.cu chose.
+//
+// From the host: EXPERTS, ROWS_PER_TOKEN, COPIES, COLUMNS, PADDED_COLUMNS, NORM, NORM_WEIGHT, EPSILON, THREADS and
+// token_count().
 #include "weight_tiles.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     stage_tokens(const int* counts, const float* x, const float* norm_weight, uint4* staged, float* token_factors,
-                 u32* arrivals, u64 padded_tokens, u64 arrival_count) {
+                 u32* arrivals, u64 padded_tokens, u64 arrival_count, const int* places) {
     constexpr int STEPS = PADDED_COLUMNS / 16, EACH = ceil_div(STEPS, THREADS), WARPS = THREADS / 32;
     __shared__ float warp_squares[WARPS];
     __shared__ u32 warp_largest[WARPS];
-    const int token = blockIdx.x, tokens = token_count(counts), lane = lane_id();
+    const int token = blockIdx.x, tokens = token_count(counts) * ROWS_PER_TOKEN, lane = lane_id();
     let_next_kernel_start();
     wait_for_inputs();
     for (u32 i = token * THREADS + threadIdx.x; i < arrival_count; i += gridDim.x * THREADS) arrivals[i] = 0;
     if (token >= tokens) return;
 
+    const auto place_of = [&](int copy) { return EXPERTS ? __ldcg(places + token * COPIES + copy) : token; };
     float4 values[EACH][4];
     float squares = 0, largest = 0;
     UNROLL for (int i = 0; i < EACH; i++) {
@@ -52,11 +56,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             first[t] = pack(v.x * range.scale, v.y * range.scale),
             second[t] = pack(v.z * range.scale, v.w * range.scale);
         }
-        uint4* row = staged + (step / 4 * padded_tokens + token) * 8;
-        row[(step % 4 * 2) ^ token % 8] = {first[0], first[1], first[2], first[3]};
-        row[(step % 4 * 2 + 1) ^ token % 8] = {second[0], second[1], second[2], second[3]};
+        UNROLL for (int copy = 0; copy < COPIES; copy++) {
+            const u32 place = place_of(copy);
+            uint4* row = staged + (step / 4 * padded_tokens + place) * 8;
+            row[(step % 4 * 2) ^ place % 8] = {first[0], first[1], first[2], first[3]};
+            row[(step % 4 * 2 + 1) ^ place % 8] = {second[0], second[1], second[2], second[3]};
+        }
     }
     if (threadIdx.x >= 32) return;
     const float square_sum = NORM ? warp_sum(lane < WARPS ? warp_squares[lane] : 0) : 0;
-    if (lane == 0) token_factors[token] = range.inverse * (NORM ? rsqrtf(square_sum * (1.0f / COLUMNS) + EPSILON) : 1);
+    for (int copy = lane; copy < COPIES; copy += 32)
+        token_factors[place_of(copy)] = range.inverse * (NORM ? rsqrtf(square_sum * (1.0f / COLUMNS) + EPSILON) : 1);
 }

@@ -1,4 +1,4 @@
-// The layout of weights, which follows from a format's traits alone. weight_layout.h has its sizes for the host.
+// The layout of weights, which follows from a format's traits alone. layouts.h has its sizes for the host.
 //
 // A matrix is [tile of 16 rows][unit], then one f32 factor for each row. A unit spans one or two slabs of 128 columns.
 // Lane (g, t) owns rows 2g and 2g + 1 of the tile and columns 32t to 32t + 31 of each slab, so it needs the scales of
@@ -57,11 +57,23 @@ struct HalfTiles {
     };
 };
 
+// The levels that 16 codes stand for, a byte each. All zero for a format whose codes are their own levels.
+template <u32 A = 0, u32 B = 0, u32 C = 0, u32 D = 0>
+struct LevelTable {
+    static constexpr bool PRESENT = (A | B | C | D) != 0;
+
+    // From the four codes in the low nibbles to their levels.
+    static DEVICE u32 look_up(u32 codes) {
+        const u32 low = __byte_perm(A, B, codes), high = __byte_perm(C, D, codes);
+        return __byte_perm(low, high, mask_and_fill(codes >> 1, 0x4444, 0x3210));
+    }
+};
+
 // The parameters are those of BlockTraits, and the slabs in a unit.
 template <int BLOCK, int GROUP, int BITS, int ZERO, bool MINIMUM, int SCALE_BITS, bool SIGNED_SCALES, int MINIMUM_BITS,
-          int SLAB_COUNT>
+          class Table, int SLAB_COUNT>
 struct BlockTiles {
-    static constexpr bool QUANTIZED = true, HAS_MINIMUM = MINIMUM;
+    static constexpr bool QUANTIZED = true, HAS_MINIMUM = MINIMUM, HAS_TABLE = Table::PRESENT;
     static constexpr int SLABS = SLAB_COUNT, COLUMNS = SLABS * SLAB_COLUMNS;
     static constexpr int BLOCK_ELEMENTS = BLOCK, GROUP_ELEMENTS = GROUP, CODE_BITS = BITS;
     static constexpr int GROUP_SCALE_BITS = SCALE_BITS, GROUP_MINIMUM_BITS = MINIMUM_BITS;
@@ -69,10 +81,11 @@ struct BlockTiles {
     static constexpr int LANE_GROUPS = 32 / GROUP;  // in one slab
 
     // Codes. Quad 2 * step + row is four codes, in the bytes 0, 2, 1, 3. Its bits lie in planes of 8, 4, 2 and 1 bits,
-    // lowest bits first; a word of a b-bit plane interleaves 8 / b quads.
+    // lowest bits first; a word of a b-bit plane interleaves 8 / b quads. With a table, each quad is half a word
+    // instead.
     using Codes = LaneWords<2 * BITS>;
     // With four bits, the odd row's nibbles are used where they lie: its codes count 16 times, and its scale a 16th.
-    static constexpr int ODD_ROW_WEIGHT = BITS == 4 ? 16 : 1;
+    static constexpr int ODD_ROW_WEIGHT = BITS == 4 && !HAS_TABLE ? 16 : 1;
 
     // Block scales and minimums are Pairs for the lane's two rows: one for each g if a block spans the unit, or else
     // one for each lane and slab.
@@ -154,7 +167,10 @@ struct BlockTiles {
         }
 
         DEVICE void code_pairs(int step, int row, Pair& first, Pair& second) const {
-            if constexpr (BITS == 4) {
+            if constexpr (HAS_TABLE) {
+                const u32 levels = Table::look_up(words_[step] >> 16 * row);
+                first = __byte_perm(levels, 0, 0x4240), second = __byte_perm(levels, 0, 0x4341);
+            } else if constexpr (BITS == 4) {
                 const u32 mask = both(row ? 0xf0 : 0x0f);
                 first = words_[step] & mask, second = words_[step] >> 8 & mask;
             } else {
@@ -178,17 +194,18 @@ struct BlockTiles {
     };
 };
 
-template <class Tiles, int ROW_COUNT, int COLUMN_COUNT>
+// A stack of EXPERTS matrices, each of whole tiles, is laid out as one matrix of all their rows.
+template <class Tiles, int ROW_COUNT, int COLUMN_COUNT, int EXPERTS>
 struct TiledMatrix {
     using Format = Tiles;
     static constexpr int ROWS = ROW_COUNT, TILES = ceil_div(ROWS, TILE_ROWS);
     static constexpr int UNITS = ceil_div(COLUMN_COUNT, Tiles::COLUMNS);  // of one tile
 
     // A tile past the end stands for the last one, so that callers only need to guard their stores.
-    static DEVICE const char* unit(const char* matrix, int tile, int unit) {
-        return matrix + (u64(min(tile, TILES - 1)) * UNITS + unit) * Tiles::BYTES;
+    static DEVICE const char* unit(const char* matrix, int tile, int unit, int expert = 0) {
+        return matrix + (u64(expert * TILES + min(tile, TILES - 1)) * UNITS + unit) * Tiles::BYTES;
     }
-    static DEVICE const float* row_factors(const char* matrix) {
-        return reinterpret_cast<const float*>(matrix + u64(TILES) * UNITS * Tiles::BYTES);
+    static DEVICE const float* row_factors(const char* matrix, int expert = 0) {
+        return reinterpret_cast<const float*>(matrix + u64(EXPERTS * TILES) * UNITS * Tiles::BYTES) + expert * ROWS;
     }
 };
