@@ -62,3 +62,11 @@ def test_greedy_answer(name, device, cache):
     result = skiff("run", *flags, "-p", expected["prompt"], "-n", expected["answer_tokens"])
     assert prompt_tokens(result) == [expected["prompt_tokens"]]
     assert result.stdout == expected["answer"] + "\n"
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_tuned_kernels_keep_the_plain_path_s_loss(tmp_path, name, device, cache):
+    tokens = REFERENCE[name]["tokens"]
+    flags = ["-hf", name, "--offline", "-dev", device, "-ctk", cache, "-ctv", cache]
+    plain = mean_loss(logits_of(tmp_path, tokens, *flags, env={"SKIFF_KERNELS": "reference"}), tokens)
+    assert mean_loss(logits_of(tmp_path, tokens, *flags), tokens) == pytest.approx(plain, rel=0.005)
