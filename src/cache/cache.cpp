@@ -71,7 +71,11 @@ SequenceId Cache::create_from_prefix(std::span<const int32_t> prompt) {
 
     const Source source = best_source(known, {nullptr, 0});
     const auto hit = std::ranges::find_if(snapshots_, [&](const State& state) { return &state == source.state; });
-    if (hit != snapshots_.end()) snapshots_.splice(snapshots_.end(), snapshots_, hit);
+    // Templates keep the reasoning between tool calls, and at the user's next message drop it from the whole turn.
+    const int64_t turn_start =
+        hit != snapshots_.end() && std::ssize(hit->tokens) == source.length ? hit->turn_start : 0;
+    touch(known.first(turn_start));
+    if (hit != snapshots_.end()) touch(hit->tokens);
     const SequenceId id = add(tree_.create_from_prefix(known.first(source.length)), share(source, Holder::sequence));
     if (shape_.snapshots == 0) return id;
 
@@ -81,6 +85,7 @@ SequenceId Cache::create_from_prefix(std::span<const int32_t> prompt) {
         sequence.stops.push_back({near_end, SnapshotKind::prompt});
     else
         keep(id, source.length, SnapshotKind::prompt);
+    sequence.turn_start = turn_start > 0 ? turn_start : std::max(near_end, source.length);
     // Two prompts have parted here, as after a common system prompt, so a third may too.
     if (parting > source.length + snapshot_period && parting < near_end)
         sequence.stops.push_back({parting, SnapshotKind::landmark});
@@ -111,6 +116,8 @@ void Cache::free(SequenceId sequence) {
 
 void Cache::retire(SequenceId sequence) {
     snapshot(sequence, SnapshotKind::landmark);
+    if (Snapshot* end = touch(tokens(sequence)); end && at(sequence).turn_start < length(sequence))
+        end->turn_start = at(sequence).turn_start;
     remove(sequence);
     tree_.retire(sequence);
 }
@@ -214,15 +221,20 @@ void Cache::release_points(Sequence& sequence, int64_t from_length, int64_t to_l
 
 void Cache::snapshot(SequenceId sequence, SnapshotKind kind) { keep(sequence, length(sequence), kind); }
 
+Cache::Snapshot* Cache::touch(std::span<const int32_t> tokens) {
+    const auto same = std::ranges::find_if(
+        snapshots_, [&](const Snapshot& snapshot) { return std::ranges::equal(snapshot.tokens, tokens); });
+    if (same == snapshots_.end()) return nullptr;
+    snapshots_.splice(snapshots_.end(), snapshots_, same);
+    return &*same;
+}
+
 void Cache::keep(SequenceId id, int64_t length, SnapshotKind kind) {
     const Sequence& sequence = at(id);
     if (!forgets() || shape_.snapshots == 0 || length <= 0 || restorable(sequence, length) != length) return;
-    const auto same = std::ranges::find_if(snapshots_, [&](const Snapshot& snapshot) {
-        return std::ranges::equal(snapshot.tokens, std::span(sequence.tokens).first(length));
-    });
-    if (same != snapshots_.end()) {
+    if (Snapshot* same = touch(std::span(sequence.tokens).first(length))) {
         same->kind = std::min(same->kind, kind);
-        return snapshots_.splice(snapshots_.end(), snapshots_, same);
+        return;
     }
     snapshots_.push_back({share({&sequence, length}, Holder::snapshot), kind, id});
     if (snapshot_count() > shape_.snapshots) evict_snapshot();

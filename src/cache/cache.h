@@ -111,10 +111,13 @@ private:
         std::vector<SlotId> reserved_slots;
         std::vector<Stop> stops;  // planned snapshots, the next one last
         std::optional<int64_t> next_periodic;
+        // The snapshot of the last prompt that did not simply go on from an earlier sequence's end, by its length.
+        int64_t turn_start = 0;
     };
     struct Snapshot : State {
         SnapshotKind kind;
         std::optional<SequenceId> owner;
+        int64_t turn_start = 0;  // that of the sequence which ended here, if one did
     };
     struct Source {
         const State* state;
@@ -135,6 +138,8 @@ private:
     void release_pages(State& state, int64_t from_length, int64_t to_length);
     void release_points(Sequence& sequence, int64_t from_length, int64_t to_length);
 
+    // Makes the snapshot of exactly these tokens the most recently used. Null if there is none.
+    Snapshot* touch(std::span<const int32_t> tokens);
     void keep(SequenceId id, int64_t length, SnapshotKind kind);
     void take_due_snapshots(SequenceId id, int64_t settled_length);
     void evict_snapshot();

@@ -105,6 +105,29 @@ TEST(Cache, TheNextTurnRecomputesAtMost256OldTokens) {
     }
 }
 
+TEST(Cache, ATurnOfManyToolCallsMayBeRewrittenFromItsStart) {
+    for (const CacheShape& shape : {hybrid(), windowed()}) {
+        Cache cache(shape);
+        Tokens chat = counting(0, 600);
+        int64_t expected = 0;
+        int32_t next = 1000;
+        const auto fresh = [&](size_t count) { return counting(next += 1000, count); };
+        for (int turn = 0; turn < 3; turn++) {
+            Tokens calls = chat;
+            for (int call = 0; call < 10; call++) {
+                const Tokens answer = fresh(call == 4 ? 999 : 60);
+                const int64_t cached = serve(cache, calls, answer);
+                EXPECT_EQ(cached, expected) << "turn " << turn << ", call " << call;
+                calls = joined(calls, calls.size(), answer);
+                expected = std::ssize(calls);
+                calls = joined(calls, calls.size(), fresh(call == 7 ? 5 : 40));
+            }
+            expected = std::ssize(chat) - 17;
+            chat = joined(chat, chat.size(), fresh(200));
+        }
+    }
+}
+
 TEST(Cache, ALongAnswerLeavesItsPromptRestorable) {
     Cache cache(hybrid(2));
     const Tokens prompt = counting(0, 100);

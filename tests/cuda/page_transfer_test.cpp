@@ -32,7 +32,7 @@ int byte(const Bytes& bytes, int64_t at) { return std::to_integer<int>(bytes.at(
 
 TEST(PageTransfer, ComesBackBitForBit) {
     for (const Format format : {Format::f16, Format::bf16, Format::q8_0, Format::q4_0}) {
-        for (const int64_t width : {32, 72, 96, 576}) {
+        for (const int64_t width : {32, 72, 96, 100, 576}) {
             if (width % info(format).block_elements != 0) continue;
             const TensorType type = page_type(format, width);
             const Bytes plain = random_plain(type);

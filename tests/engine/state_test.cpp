@@ -1,6 +1,7 @@
 // Models whose layers forget: going back, reusing prefixes, and saved states.
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 #include "base/crc64.h"
 #include "base/files.h"
@@ -188,6 +189,24 @@ TEST_P(StateTest, AStateMovesBetweenLayouts) {
     }
 }
 
+// The models have random weights, and the first release saved their states with `-ctk q8_0 --prompt-cache`. Never
+// write them again: if this test fails, users' files no longer open.
+TEST_P(StateTest, FilesOfVersionOneStillOpen) {
+    for (const std::string stem : {"tests/engine/data/windowed"}) {
+        const auto context = load(must(ModelFile::open(stem + ".gguf")), {.sequences = 2, .key_format = Format::q8_0});
+        const SequenceId sequence = must(context->restore_state(stem + ".v1.state"));
+        const std::string text =
+            "A saved state must open in every later release, on any device. This text fills two pages and a part of a "
+            "third, so a window has moved on.";
+        const Tokens tokens(text.begin(), text.end());
+        ASSERT_TRUE(std::ranges::equal(context->cache().tokens(sequence), tokens));
+        for (const int64_t length : {std::ssize(tokens), std::ssize(tokens) - 17}) {
+            must(context->truncate(sequence, length));
+            expect_goes_on(*context, sequence, tokens);
+        }
+    }
+}
+
 RUN_ON_EACH_DEVICE(StateTest);
 
 class SavedFile : public testing::Test {
@@ -203,7 +222,8 @@ protected:
         return must(Context::load(model.open(), options));
     }
     Result<SequenceId> restore(const std::string& content) {
-        must(write_file(path, std::as_bytes(std::span(content))));
+        std::filesystem::remove(path);
+        std::ofstream(path, std::ios::binary) << content;  // write_file() would wait for the disk each time
         return context->restore_state(path);
     }
     // As another program might write it: with one number changed, and a checksum that holds.
