@@ -15,6 +15,7 @@ namespace {
 Result<ModelInfo> describe(const ModelFile& file, const TracedModel& traced) {
     ModelInfo model = {.vocabulary_size = traced.model.graph.outputs()[0].type.width(),
                        .trained_context_tokens = traced.trained_context};
+    if (!traced.long_context_inputs.empty()) model.long_rope_above = traced.long_context_inputs[0].threshold;
     SKIFF_ASSIGN(model.family, file.metadata().get_string("general.architecture"));
     for (const StoredTensor& tensor : file.tensors()) {
         model.parameters += tensor.elements();

@@ -22,6 +22,7 @@ struct ModelInfo {
     std::string family;  // "llama"
     int64_t vocabulary_size = 0;
     int64_t trained_context_tokens = 0;
+    int64_t long_rope_above = 0;  // if not 0, a longer context than this rotates all keys by other factors
     int64_t parameters = 0;
     int64_t stored_bytes = 0;  // of all tensors in the file
 };

@@ -92,10 +92,23 @@ Status restore_portion(Runtime& runtime, const Portion& portion, std::span<const
     return {};
 }
 
+// What a file calls the model. Its lowest bit is flipped by long rope factors, since they change every key.
+Result<uint64_t> identity(const ModelFile& file, const Context& context) {
+    SKIFF_ASSIGN(const uint64_t sum, fingerprint(file));
+    const int64_t threshold = context.model().long_rope_above;
+    return sum ^ static_cast<uint64_t>(threshold > 0 && context.options().context_tokens > threshold);
+}
+
+Status check_identity(uint64_t saved, uint64_t own, const ModelInfo& model) {
+    if (saved == own) return {};
+    if ((saved ^ own) != 1 || model.long_rope_above == 0) return fail("it was saved from another model");
+    return fail("it was saved with a context on the other side of {} tokens, where this model's rope factors change",
+                model.long_rope_above);
+}
+
 // The context's planes, in the file's order.
-Result<std::vector<const Plane*>> match_planes(const StateFile& file, uint64_t model, std::span<const Plane> planes,
+Result<std::vector<const Plane*>> match_planes(const StateFile& file, std::span<const Plane> planes,
                                                const CacheShape& shape) {
-    if (file.header.model != model) return fail("it was saved from another model");
     std::vector<const Plane*> matched;
     for (const SavedPlane& saved : file.header.planes) {
         const auto plane = std::ranges::find(planes, saved.name, &Plane::name);
@@ -121,7 +134,7 @@ Status Context::save_state(SequenceId sequence, const std::string& path) {
     const std::span<const Token> tokens = cache_.tokens(sequence);
     if (tokens.empty()) return fail("a sequence without tokens has no state to save");
     StateHeader header = {.tokens = {tokens.begin(), tokens.end()}, .points = {length(sequence)}};
-    SKIFF_ASSIGN(header.model, fingerprint(*file_));
+    SKIFF_ASSIGN(header.model, identity(*file_, *this));
     // Without this point, the same prompt could not be answered again: its last token must be run for the logits.
     if (const int64_t prompt = cache_.prompt_snapshot(sequence); prompt > 0)
         header.points.insert(header.points.begin(), prompt);
@@ -152,8 +165,9 @@ Status Context::save_state(SequenceId sequence, const std::string& path) {
 
 Result<SequenceId> Context::restore_state(const std::string& path) {
     SKIFF_ASSIGN(const StateFile file, StateFile::open(path));
-    SKIFF_ASSIGN(const uint64_t model, fingerprint(*file_));
-    const Result<std::vector<const Plane*>> planes = match_planes(file, model, runtime_->planes(), cache_.shape());
+    SKIFF_ASSIGN(const uint64_t own, identity(*file_, *this));
+    if (const Status same = check_identity(file.header.model, own, model_); !same) return same.error().within(path);
+    const Result<std::vector<const Plane*>> planes = match_planes(file, runtime_->planes(), cache_.shape());
     if (!planes) return planes.error().within(path);
     const std::span<const Token> tokens = file.header.tokens;
     if (const Status fits = check_tokens(tokens); !fits) return fits.error().within(path);

@@ -288,6 +288,20 @@ TEST_F(SavedFile, IsRefusedByAnotherModelOrCache) {
     EXPECT_TRUE(load(renamed)->restore_state(path));
 }
 
+TEST_F(SavedFile, IsRefusedWhereKeysTurnByOtherRopeFactors) {
+    TinyModel model = plain_model().set("rope.scaling.original_context_length", 100);
+    model.add("rope_factors_short.weight", {16}, std::vector<float>(16, 1));
+    model.add("rope_factors_long.weight", {16}, std::vector<float>(16, 4));
+    for (const auto& [saving, same, other] : {std::tuple{100, 80, 101}, {101, 500, 100}}) {
+        const auto first = load(model, {.context_tokens = saving});
+        const SequenceId saved = first->create_sequence();
+        feed(*first, saved, tokens);
+        must(first->save_state(saved, path));
+        EXPECT_TRUE(load(model, {.context_tokens = same})->restore_state(path));
+        EXPECT_TRUE(fails_with(load(model, {.context_tokens = other})->restore_state(path), "other side of 100"));
+    }
+}
+
 TEST_F(SavedFile, StaysWholeWhenSavingFails) {
     feed(*context, sequence, tokens);
     watch().launches_fail = true;
