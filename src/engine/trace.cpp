@@ -1,5 +1,7 @@
 #include "engine/trace.h"
 
+#include <algorithm>
+
 #include "base/strings.h"
 #include "models/families.h"
 
@@ -47,9 +49,11 @@ Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats) {
     SKIFF_ASSIGN(const std::string family, source.word("general.architecture"));
     SKIFF_ASSIGN(TracedModel traced, trace_model(source, family, formats));
     // Running without a tensor that the model was trained with would give wrong answers and no sign of it.
-    for (const StoredTensor& tensor : file.tensors())
-        if (!traced.tensors.contains(tensor.name))
+    for (const StoredTensor& tensor : file.tensors()) {
+        const auto covers = [&](const std::string& prefix) { return tensor.name.starts_with(prefix); };
+        if (!traced.tensors.contains(tensor.name) && std::ranges::none_of(traced.ignored_prefixes, covers))
             return fail("tensor {} has no use in a {} model with these settings", printable(tensor.name), family);
+    }
     return traced;
 }
 

@@ -340,7 +340,8 @@ void fuse_norm_residual(Rewriter& nodes, int index) {
         if (!fused.inputs[slot]) return;
         const int next = nodes.only_consumer(fused.outputs[0]);
         fused.outputs = nodes[next].outputs;
-        if (!nodes.replace({index, next}, fused)) return;
+        if (!nodes.replace({next, index}, fused)) return;
+        index = next;
     }
 }
 

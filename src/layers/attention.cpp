@@ -10,6 +10,7 @@ namespace skiff {
 namespace {
 
 constexpr int64_t max_rotation_block = 128;
+constexpr int64_t max_scaled_positions = 1 << 24;
 
 // A rotation spreads a head's few large channels over all of them, so that a block's one scale suits every element.
 // It also pads the head to whole blocks. Dot products do not change, since it is orthonormal.
@@ -70,12 +71,44 @@ AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width, std::
     return settings;
 }
 
+bool block_slides(ModelBuilder& model, int64_t block, int64_t usual_period) {
+    constexpr std::string_view key = "attention.sliding_window_pattern";
+    if (model.is_array(key)) return model.block_count(key, block) != 0;
+    const int64_t period = model.count(key, usual_period);
+    return period == 0 || (block + 1) % period != 0;
+}
+
+Value read_query_scales(ModelBuilder& model) {
+    const float growth = model.number("attention.temperature_scale", 0);
+    if (growth == 0) return {};
+    const int64_t run = model.size(model.has("attention.temperature_length") ? "attention.temperature_length"
+                                                                             : "rope.scaling.original_context_length");
+    const int64_t positions = model.trained_context();
+    if (positions > max_scaled_positions)
+        model.set_error(fail("{} is {}, above the limit of {} for {}", model.full_key("context_length"), positions,
+                             max_scaled_positions, model.full_key("attention.temperature_scale")));
+    if (!model.ok()) return {};
+    std::vector<float> scales(positions);
+    for (int64_t first = 0, runs = 1; first < positions; first += run, runs++)
+        std::fill_n(scales.begin() + first, std::min(run, positions - first),
+                    1 + growth * std::log(static_cast<float>(runs)));
+    model.set_learned_positions();  // the table ends with the trained context
+    const Value table = model.constant("query_scales", {positions, 1}, std::move(scales));
+    return model.graph().gather(table, model.step(StepInput::positions));
+}
+
+Value scale_queries(ModelBuilder& model, const Value& rows, const AttentionSettings& settings) {
+    if (!settings.query_scales) return rows;
+    return model.graph().map(Expression::operand(0) * Expression::operand(1), {rows, settings.query_scales});
+}
+
 Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings) {
     Graph& graph = model.graph();
     const std::vector<Value> projections = project(model, prefix, x, settings);
-    return {graph.view(projections[0], {Symbol::tokens, settings.heads, settings.key_size}),
-            graph.view(projections[1], {Symbol::tokens, settings.key_value_heads, settings.key_size}),
-            graph.view(projections[2], {Symbol::tokens, settings.key_value_heads, settings.value_size})};
+    return {
+        graph.view(scale_queries(model, projections[0], settings), {Symbol::tokens, settings.heads, settings.key_size}),
+        graph.view(projections[1], {Symbol::tokens, settings.key_value_heads, settings.key_size}),
+        graph.view(projections[2], {Symbol::tokens, settings.key_value_heads, settings.value_size})};
 }
 
 Value position_heads(ModelBuilder& model, const std::string& norm_name, Value heads,

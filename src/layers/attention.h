@@ -18,6 +18,7 @@ struct AttentionSettings {
     Bias bias = Bias::if_present;
     std::optional<float> head_norm_epsilon;  // if each head of queries and keys has an RMS norm
     std::optional<Rotary> rotary;
+    Value query_scales;          // [tokens, 1] or absent: they multiply the queries as these are projected
     int64_t window = 0;          // 0: all earlier tokens
     std::optional<float> scale;  // of the scores, in place of 1 / sqrt(key_size)
     float soft_cap = 0;
@@ -26,6 +27,12 @@ struct AttentionSettings {
 
 // The sizes. The rest is the family's to set. With a `block`, head counts may differ from block to block.
 AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width, std::optional<int64_t> block = {});
+
+// Whether a block has the sliding window. Files list that for each block, or give a period whose last block has none.
+bool block_slides(ModelBuilder& model, int64_t block, int64_t usual_period);
+// Mistral's long contexts sharpen attention by steps, as the position grows. Absent if the file does not ask for it.
+Value read_query_scales(ModelBuilder& model);
+Value scale_queries(ModelBuilder& model, const Value& rows, const AttentionSettings& settings);
 
 // From the projections of x to the output projection. Q, K and V are three tensors or the rows of one.
 Value self_attention(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings);

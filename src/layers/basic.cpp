@@ -4,6 +4,15 @@ namespace skiff {
 
 std::string block_prefix(int64_t block) { return fmt::format("blk.{}.", block); }
 
+int64_t read_main_blocks(ModelBuilder& model) {
+    constexpr int64_t max_extra = 64;
+    const int64_t all = model.size("block_count"), extra = model.count("nextn_predict_layers", 0);
+    if (extra >= all || extra > max_extra)
+        model.set_error(fail("{} is {}, too many for {} blocks", model.full_key("nextn_predict_layers"), extra, all));
+    for (int64_t block = all - extra; block < all && model.ok(); block++) model.ignore_all(block_prefix(block));
+    return model.ok() ? all - extra : 1;
+}
+
 std::vector<Value> joined_linear(ModelBuilder& model, const std::string& name, const Value& x,
                                  const std::vector<int64_t>& widths, Bias bias) {
     std::vector<Value> products = model.matrices(name + ".weight", widths, width_of(x));

@@ -13,6 +13,9 @@ enum class Bias { if_present, required };
 // "blk.3."
 std::string block_prefix(int64_t block);
 
+// The blocks that give the logits. Any after them predict further tokens, and are ignored.
+int64_t read_main_blocks(ModelBuilder& model);
+
 Value linear(ModelBuilder& model, const std::string& name, const Value& x, int64_t width, Bias bias = Bias::if_present);
 // Several projections of x, which the file keeps as the rows of one tensor.
 std::vector<Value> joined_linear(ModelBuilder& model, const std::string& name, const Value& x,

@@ -59,15 +59,22 @@ Value transpose_rows(ModelBuilder& model, const std::string& name, const HeadRow
 // Early files and Hugging Face folders keep each head's key rows and value rows in one matrix.
 std::string joined_name(const std::string& prefix) { return prefix + "attn_kv_b.weight"; }
 
+// A few files have both forms.
+bool is_split(ModelBuilder& model, const std::string& prefix) {
+    if (model.has_tensor(joined_name(prefix)) && !model.has_tensor(prefix + "attn_k_b.weight")) return false;
+    model.ignore(joined_name(prefix));
+    return true;
+}
+
 Value key_matrices(ModelBuilder& model, const std::string& prefix, const LatentSettings& settings) {
     const int64_t heads = settings.attention.heads, rank = settings.rank(), size = settings.plain_size;
-    if (!model.has_tensor(joined_name(prefix))) return model.weight(prefix + "attn_k_b.weight", {heads, rank, size});
+    if (is_split(model, prefix)) return model.weight(prefix + "attn_k_b.weight", {heads, rank, size});
     return transpose_rows(model, joined_name(prefix), {heads, size + settings.value_size, rank, 0, size});
 }
 
 Value value_matrices(ModelBuilder& model, const std::string& prefix, const LatentSettings& settings) {
     const int64_t heads = settings.attention.heads, rank = settings.rank(), size = settings.value_size;
-    if (!model.has_tensor(joined_name(prefix))) return model.weight(prefix + "attn_v_b.weight", {heads, size, rank});
+    if (is_split(model, prefix)) return model.weight(prefix + "attn_v_b.weight", {heads, size, rank});
     return select_rows(model, joined_name(prefix), {heads, settings.plain_size + size, rank, settings.plain_size, size},
                        {heads, size, rank});
 }
@@ -85,7 +92,9 @@ LatentSettings read_latent_attention(ModelBuilder& model, int64_t width, RopeSet
                                    : model.size("attention.value_length", width / attention.heads);
     settings.turned_size = model.size("rope.dimension_count");
     settings.plain_size = key_size - settings.turned_size;
-    settings.query_rank = model.count("attention.q_lora_rank", 0);
+    // Some files state a rank that their model does not use.
+    if (!model.has_tensor(block_prefix(0) + "attn_q.weight"))
+        settings.query_rank = model.count("attention.q_lora_rank", 0);
     settings.epsilon = model.number("attention.layer_norm_rms_epsilon");
     attention.value_size = model.size("attention.kv_lora_rank");
     attention.key_size = settings.rank() + settings.turned_size;
@@ -104,6 +113,7 @@ LatentSettings read_latent_attention(ModelBuilder& model, int64_t width, RopeSet
         rope.magnitude /= 1 - 0.1f * std::log(rope.scale);
     }
     attention.rotary = make_rotary(model, rope);
+    attention.query_scales = read_query_scales(model);
     attention.scale = model.number("attention.scale", gain * gain / std::sqrt(static_cast<float>(key_size)));
     return settings;
 }
@@ -120,13 +130,14 @@ LatentHeads project_latent(ModelBuilder& model, const std::string& prefix, const
     if (settings.query_rank > 0)
         source = rms_norm(model, prefix + "attn_q_a_norm", linear(model, prefix + "attn_q_a", x, settings.query_rank),
                           settings.epsilon);
+    const Value scaled = scale_queries(model, source, settings.attention);
     // The weight is cut once, so that no step has to cut the queries.
     const auto query_part = [&](int64_t first, int64_t count) {
         const std::string name = prefix + (settings.query_rank > 0 ? "attn_q_b.weight" : "attn_q.weight");
         const int64_t columns = width_of(source);
         const Value weight =
             select_rows(model, name, {heads, plain + turned, columns, first, count}, {heads * count, columns});
-        return graph.view(graph.matmul(source, weight), {Symbol::tokens, heads, count});
+        return graph.view(graph.matmul(scaled, weight), {Symbol::tokens, heads, count});
     };
     const Value plain_queries = query_part(0, plain), turned_queries = query_part(plain, turned);
     const Value absorbed = graph.apply(op::HeadMatMul{}, {plain_queries, key_matrices(model, prefix, settings)});

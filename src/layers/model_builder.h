@@ -21,6 +21,7 @@ enum class Holds { reals, integers };
 struct TracedModel {
     ModelGraph model;
     std::set<std::string, std::less<>> tensors;  // the names of those it uses
+    std::vector<std::string> ignored_prefixes;
     int64_t trained_context = 0;
     bool learned_positions = false;  // then no context can be longer than the trained one
 
@@ -31,8 +32,8 @@ struct TracedModel {
         WeightLoader load;
     };
     std::vector<LongContextInput> long_context_inputs;
-    // Call it once the context's length is settled, and before the weights load.
-    void fit_to_context(int64_t tokens);
+    // Call it once the context's length is settled, and before the weights load. Says whether any input changed.
+    bool fit_to_context(int64_t tokens);
 };
 
 // What a family is traced with. Like Graph, it keeps the first error and goes on with harmless stand-ins: sizes are
@@ -81,6 +82,7 @@ public:
     Value input(std::string name, TensorType type, InputSource source);
     // Lets the file have a tensor that does not affect the result.
     void ignore(const std::string& name) { traced_.tensors.insert(name); }
+    void ignore_all(std::string prefix) { traced_.ignored_prefixes.push_back(std::move(prefix)); }
     // One tensor that holds several weights, one after another.
     std::vector<Value> matrices(const std::string& name, const std::vector<int64_t>& rows, int64_t columns);
     std::vector<Value> vectors(const std::string& name, const std::vector<int64_t>& sizes);

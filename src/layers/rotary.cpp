@@ -7,6 +7,13 @@ namespace {
 
 constexpr const char *short_factors = "rope_factors_short.weight", *long_factors = "rope_factors_long.weight";
 
+int64_t read_dims(ModelBuilder& model, std::string_view key, int64_t head_size) {
+    const int64_t dims = model.size(key, head_size);
+    if (dims > head_size)
+        model.set_error(fail("{} is {}, more than the head size of {}", model.full_key(key), dims, head_size));
+    return dims;
+}
+
 void read_scaling(ModelBuilder& model, RopeSettings& settings) {
     const std::string type = model.word("rope.scaling.type", "linear");
     if (type == "longrope" && !model.has_tensor(long_factors))
@@ -39,10 +46,7 @@ void read_scaling(ModelBuilder& model, RopeSettings& settings) {
 
 RopeSettings read_rope_settings(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
     RopeSettings settings = {.mode = mode};
-    settings.dims = model.size("rope.dimension_count", head_size);
-    if (settings.dims > head_size)
-        model.set_error(fail("{} is {}, more than the head size of {}", model.full_key("rope.dimension_count"),
-                             settings.dims, head_size));
+    settings.dims = read_dims(model, "rope.dimension_count", head_size);
     settings.base = model.number("rope.freq_base", settings.base);
     settings.magnitude = model.number("rope.scaling.attn_factor", 1);
     read_scaling(model, settings);
@@ -74,6 +78,12 @@ Rotary make_rotary(ModelBuilder& model, RopeSettings settings) {
 
 Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
     return make_rotary(model, read_rope_settings(model, mode, head_size));
+}
+
+Rotary read_window_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size) {
+    RopeSettings settings = {.mode = mode, .dims = read_dims(model, "rope.dimension_count_swa", head_size)};
+    settings.base = model.number("rope.freq_base_swa", settings.base);
+    return make_rotary(model, settings);
 }
 
 }  // namespace skiff

@@ -14,8 +14,10 @@ struct Rotary {
 };
 
 Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size);
+// For the sliding blocks of a family in which they have a rope of their own, which is never stretched.
+Rotary read_window_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size);
 
-// Its two halves, for a family that changes the settings between them.
+// The two halves of read_rotary(), for a family that changes the settings between them.
 RopeSettings read_rope_settings(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size);
 Rotary make_rotary(ModelBuilder& model, RopeSettings settings);
 

@@ -13,10 +13,15 @@ struct Family {
 
 constexpr std::array families = {
     // clang-format off
+    Family{"deepseek2", trace_deepseek2},
+    Family{"gemma3", trace_gemma3},
+    Family{"gemma4", trace_gemma4},
     Family{"gpt-oss", trace_gpt_oss},
     Family{"gpt2", trace_gpt2},
     Family{"llama", trace_llama},
     Family{"minicpm3", trace_minicpm3},
+    Family{"mistral3", trace_mistral3},
+    Family{"mistral4", trace_deepseek2},
     Family{"phi3", trace_phi3},
     Family{"qwen2", trace_qwen2},
     Family{"qwen3", trace_qwen3},

@@ -10,10 +10,14 @@ namespace skiff {
 // Reads settings and shapes, and no large tensor.
 Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats);
 
+void trace_deepseek2(ModelBuilder& model);
+void trace_gemma3(ModelBuilder& model);
+void trace_gemma4(ModelBuilder& model);
 void trace_gpt2(ModelBuilder& model);
 void trace_gpt_oss(ModelBuilder& model);
 void trace_llama(ModelBuilder& model);
 void trace_minicpm3(ModelBuilder& model);
+void trace_mistral3(ModelBuilder& model);
 void trace_phi3(ModelBuilder& model);
 void trace_qwen2(ModelBuilder& model);
 void trace_qwen3(ModelBuilder& model);

@@ -3,9 +3,9 @@
 
 namespace skiff {
 
-void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention,
+void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionLayer& attention,
                          const std::optional<ExpertSettings>& experts) {
-    const int64_t blocks = model.size("block_count");
+    const int64_t blocks = read_main_blocks(model);
     const float epsilon = model.number("attention.layer_norm_rms_epsilon");
     Graph& graph = model.graph();
 
@@ -14,7 +14,7 @@ void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSett
     for (int64_t block = 0; block < blocks && model.ok(); block++) {
         const std::string prefix = block_prefix(block);
         Value normed = rms_norm(model, prefix + "attn_norm", x, epsilon);
-        x = graph.add(x, self_attention(model, prefix, normed, attention));
+        x = graph.add(x, attention(prefix, normed));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "ffn_norm", x, epsilon);
         if (experts && !model.has_tensor(prefix + "ffn_up.weight"))
@@ -24,6 +24,14 @@ void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSett
                 x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
     }
     output_logits(model, rms_norm(model, "output_norm", x, epsilon), embedding);
+}
+
+void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention,
+                         const std::optional<ExpertSettings>& experts) {
+    const auto attend = [&](const std::string& prefix, const Value& x) {
+        return self_attention(model, prefix, x, attention);
+    };
+    trace_llama_decoder(model, width, attend, experts);
 }
 
 void trace_llama(ModelBuilder& model) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "layers/attention.h"
 #include "layers/experts.h"
 
@@ -9,5 +11,10 @@ namespace skiff {
 // `experts`, their mixture takes the SwiGLU's place, except in blocks that have its tensors.
 void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention,
                          const std::optional<ExpertSettings>& experts = {});
+
+// The same with another kind of attention.
+using AttentionLayer = std::function<Value(const std::string& prefix, const Value& x)>;
+void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionLayer& attention,
+                         const std::optional<ExpertSettings>& experts);
 
 }  // namespace skiff

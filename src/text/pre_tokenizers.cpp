@@ -32,6 +32,11 @@ std::vector<Family> families() {
                            spaces);
     };
 
+    // As GPT-4o's, but Chinese characters stand apart and a slash does not follow a line's end.
+    const std::string kimi =
+        fmt::format(R"(\p{{sc:Han}}+|{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|{4}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{5})", lead,
+                    R"((?:(?!\p{sc:Han})[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]))",
+                    R"((?:(?!\p{sc:Han})[\p{Ll}\p{Lm}\p{Lo}\p{M}]))", contraction, up_to_three_digits, spaces);
     const std::string bloom = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
     const std::string deepseek_scripts = R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)";
     // Cased letters, less the ranges that DeepSeek's list of them leaves out.
@@ -63,6 +68,7 @@ std::vector<Family> families() {
         {{"minicpm5"}, {up_to_three_digits, like_gpt4(R"(\p{N}+)")}, true},
         {{"gpt-4o", "llama4", "minimax-m2", "kanana2"}, {like_gpt4o(contraction + "?", up_to_three_digits)}},
         {{"tekken"}, {like_gpt4o("", digit)}, true, true},
+        {{"kimi-k2"}, {kimi}, true},
         {{"deepseek-llm"},
          {R"([\r\n])", deepseek_letters, deepseek_punctuation, R"(\s+$)", deepseek_scripts, R"(\p{N}+)"}},
         {{"deepseek-coder"}, {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", deepseek_scripts, digit}},

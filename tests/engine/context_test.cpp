@@ -57,9 +57,9 @@ TEST_P(ContextTest, FamiliesMatchTheReference) {
     for (const char* family : {"llama", "gpt2", "qwen2", "qwen3", "qwen3moe", "gpt-oss"}) check_family(family);
 }
 
-TEST_P(ContextTest, DenseFamiliesMatchTheReference) {
+TEST_P(ContextTest, PhiGemmaAndLatentFamiliesMatchTheReference) {
     SKIP_WITHOUT_SHARED("conformance/models");
-    for (const char* family : {"phi3", "minicpm3"}) check_family(family);
+    for (const char* family : {"phi3", "gemma3", "gemma4", "gemma4-moe", "minicpm3", "deepseek2"}) check_family(family);
 }
 
 TEST_P(ContextTest, RaggedBatchEqualsEachAlone) {

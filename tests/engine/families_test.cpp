@@ -37,7 +37,7 @@ protected:
 
 // Experts are left out: rounding may change which of them a token gets.
 TEST_P(DenseFamilies, RunInBatchesAndOnAQuantizedCache) {
-    for (const char* name : {"phi3", "minicpm3"}) {
+    for (const char* name : {"phi3", "gemma3", "gemma4", "minicpm3"}) {
         const TinyModel model = fixture(name);
         const auto context = load(model.open(), {.sequences = 2});
         const std::vector<Token> first = fixture_tokens(70, 1), second = fixture_tokens(21, 2);
@@ -66,6 +66,17 @@ TEST_P(DenseFamilies, TheContextChoosesTheRopeFactors) {
     EXPECT_GT(distance(run(both, {.context_tokens = 32}), run(both, {.context_tokens = 33})), 0.05);
 }
 
+TEST_P(DenseFamilies, ASavedStateNeedsTheSameRopeFactors) {
+    const TemporaryFolder folder;
+    const ModelFile file = fixture("phi3").open();
+    const auto context = load(file, {.context_tokens = 64});
+    const SequenceId sequence = context->create_sequence();
+    append(*context, sequence, fixture_tokens(10, 1));
+    must(context->save_state(sequence, folder / "state"));
+    EXPECT_TRUE(load(file, {.context_tokens = 33})->restore_state(folder / "state"));
+    EXPECT_TRUE(fails_with(load(file, {.context_tokens = 32})->restore_state(folder / "state"), "changes its rope"));
+}
+
 TEST_P(DenseFamilies, ALatentIsAllThatIsCached) {
     const TracedModel traced = must(trace_file(fixture("minicpm3").open(), {}));
     const auto is_plane = [](const InputSource& source) { return std::holds_alternative<PageSource>(source); };
@@ -81,6 +92,36 @@ TEST_P(DenseFamilies, AQuantizedJoinedMatrixIsTransposed) {
     EXPECT_LT(distance(run(quantized), run(plain)), 0.01);
 }
 
+TEST_P(DenseFamilies, GemmaCachesOnlyWindowsAndSharesTheLastOnes) {
+    const TracedModel traced = must(trace_file(fixture("gemma4").open(), {}));
+    std::vector<int64_t> windows;
+    for (const InputSource& source : traced.model.sources)
+        if (const auto* plane = std::get_if<PageSource>(&source))
+            windows.push_back(traced.model.groups[plane->group].window);
+    EXPECT_EQ(windows, (std::vector<int64_t>{16, 16, 16, 16, 0, 0}));
+}
+
+TEST_P(DenseFamilies, BlocksThatPredictFurtherTokensAreIgnored) {
+    const TinyModel plain = fixture("deepseek2");
+    TinyModel longer = plain;
+    longer.metadata.set("deepseek2.block_count", 4);
+    longer.metadata.set("deepseek2.nextn_predict_layers", 1);
+    longer.add("blk.3.nextn.enorm.weight", {64}).add("blk.3.attn_norm.weight", {64});
+    EXPECT_EQ(run(longer), run(plain));
+}
+
+// Ministral 3's GGUF files say with a log multiplier what its folders say with mscale_all_dim.
+TEST_P(DenseFamilies, MistralsLogMultiplierCancelsYarnsMagnitude) {
+    const auto with = [](const std::string& key) {
+        TinyModel model({.family = "mistral3"});
+        model.set("rope.scaling.type", "yarn").set("rope.scaling.factor", 16.0f).set(key, 1.0f);
+        return model;
+    };
+    const Logits cancelled = run(with("rope.scaling.yarn_log_multiplier"));
+    EXPECT_LT(distance(cancelled, run(with("rope.scaling.yarn_attn_factor"))), batching_tolerance);
+    EXPECT_GT(distance(cancelled, run(with("rope.scaling.attn_factor"))), 0.05);
+}
+
 TEST_P(DenseFamilies, NameWhatIsWrong) {
     const auto with = [](const std::string& name, const std::string& key, auto value) {
         TinyModel model = fixture(name);
@@ -89,6 +130,9 @@ TEST_P(DenseFamilies, NameWhatIsWrong) {
     };
     EXPECT_TRUE(fails_with(with("minicpm3", "rope.dimension_count", 96), "leaves nothing of a key"));
     EXPECT_TRUE(fails_with(with("minicpm3", "attention.kv_lora_rank", 600), "above the limit"));
+    EXPECT_TRUE(fails_with(with("gemma4", "attention.shared_kv_layers", 3), "leaves block 2 no cache"));
+    EXPECT_TRUE(fails_with(with("gemma4", "rope.dimension_count_swa", 64), "more than the head size"));
+    EXPECT_TRUE(fails_with(with("deepseek2", "nextn_predict_layers", 3), "too many for 3 blocks"));
 }
 
 RUN_ON_EACH_DEVICE(DenseFamilies);

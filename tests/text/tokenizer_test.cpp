@@ -230,6 +230,8 @@ TEST(PreTokenizer, CutsAsEachFamilyDoes) {
     EXPECT_EQ(cut("qwen35"), "I|'LL| | aBe\u0301| |1|2|3|4|?\n|/日|");
     EXPECT_EQ(cut("gpt-4o"), "I'LL| | a|Be\u0301| |123|4|?\n/|日|");
     EXPECT_EQ(cut("tekken"), "I|'LL| | a|Be\u0301| |1|2|3|4|?\n/|日|");
+    EXPECT_EQ(cut("kimi-k2"), "I'LL| | a|Be\u0301| |123|4|?\n|/|日|");
+    EXPECT_EQ(words_of(must(named_pre_tokenizer("kimi-k2")).rules, "a日本の。"), (Strings{"a", "日本", "の", "。"}));
     EXPECT_EQ(cut("deepseek-v3"), "I|'LL| | aBe\u0301| |123|4|?\n|/|日|");
     EXPECT_EQ(cut("deepseek-coder"), "I|'|LL| | aBe|\u0301 |1|2|3|4|?|\n|/|日|");
 }

@@ -33,6 +33,16 @@ StoredTensor widened(const StoredTensor& tensor) {
                 });
 }
 
+StoredTensor raised_by_one(const StoredTensor& tensor) {
+    const size_t count = tensor.elements();
+    return then(tensor, {tensor.name, Format::f32, tensor.shape},
+                [format = tensor.format, count](const std::byte* from, std::byte* to) {
+                    const std::span values(reinterpret_cast<float*>(to), count);
+                    decode(format, from, values);
+                    for (float& value : values) value += 1;
+                });
+}
+
 // A band of rows at a time, so that its cache lines are still there for the next column.
 template <size_t Size>
 void transpose(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) {
@@ -85,6 +95,7 @@ Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& ra
                         head_size);
         tensor = interleaved(tensor, head_size);
     }
+    if (transform == Transform::plus_one) tensor = raised_by_one(tensor);
     if ((is_vector || transform == Transform::widen) && tensor.format != Format::f32) tensor = widened(tensor);
     return tensor;
 }

@@ -1,27 +1,11 @@
 #include <algorithm>
 
-#include "gguf/hf/family.h"
+#include "gguf/hf/decoder.h"
 
 namespace skiff::hf {
 namespace {
 
 using enum Transform;
-
-constexpr uint32_t max_head_size = 1 << 16;
-
-constexpr TensorRule decoder_rules[] = {
-    {"embed_tokens", "token_embd"},
-    {"norm", "output_norm"},
-    {"lm_head", "output"},
-    {"layers.#.input_layernorm", "blk.#.attn_norm"},
-    {"layers.#.self_attn.v_proj", "blk.#.attn_v"},
-    {"layers.#.self_attn.o_proj", "blk.#.attn_output"},
-    {"layers.#.self_attn.rotary_emb.inv_freq", "", drop},
-    {"layers.#.post_attention_layernorm", "blk.#.ffn_norm"},
-    {"layers.#.mlp.gate_proj", "blk.#.ffn_gate"},
-    {"layers.#.mlp.up_proj", "blk.#.ffn_up"},
-    {"layers.#.mlp.down_proj", "blk.#.ffn_down"},
-};
 
 constexpr TensorRule llama_rules[] = {
     {"layers.#.self_attn.q_proj", "blk.#.attn_q", interleave_heads},
@@ -36,6 +20,11 @@ constexpr TensorRule mixtral_rules[] = {
     {"layers.#.block_sparse_moe.experts", "blk.#.", experts},
     {"layers.#.mlp.gate", "blk.#.ffn_gate_inp", widen},
     {"layers.#.mlp.experts", "blk.#.", experts},
+};
+
+constexpr TensorRule phi3_rules[] = {
+    {"layers.#.self_attn.qkv_proj", "blk.#.attn_qkv"},
+    {"layers.#.mlp.gate_up_proj", "blk.#.ffn_up"},
 };
 
 constexpr TensorRule qwen2_rules[] = {
@@ -74,39 +63,12 @@ constexpr TensorRule gpt2_rules[] = {
     {"h.#.mlp.c_proj", "blk.#.ffn_down", transpose},
 };
 
-// The first name is the default; the others compute the same function.
-void require_activation(const Config& config, const char* key, std::initializer_list<const char*> names) {
-    if (std::ranges::find(names, config.text(key, *names.begin())) == names.end()) config.refuse(key);
-}
-
-// transformers' values for keys that a config.json may leave out.
-struct DecoderDefaults {
-    uint32_t context_length;
-    std::optional<uint32_t> head_size;
-};
-
 // Returns the context length.
-uint32_t describe_decoder(const Config& config, const DecoderDefaults& defaults, Description& model) {
-    const uint32_t width = config.count("hidden_size"), heads = config.count("num_attention_heads");
-    const uint32_t context_length = config.count("max_position_embeddings", defaults.context_length);
-    model.layers = config.count("num_hidden_layers");
-    model.head_size = config.count("head_dim", defaults.head_size.value_or(width / heads));
-    model.tied_embeddings = config.flag("tie_word_embeddings", false);
-    model.set("vocab_size", config.count("vocab_size"));
-    model.set("context_length", context_length);
-    model.set("embedding_length", width);
-    model.set("block_count", model.layers);
-    model.set("feed_forward_length", config.count("intermediate_size"));
-    model.set("attention.head_count", heads);
-    model.set("attention.head_count_kv", config.count("num_key_value_heads", heads));
-    model.set("attention.key_length", model.head_size);
-    model.set("attention.value_length", model.head_size);
-    model.set<float>("attention.layer_norm_rms_epsilon", config.number("rms_norm_eps", 1e-6));
+uint32_t describe_decoder(const Config& config, const DecoderDefaults& defaults, Description& model,
+                          const RopeOptions& rope = {}) {
+    const uint32_t context_length = describe_sizes(config, defaults, model);
     require_activation(config, "hidden_act", {"silu", "swish"});
-    if (model.head_size == 0 || model.head_size % 2 != 0 || model.head_size > max_head_size)
-        config.report(fail("the head size is {}, but should be even and from 2 to {}", model.head_size, max_head_size));
-    else
-        describe_rope(config, context_length, model);
+    describe_rope(config, context_length, model, rope);
     return context_length;
 }
 
@@ -120,7 +82,19 @@ void refuse_window(const Config& config, uint32_t context_length) {
 void describe_llama(const Config& config, Description& model) { describe_decoder(config, {2048}, model); }
 
 void describe_mistral(const Config& config, Description& model) {
-    refuse_window(config, describe_decoder(config, {131072}, model));
+    describe_decoder(config, {131072}, model);
+    if (config.has("layer_types")) config.refuse("layer_types");
+    if (!config.is_null("sliding_window")) model.set("attention.sliding_window", config.count("sliding_window", 4096));
+}
+
+void describe_ministral3(const Config& config, Description& model) {
+    describe_decoder(config, {262144, 128, 1e-5}, model);
+    if (config.has("sliding_window")) model.set("attention.sliding_window", config.count("sliding_window"));
+}
+
+void describe_phi3(const Config& config, Description& model) {
+    describe_decoder(config, {.context_length = 4096, .epsilon = 1e-5}, model, {.partial = true});
+    if (config.has("sliding_window")) model.set("attention.sliding_window", config.count("sliding_window"));
 }
 
 void describe_qwen(const Config& config, const DecoderDefaults& defaults, Description& model) {
@@ -190,8 +164,10 @@ constexpr Family known_families[] = {
     {"gpt2", "gpt2", "transformer.", describe_gpt2, gpt2_rules},
     {"gpt_oss", "gpt-oss", "model.", describe_gpt_oss, gpt_oss_rules, decoder_rules},
     {"llama", "llama", "model.", describe_llama, decoder_rules, llama_rules},
+    {"ministral3", "mistral3", "model.", describe_ministral3, decoder_rules, llama_rules},
     {"mistral", "llama", "model.", describe_mistral, decoder_rules, llama_rules},
     {"mixtral", "llama", "model.", describe_mixtral, decoder_rules, mixtral_rules},
+    {"phi3", "phi3", "model.", describe_phi3, decoder_rules, phi3_rules},
     {"qwen2", "qwen2", "model.", describe_qwen2, decoder_rules, qwen2_rules},
     {"qwen3", "qwen3", "model.", describe_qwen3, decoder_rules, qwen3_rules},
     {"qwen3_moe", "qwen3moe", "model.", describe_qwen3_moe, decoder_rules, qwen3_rules},
@@ -199,6 +175,11 @@ constexpr Family known_families[] = {
 
 }  // namespace
 
-std::span<const Family> families() { return known_families; }
+std::vector<Family> families() {
+    std::vector<Family> all(std::begin(known_families), std::end(known_families));
+    for (const auto more : {gemma_families(), latent_families()}) all.insert(all.end(), more.begin(), more.end());
+    std::ranges::sort(all, {}, &Family::model_type);
+    return all;
+}
 
 }  // namespace skiff::hf

@@ -16,6 +16,7 @@ enum class Transform {
     none,
     drop,       // a buffer that follows from the settings
     widen,      // to f32, which every vector also gets
+    plus_one,   // Gemma 3 keeps a norm's weight less one
     transpose,  // GPT-2's Conv1D keeps its input dimension first
     // transformers rotates element i of a head with element i + size / 2, and GGUF's llama rotates neighbours.
     interleave_heads,
@@ -35,7 +36,8 @@ struct TensorRule {
 struct Description {
     std::string_view architecture;
     Metadata metadata;
-    std::vector<StoredTensor> tensors;  // those computed from settings
+    std::vector<StoredTensor> tensors;         // those computed from settings
+    std::vector<std::string> unused_prefixes;  // of source tensors that do not affect the logits
     uint32_t layers = 0;
     uint32_t head_size = 0;
     bool tied_embeddings = false;
@@ -55,13 +57,20 @@ struct Family {
     std::span<const TensorRule> extra_rules;
 };
 
-std::span<const Family> families();
+std::vector<Family> families();
 
 inline bool is_for_experts(Transform transform) {
     return transform == Transform::experts || transform == Transform::interleaved_experts;
 }
 
+struct RopeOptions {
+    double base = 10000;         // if the settings give none
+    bool partial = false;        // partial_rotary_factor says how much of a head turns
+    bool by_layer_type = false;  // then the rope of the full_attention layers is read
+    bool latent = false;         // the head size is that of the turned part, and YaRN also raises whole scores
+};
+
 // Reads rope_theta and rope_scaling, or rope_parameters, which transformers 5 writes in their place.
-void describe_rope(const Config& config, uint32_t context_length, Description& model);
+void describe_rope(const Config& config, uint32_t context_length, Description& model, const RopeOptions& options = {});
 
 }  // namespace skiff::hf

@@ -49,15 +49,34 @@ std::optional<Match> find_rule(const Family& family, std::string_view name) {
     return std::nullopt;
 }
 
-Result<const Family*> find_family(const Config& config, const std::string& folder) {
+Result<Family> find_family(const Config& config, const std::string& folder) {
     const std::string type = config.text("model_type");
     SKIFF_TRY(config.status());
     std::string known;
     for (const Family& family : families()) {
-        if (family.model_type == type) return &family;
+        if (family.model_type == type) return family;
         known.append(known.empty() ? "" : ", ").append(family.model_type);
     }
     return fail("{}: unknown model_type \"{}\"; Skiff reads folders of {}", folder, printable(type), known);
+}
+
+// Their language model lies under text_config, and needs nothing of the other parts to run on text.
+bool is_multimodal(const Config& config) {
+    constexpr std::string_view types[] = {"gemma3", "gemma4", "mistral3"};
+    return std::ranges::count(types, config.text("model_type")) > 0;
+}
+
+// Under the names that they would have alone.
+RawTensors language_tensors(const RawTensors& all) {
+    constexpr std::string_view mark = "language_model.";
+    RawTensors kept;
+    for (const auto& [name, raw] : all) {
+        if (const size_t at = name.find(mark); at != std::string::npos)
+            kept[std::string(name).erase(at, mark.size())] = raw;
+        else if (name.starts_with("lm_head."))
+            kept[name] = raw;
+    }
+    return kept;
 }
 
 // GGUF shows tied embeddings by having no output.weight, so a lost one must not pass for tying.
@@ -74,6 +93,8 @@ Status add_tensors(const Family& family, const RawTensors& raw_tensors, Descript
     std::multimap<int64_t, StoredTensor> by_layer;
     std::map<std::string, std::pair<Match, RawTensors>> experts;  // by the name that they lie under
     for (const auto& [name, raw] : raw_tensors) {
+        const auto covers = [&source = name](const std::string& prefix) { return source.starts_with(prefix); };
+        if (std::ranges::any_of(model.unused_prefixes, covers)) continue;
         const std::optional<Match> match = find_rule(family, name);
         if (!match) return fail("tensor {} is no part of a {} language model", printable(name), family.model_type);
         if (match->rule->transform == Transform::drop) continue;
@@ -123,23 +144,26 @@ Error explain_missing_config(const std::string& folder) {
 Result<gguf::Contents> read_folder(const std::string& folder) {
     const std::string config_path = fs::path(folder) / "config.json";
     if (std::error_code error; !fs::exists(config_path, error) && !error) return explain_missing_config(folder);
-    SKIFF_ASSIGN(const Config config, Config::read(config_path));
-    SKIFF_ASSIGN(const Family* family, find_family(config, folder));
+    SKIFF_ASSIGN(const Config whole, Config::read(config_path));
+    const Config config = is_multimodal(whole) ? whole.section("text_config") : whole;
+    SKIFF_ASSIGN(const Family family, find_family(config, folder));
 
-    Description model = {.architecture = family->architecture};
-    model.metadata.set("general.architecture", family->architecture);
+    Description model = {.architecture = family.architecture};
+    model.metadata.set("general.architecture", family.architecture);
     model.metadata.set("general.name", model_name(folder));
     for (const char* key : {"quantization_config", "quantization"}) {
-        if (!config.has(key) ||
-            (family->model_type == "gpt_oss" && config.section(key).text("quant_method", "") == "mxfp4"))
+        if (!whole.has(key) ||
+            (family.model_type == "gpt_oss" && whole.section(key).text("quant_method", "") == "mxfp4"))
             continue;
         config.report(fail("{} is not supported; use a GGUF, or the unquantized model", key));
     }
-    family->describe(config, model);
+    family.describe(config, model);
+    model.tied_embeddings = model.tied_embeddings || whole.flag("tie_word_embeddings", false);
     SKIFF_TRY(config.status());
 
-    SKIFF_ASSIGN(const RawTensors raw_tensors, read_safetensors(folder));
-    if (const Status added = add_tensors(*family, raw_tensors, model); !added) return added.error().within(folder);
+    SKIFF_ASSIGN(RawTensors raw_tensors, read_safetensors(folder));
+    if (is_multimodal(whole)) raw_tensors = language_tensors(raw_tensors);
+    if (const Status added = add_tensors(family, raw_tensors, model); !added) return added.error().within(folder);
     return gguf::Contents{std::move(model.metadata), std::move(model.tensors)};
 }
 
