@@ -98,6 +98,25 @@ public:
         return {};
     }
 
+    Status operator()(const op::Shortlist&) {
+        const Tensor& logits = in(op::Shortlist::logits);
+        const int64_t segments = op::Shortlist::segments(logits.width());
+        auto result = out_.values.begin();
+        for (int64_t list = 0; list < logits.shape[0] * segments; list++) {
+            std::vector<std::pair<double, double>> ranked(op::Shortlist::kept, {-hidden, -1});  // -logit, token
+            for (int64_t token = list % segments; token < logits.width(); token += segments) {
+                const double logit = logits.values[list / segments * logits.width() + token];
+                ranked.emplace_back(std::isfinite(logit) ? -logit : hidden, token);
+            }
+            std::ranges::sort(ranked);
+            for (int i = 0; i < op::Shortlist::kept; i++) {
+                *result++ = -ranked[i].first;
+                *result++ = ranked[i].second;
+            }
+        }
+        return {};
+    }
+
     Status operator()(const op::Copy& copy) {
         const int64_t inner = node_.inputs[op::Copy::x].type.inner_elements();
         for (int64_t at = 0; at < std::ssize(out_.values); at++) {

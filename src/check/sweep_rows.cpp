@@ -1,5 +1,6 @@
 // Cases for the ops that work on f32 rows.
 #include <algorithm>
+#include <cmath>
 
 #include "check/sweep_builder.h"
 #include "graph/rope_table.h"
@@ -85,6 +86,32 @@ void add_copies(SweepBuilder& sweep) {
     add_op(sweep, small, "last", 5, op::Concat{2}, {{tokens, 3, 20}, {tokens, 3, 1}, {tokens, 3, 7}});
     add_op(sweep, small, "middle", 3, op::Concat{1}, {{tokens, 2, 9}, {tokens, 3, 9}});
     add_op(sweep, quick, "last", 70, op::Concat{2}, {{tokens, 16, 512}, {tokens, 16, 64}});
+}
+
+// Logits take so many values, which decides how often they tie. The result must be exact.
+void add_shortlist(SweepBuilder& sweep, SweepSize size, int64_t count, int64_t width, int levels) {
+    sweep.add(size, fmt::format("shortlist/{}/levels{}/t{}", width, levels, count), [=](Random& random) {
+        Problem problem = token_problem(count, 0);
+        const Value logits = problem.step_input(Format::f32, {tokens, width});
+        problem.graph.add_output(problem.graph.apply(op::Shortlist{}, {logits}));
+        for (const int32_t rows : counts_up_to(count)) {
+            std::vector<float> values(rows * width);
+            for (float& value : values) value = static_cast<float>(random.below(levels) - levels) / 8 + 1;
+            if (rows > 1)
+                for (const float value : {NAN, INFINITY, -INFINITY}) values[random.below(rows * width)] = value;
+            problem.add_launch({rows});
+            problem.feed(logits, std::move(values));
+        }
+        return problem;
+    });
+}
+
+void add_shortlists(SweepBuilder& sweep) {
+    add_shortlist(sweep, small, 3, 3, 100);
+    add_shortlist(sweep, small, 3, 301, 6);
+    add_shortlist(sweep, small, 2, 9001, 40);
+    add_shortlist(sweep, quick, 1, 151936, 1 << 20);
+    add_shortlist(sweep, full, 9, 50257, 300);
 }
 
 void add_norms(SweepBuilder& sweep) {
@@ -202,6 +229,7 @@ Problem selected_rows(Random& random) {
 void add_row_op_cases(SweepBuilder& sweep) {
     add_elementwise(sweep);
     add_copies(sweep);
+    add_shortlists(sweep);
     add_norms(sweep);
     add_chain(sweep, small, 3, 70, {1});
     add_chain(sweep, small, 2, 33, {33});

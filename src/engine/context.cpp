@@ -186,7 +186,8 @@ Status Context::run_steps(std::span<const Chunk> chunks, const std::function<Sta
 
 Status Context::evaluate(std::span<const Chunk> chunks, const LogitsSink& sink) {
     return append(chunks, [this, &sink]() -> Status {
-        SKIFF_ASSIGN(std::span<float> logits, runtime_->run(parts_));
+        SKIFF_TRY(runtime_->launch(parts_, Pass::logits));
+        SKIFF_ASSIGN(std::span<float> logits, runtime_->read_logits(0, size_of(parts_).outputs));
         for (size_t part = 0; sink && part < parts_.size(); part++) {
             for (int64_t row = 0; row < parts_[part].outputs; row++) {
                 SKIFF_TRY(sink(first_chunk_ + part, logits.first(model_.vocabulary_size)));
@@ -194,6 +195,26 @@ Status Context::evaluate(std::span<const Chunk> chunks, const LogitsSink& sink) 
             }
         }
         return {};
+    });
+}
+
+Status Context::send_predictions(const PredictionSink& sink) {
+    const int64_t rows = size_of(parts_).outputs;
+    SKIFF_ASSIGN(const auto lists, runtime_->read_shortlists(rows));
+    int64_t row = 0;
+    for (size_t part = 0; part < parts_.size(); part++) {
+        for (const int64_t end = row + parts_[part].outputs; row < end; row++) {
+            const int64_t entries = std::ssize(lists) / rows;
+            SKIFF_TRY(sink(first_chunk_ + part, Prediction(*runtime_, row, lists.subspan(row * entries, entries))));
+        }
+    }
+    return {};
+}
+
+Status Context::predict(std::span<const Chunk> chunks, const PredictionSink& sink) {
+    return append(chunks, [this, &sink]() -> Status {
+        SKIFF_TRY(runtime_->launch(parts_, Pass::shortlists));
+        return send_predictions(sink);
     });
 }
 

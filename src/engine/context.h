@@ -10,6 +10,7 @@
 
 #include "cache/cache.h"
 #include "engine/options.h"
+#include "engine/prediction.h"
 #include "runtime/runtime.h"
 #include "text/vocabulary.h"
 
@@ -40,6 +41,7 @@ struct Chunk {
 // Gets each wanted row of logits in order, with the index of its chunk. The row lies in the buffer that the device
 // filled: it may be changed, and lasts until the call returns. The sink must not use the Context.
 using LogitsSink = std::function<Status(size_t chunk, std::span<float> logits)>;
+using PredictionSink = std::function<Status(size_t chunk, const Prediction& prediction)>;
 
 // Fails if a value is NaN or infinite. It reads the whole row, so evaluate() leaves it to the caller.
 Status check_finite(std::span<const float> logits);
@@ -84,6 +86,8 @@ public:
     // Appends every chunk, in as many steps as it takes, or after an error none. A sequence may appear once.
     // It waits for the device only for logits: call finish() to time a batch without outputs.
     Status evaluate(std::span<const Chunk> chunks, const LogitsSink& sink);
+    // The same for sampling: the device sends a shortlist of each row, and the logits only on request.
+    Status predict(std::span<const Chunk> chunks, const PredictionSink& sink);
     Status finish() { return runtime_->finish(); }
 
     // Evaluates the chunks one kernel at a time, and drops the logits.
@@ -98,6 +102,7 @@ private:
     Status append(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
     void add_part(const Chunk& chunk, int64_t done, int64_t count, int64_t outputs);
     Status run_steps(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
+    Status send_predictions(const PredictionSink& sink);
 
     std::shared_ptr<const ModelFile> file_;  // for telling whether a saved state is this model's
     ModelInfo model_;

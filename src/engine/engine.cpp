@@ -134,8 +134,8 @@ std::vector<Event> Engine::step() {
         preempt_youngest();
         plan_batch();
     }
-    const Status status = context_->evaluate(batch_, [this](size_t chunk, std::span<float> logits) -> Status {
-        events_.push_back(batch_jobs_[chunk]->advance(logits));
+    const Status status = context_->predict(batch_, [this](size_t chunk, const Prediction& prediction) -> Status {
+        events_.push_back(batch_jobs_[chunk]->advance(prediction));
         return {};
     });
     for (Job* job : batch_jobs_) {

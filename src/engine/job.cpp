@@ -31,15 +31,22 @@ std::optional<FinishReason> Engine::Job::limit_reached() const {
     return std::nullopt;
 }
 
-Event Engine::Job::advance(std::span<const float> logits) {
+Result<Token> Engine::Job::sample(const Prediction& prediction) {
+    if (const std::optional<Token> token = sampler_.sample_shortlist(prediction.shortlist())) return *token;
+    SKIFF_ASSIGN(const std::span<const float> logits, prediction.logits());
+    SKIFF_TRY(check_finite(logits));
+    return sampler_.sample(logits);
+}
+
+Event Engine::Job::advance(const Prediction& prediction) {
     const double seconds = std::chrono::duration<double>(Clock::now() - *start_).count();
     if (!generating()) completion_.prompt_seconds = seconds;
     completion_.generation_seconds = seconds - completion_.prompt_seconds;
 
-    if (const Status finite = check_finite(logits); !finite) return fail(finite.error());
-    if (const auto limit = limit_reached()) return finish(*limit);
-    const Result<Token> token = sampler_.sample(logits);
+    // Even a token that is not wanted shows damaged logits, which must not stay in the cache.
+    const Result<Token> token = sample(prediction);
     if (!token) return fail(token.error());
+    if (const auto limit = limit_reached()) return finish(*limit);
     sampler_.accept(*token);
     tokens_.push_back(*token);
     completion_.generated_tokens++;

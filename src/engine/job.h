@@ -24,8 +24,8 @@ public:
     void start(int64_t cached_tokens);
     // After this, the next advance() does not move tokens(), which a running batch points into.
     void reserve_token();
-    // Takes the logits that follow tokens().
-    Event advance(std::span<const float> logits);
+    // Takes the prediction that follows tokens().
+    Event advance(const Prediction& prediction);
     Event finish(FinishReason reason);
     Event fail(Error error);
 
@@ -35,6 +35,7 @@ private:
     using Clock = std::chrono::steady_clock;
 
     std::optional<FinishReason> limit_reached() const;
+    Result<Token> sample(const Prediction& prediction);
 
     RequestId id_;
     std::vector<Token> tokens_;

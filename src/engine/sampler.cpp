@@ -9,6 +9,8 @@
 namespace skiff {
 namespace {
 
+using op::Shortlist;
+
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr int32_t max_vocabulary_size = 1 << 23;
 constexpr int32_t max_repeat_window = 1 << 24;
@@ -107,7 +109,8 @@ Sampler::Sampler(const SamplingParams& params, int32_t vocabulary_size)
                  (params.repeat_penalty != 1 || params.frequency_penalty != 0 || params.presence_penalty != 0)),
       random_state_(params.seed ? *params.seed : random_seed()) {
     if (params.temperature <= 0) top_k_ = 1;
-    candidates_.reserve(std::min<size_t>(2 * top_k_, vocabulary_size));
+    candidates_.reserve(std::max<size_t>(std::min<size_t>(2 * top_k_, vocabulary_size),
+                                         Shortlist::segments(vocabulary_size) * Shortlist::kept));
 
     const int32_t window = penalizes_ ? params.repeat_last_n : 0;
     recent_.reserve(std::max(window, 0));
@@ -152,6 +155,52 @@ Result<Token> Sampler::sample(std::span<const float> logits) {
     SKIFF_ASSERT(std::cmp_equal(logits.size(), vocabulary_size_));
     if (!collect_top_k(logits)) return fail("the model produced logits that are not finite");
     if (candidates_.empty()) return fail("no token can be sampled: all are banned");
+    return choose();
+}
+
+std::optional<Token> Sampler::sample_shortlist(std::span<const Shortlist::Entry> shortlist) {
+    SKIFF_ASSERT(std::ssize(shortlist) == Shortlist::segments(vocabulary_size_) * Shortlist::kept);
+    if (std::cmp_equal(top_k_, vocabulary_size_) && params_.min_p == 0) return std::nullopt;
+    const std::optional<Candidate> bound = collect_listed(shortlist);
+    if (!bound) return std::nullopt;
+    if (candidates_.size() >= top_k_) {
+        keep_top_k();
+        return choose();
+    }
+    // The top k reach past the list. That is harmless if min-p drops all the rest and top-p does not weigh them.
+    if (params_.top_p != 1 || candidates_.size() < 2) return std::nullopt;
+    const float best_logit = std::min_element(candidates_.begin(), candidates_.end())->logit;
+    if (weight_of(double{bound->logit} - best_logit) >= share_of(full_weight, params_.min_p)) return std::nullopt;
+    return choose();
+}
+
+// Gives a bound that no unlisted token beats, and leaves as candidates the tokens that reach it.
+std::optional<Sampler::Candidate> Sampler::collect_listed(std::span<const Shortlist::Entry> shortlist) {
+    candidates_.clear();
+    for (const auto& [logit, token] : shortlist) {
+        if (logit == infinity) return std::nullopt;
+        candidates_.push_back({logit, static_cast<Token>(token)});
+    }
+    const size_t segments = shortlist.size() / Shortlist::kept;
+    Candidate bound = {-infinity, 0};
+    for (size_t segment = 1; segment <= segments; ++segment)
+        bound = std::min(bound, candidates_[segment * Shortlist::kept - 1]);
+    for (const Adjustment& adjustment : adjustments_) {
+        const size_t first = adjustment.token % segments * Shortlist::kept;
+        const auto list = std::span(candidates_).subspan(first, Shortlist::kept);
+        if (const auto listed = std::ranges::find(list, adjustment.token, &Candidate::token); listed != list.end()) {
+            listed->logit = adjusted(listed->logit, adjustment);
+        } else {
+            // An adjustment keeps the order of logits, so the segment's last one bounds this token's.
+            const float highest = adjusted(shortlist[first + Shortlist::kept - 1].logit, adjustment);
+            bound = std::min(bound, {highest, adjustment.token});
+        }
+    }
+    std::erase_if(candidates_, [&](const Candidate& entry) { return entry.logit == -infinity || bound < entry; });
+    return bound;
+}
+
+Token Sampler::choose() {
     const Candidate best = *std::min_element(candidates_.begin(), candidates_.end());
     if (candidates_.size() == 1) return best.token;
     cut_tail(best.logit);

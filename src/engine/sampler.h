@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "graph/ops.h"
 #include "text/vocabulary.h"
 
 namespace skiff {
@@ -47,6 +48,9 @@ public:
 
     // Fails if a logit is NaN or +infinity, or if every token is banned.
     Result<Token> sample(std::span<const float> logits);
+    // What sample() would give, from a row's op::Shortlist. If the tokens that the list leaves out could matter, or a
+    // logit is not finite, it gives nothing and changes nothing.
+    std::optional<Token> sample_shortlist(std::span<const op::Shortlist::Entry> shortlist);
 
 private:
     struct Candidate {
@@ -66,9 +70,11 @@ private:
     std::vector<Adjustment>::iterator adjustment_for(Token token);
     float adjusted(float logit, const Adjustment& adjustment) const;
     bool collect_top_k(std::span<const float> logits);
+    std::optional<Candidate> collect_listed(std::span<const op::Shortlist::Entry> shortlist);
     bool offer(float logit, Token token);
     bool offer_range(std::span<const float> logits, Token begin, Token end);
     void keep_top_k();
+    Token choose();
     void cut_tail(float best_logit);
     Token draw(float best_logit);
 

@@ -322,6 +322,15 @@ OutputTypes PrepareAttention::check(Inputs inputs) const {
     return std::vector{q.type, inputs[key_cache].type, inputs[value_cache].type};
 }
 
+int64_t Shortlist::segments(int64_t width) { return std::min(ceil_div(width, 2 * kept), max_segments); }
+
+OutputTypes Shortlist::check(Inputs inputs) const {
+    SKIFF_TRY(expect_rank(inputs[logits], "the logit tensor", Format::f32, 2));
+    const TensorType& type = inputs[logits].type;
+    if (type.width() > max_width) return fail("{} tokens are above the limit of {}", type.width(), max_width);
+    return std::vector{floats({type.shape[0], segments(type.width()) * kept, 2})};
+}
+
 }  // namespace op
 
 std::string_view op_name(const Op& op) {

@@ -418,12 +418,28 @@ struct NgramEmbedding {
     OutputTypes check(Inputs inputs) const;
 };
 
+// What a sampler needs of logits[T, V] -> [T, segments * kept, 2], an Entry in each last axis.
+//
+// Token v belongs to segment v % segments, which parts neighbours such as the digits. Each segment lists its `kept`
+// highest logits, best first and the lowest token first among equals; one that is short of tokens ends with
+// (-infinity, -1). A logit that is not finite counts as +infinity, so that it shows.
+struct Shortlist {
+    static constexpr std::string_view name = "shortlist";
+    static constexpr int64_t kept = 4, max_segments = 256, max_width = 1 << 24;
+    enum Input { logits, input_count };
+    struct Entry {
+        float logit, token;
+    };
+    static int64_t segments(int64_t width);
+    OutputTypes check(Inputs inputs) const;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum,
                         op::Gather, op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum,
                         op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::HyperWeights,
-                        op::GatedSum, op::HyperUpdate, op::TopK, op::Delay, op::PoolTokens, op::Indexer,
+                        op::GatedSum, op::HyperUpdate, op::TopK, op::Shortlist, op::Delay, op::PoolTokens, op::Indexer,
                         op::SparseAttention, op::NgramEmbedding>;
 
 std::string_view op_name(const Op& op);

@@ -99,6 +99,10 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
     return storage;
 }
 
+int64_t shortlist_bytes(const TensorType& logits) {
+    return op::Shortlist::segments(logits.width()) * op::Shortlist::kept * int64_t{sizeof(op::Shortlist::Entry)};
+}
+
 Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Device& device, const StepLimits& limits) {
     const Graph graph = lay_out(model, device, limits);
     SKIFF_TRY(graph.status());
@@ -112,8 +116,9 @@ Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Devi
         SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, graph, corner));
         memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
     }
+    const TensorType& logits = graph.outputs()[0].type;
     memory.total_bytes = memory.workspace_bytes + StepLayout(largest, model.groups).bytes() +
-                         device.bytes_for(graph.outputs()[0].type, largest);
+                         device.bytes_for(logits, largest) + largest.outputs * shortlist_bytes(logits);
     return memory;
 }
 

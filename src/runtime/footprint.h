@@ -34,9 +34,12 @@ struct Storage {
 
 Result<Storage> measure_storage(const ModelGraph& model, const Device& device);
 
+// For one row of the logits.
+int64_t shortlist_bytes(const TensorType& logits);
+
 struct WorkingMemory {
     int64_t workspace_bytes = 0;
-    int64_t total_bytes = 0;  // with the step data and the logits
+    int64_t total_bytes = 0;  // with the step data, the logits and their shortlists
 };
 
 // Fails if the device lacks a kernel for the model.

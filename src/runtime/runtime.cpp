@@ -46,6 +46,9 @@ Status Runtime::allocate(int64_t workspace_bytes) {
     SKIFF_ASSIGN(staging_, device_->allocate_host(step_bytes + spare_staging_bytes));
     SKIFF_ASSIGN(logits_, device_->allocate(logits_bytes));
     SKIFF_ASSIGN(host_logits_, device_->allocate_host(logits_bytes));
+    const int64_t shortlists_bytes = largest.outputs * shortlist_bytes(graph_.outputs()[0].type);
+    SKIFF_ASSIGN(shortlists_, device_->allocate(shortlists_bytes));
+    SKIFF_ASSIGN(host_shortlists_, device_->allocate_host(shortlists_bytes));
     return replace_workspace(workspace_bytes);
 }
 
@@ -147,26 +150,34 @@ Status Runtime::write_units(const Plane& plane, std::span<const int32_t> units, 
     return status;
 }
 
-Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds) {
-    if (const auto found = buckets_.find(bounds); found != buckets_.end()) return &found->second;
+Graph Runtime::graph_for(Pass pass) const {
+    Graph graph = graph_;
+    if (pass == Pass::shortlists) graph.add_output(graph.apply(op::Shortlist{}, {graph.outputs()[0]}));
+    return graph;
+}
 
-    SKIFF_ASSIGN(std::unique_ptr<Plan> plan, compile(*device_, graph_, bounds));
+Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds, Pass pass) {
+    const std::pair key = {bounds, pass};
+    if (const auto found = buckets_.find(key); found != buckets_.end()) return &found->second;
+
+    SKIFF_ASSIGN(std::unique_ptr<Plan> plan, compile(*device_, graph_for(pass), bounds));
     // The workspace was sized for the largest steps. A kernel for a size between may still want more scratch.
     if (const int64_t bytes = plan->schedule().workspace_bytes; bytes > workspace_bytes_)
         SKIFF_TRY(replace_workspace(bytes));
 
     const StepLayout layout(bounds, groups_);
     Bindings bindings = {.outputs = {{logits_.get()}}, .workspace = {workspace_.get()}, .counts = {step_data_.get()}};
+    if (pass != Pass::logits) bindings.outputs.push_back({shortlists_.get()});
     for (const auto& source : inputs_) {
         const auto* input = std::get_if<StepSource>(&source);
         bindings.inputs.push_back(input ? BufferRef{step_data_.get(), layout.offset(*input)}
                                         : BufferRef{std::get<std::unique_ptr<Buffer>>(source).get()});
     }
-    return &buckets_.emplace(bounds, Bucket{layout, std::move(plan), std::move(bindings)}).first->second;
+    return &buckets_.emplace(key, Bucket{layout, std::move(plan), std::move(bindings)}).first->second;
 }
 
-Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, const StepSize& size) {
-    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(size, limits_)));
+Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, Pass pass) {
+    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(size_of(parts), limits_), pass));
     const std::span<std::byte> staging = staging_->bytes();
     if (staged_bytes_ + chosen->layout.bytes() > std::ssize(staging)) SKIFF_TRY(finish());
     std::byte* data = staging.data() + staged_bytes_;
@@ -177,20 +188,33 @@ Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, const S
     return chosen;
 }
 
-Result<std::span<float>> Runtime::run(std::span<const StepPart> parts) {
-    const StepSize size = size_of(parts);
-    SKIFF_ASSIGN(Bucket * chosen, stage(parts, size));
-    SKIFF_TRY(stream_->launch(*chosen->plan, chosen->bindings));
-    const std::span<float> logits(reinterpret_cast<float*>(host_logits_->bytes().data()),
-                                  size.outputs * graph_.outputs()[0].type.width());
-    if (logits.empty()) return logits;
-    SKIFF_TRY(stream_->read(std::as_writable_bytes(logits), {logits_.get()}));
-    SKIFF_TRY(finish());
+Status Runtime::launch(std::span<const StepPart> parts, Pass pass) {
+    SKIFF_ASSIGN(Bucket * chosen, stage(parts, pass));
+    return stream_->launch(*chosen->plan, chosen->bindings);
+}
+
+Status Runtime::read(std::span<std::byte> destination, BufferRef source) {
+    if (destination.empty()) return {};
+    SKIFF_TRY(stream_->read(destination, source));
+    return finish();
+}
+
+Result<std::span<float>> Runtime::read_logits(int64_t first_row, int64_t rows) {
+    const int64_t width = graph_.outputs()[0].type.width(), offset = first_row * width * int64_t{sizeof(float)};
+    const std::span<float> logits(reinterpret_cast<float*>(host_logits_->bytes().data() + offset), rows * width);
+    SKIFF_TRY(read(std::as_writable_bytes(logits), {logits_.get(), offset}));
     return logits;
 }
 
+Result<std::span<const op::Shortlist::Entry>> Runtime::read_shortlists(int64_t rows) {
+    using Entry = op::Shortlist::Entry;
+    const std::span<std::byte> bytes = host_shortlists_->bytes().first(rows * shortlist_bytes(graph_.outputs()[0].type));
+    SKIFF_TRY(read(bytes, {shortlists_.get()}));
+    return std::span(reinterpret_cast<const Entry*>(bytes.data()), bytes.size() / sizeof(Entry));
+}
+
 Result<std::vector<KernelTime>> Runtime::profile(std::span<const StepPart> parts) {
-    SKIFF_ASSIGN(Bucket * chosen, stage(parts, size_of(parts)));
+    SKIFF_ASSIGN(Bucket * chosen, stage(parts, Pass::logits));
     SKIFF_ASSIGN(const std::vector<double> seconds, stream_->profile(*chosen->plan, chosen->bindings));
     const std::vector<Step>& steps = chosen->plan->schedule().steps;
     SKIFF_ASSERT(seconds.size() == steps.size());

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "device/device.h"
@@ -31,6 +32,12 @@ struct Plane {
     int64_t plain_unit_bytes() const { return stored_bytes(type.format, type.inner_elements()); }
 };
 
+// What a step leaves on the device for each wanted row.
+enum class Pass {
+    logits,
+    shortlists,  // besides the logits
+};
+
 class Runtime {
 public:
     // Reads the weights. The cache gets addresses for all that `limits` allow, and memory as commit() asks.
@@ -52,8 +59,11 @@ public:
     Status read_units(const Plane& plane, std::span<const int32_t> units, std::span<std::byte> plain);
     Status write_units(const Plane& plane, std::span<const int32_t> units, std::span<const std::byte> plain);
 
-    // Gives the wanted rows of logits, which last until the next step. Without any, it does not wait for the device.
-    Result<std::span<float>> run(std::span<const StepPart> parts);
+    // It does not wait for the device.
+    Status launch(std::span<const StepPart> parts, Pass pass);
+    // Rows of the last step, which last until the next. Unless there are none, both wait for the device.
+    Result<std::span<float>> read_logits(int64_t first_row, int64_t rows);
+    Result<std::span<const op::Shortlist::Entry>> read_shortlists(int64_t rows);
     Result<std::vector<KernelTime>> profile(std::span<const StepPart> parts);
     Status finish();
 
@@ -69,8 +79,10 @@ private:
     Status replace_workspace(int64_t bytes);
     Status commit_units(std::optional<int> group, int64_t count, int64_t& committed);
     Status load_inputs(ModelGraph& model, int64_t weight_bytes);
-    Result<Bucket*> bucket(const Bounds& bounds);
-    Result<Bucket*> stage(std::span<const StepPart> parts, const StepSize& size);
+    Graph graph_for(Pass pass) const;
+    Result<Bucket*> bucket(const Bounds& bounds, Pass pass);
+    Result<Bucket*> stage(std::span<const StepPart> parts, Pass pass);
+    Status read(std::span<std::byte> destination, BufferRef source);
 
     std::unique_ptr<Device> device_;
     StepLimits limits_;
@@ -83,13 +95,13 @@ private:
     std::vector<int64_t> committed_pages_;  // by group
     int64_t committed_slots_ = 0;
 
-    std::unique_ptr<Buffer> workspace_, step_data_, logits_;
+    std::unique_ptr<Buffer> workspace_, step_data_, logits_, shortlists_;
     int64_t workspace_bytes_ = 0;
-    std::unique_ptr<HostBuffer> staging_, host_logits_;
+    std::unique_ptr<HostBuffer> staging_, host_logits_, host_shortlists_;
     int64_t staged_bytes_ = 0;  // the part of staging_ that the stream may not have read yet
     std::vector<std::span<const std::byte>> staged_parts_;
 
-    std::map<Bounds, Bucket> buckets_;
+    std::map<std::pair<Bounds, Pass>, Bucket> buckets_;
     std::unique_ptr<Stream> stream_;
 };
 

@@ -238,6 +238,17 @@ TEST_F(Generation, EndsWithTheContext) {
     EXPECT_TRUE(session.run(greedy({1}, 0)).tokens.empty());
 }
 
+TEST_F(Generation, ATokenCostsOneLaunchAndAShortlistUnlessAllLogitsMatter) {
+    const auto cost = [&](const SamplingParams& sampling) {
+        watch() = {};
+        session.run({.prompt = {1}, .sampling = sampling, .max_tokens = 5, .ignore_end_of_generation = true});
+        return std::array{watch().launches, watch().waits, watch().read_bytes};
+    };
+    const int64_t list_bytes = op::Shortlist::segments(TinyShape::vocabulary) * op::Shortlist::kept * 8;
+    EXPECT_THAT(cost({.top_k = 4}), ElementsAre(5, 5, 5 * list_bytes));
+    EXPECT_THAT(cost({.top_k = 0}), ElementsAre(5, 10, 5 * (list_bytes + TinyShape::vocabulary * 4)));
+}
+
 TEST_F(Generation, RefusesBadRequests) {
     Engine& engine = session.engine;
     EXPECT_TRUE(fails_with(engine.submit(greedy({}, 1)), "the prompt is empty"));

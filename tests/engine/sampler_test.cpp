@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "support/test_support.h"
 
@@ -153,6 +154,72 @@ TEST(Sampler, RejectsLogitsThatAreNotFinite) {
             EXPECT_TRUE(fails_with(sampler_for(SamplingParams::greedy(), logits).sample(logits), "not finite"));
         }
     }
+}
+
+using op::Shortlist;
+
+std::vector<Shortlist::Entry> shortlist_of(const std::vector<float>& logits) {
+    const int64_t segments = Shortlist::segments(std::ssize(logits));
+    std::vector<Shortlist::Entry> entries;
+    for (int64_t segment = 0; segment < segments; ++segment) {
+        std::vector<Shortlist::Entry> list;
+        for (int64_t token = segment; token < std::ssize(logits); token += segments)
+            list.push_back({logits[token], static_cast<float>(token)});
+        std::ranges::stable_sort(list, std::greater(), &Shortlist::Entry::logit);
+        list.resize(Shortlist::kept, {-INFINITY, -1});
+        entries.insert(entries.end(), list.begin(), list.end());
+    }
+    return entries;
+}
+
+// Two samplers must stay in step, the one using shortlists where it can. Gives the share of rows where it could.
+double share_from_shortlists(SamplingParams params, int32_t vocabulary, float grain) {
+    constexpr int rows = 60;
+    params.seed = 3;
+    Sampler whole = must(Sampler::create(params, vocabulary)), listed = whole;
+    std::mt19937 random(vocabulary);
+    std::vector<float> logits(vocabulary);
+    int proven = 0;
+    for (int row = 0; row < rows; ++row) {
+        for (float& logit : logits) logit = std::round(-2 * std::log((random() + 1.0F) / 0x1p32F) / grain) * grain - 4;
+        const Token wanted = must(whole.sample(logits));
+        const std::optional<Token> token = listed.sample_shortlist(shortlist_of(logits));
+        EXPECT_EQ(token ? *token : must(listed.sample(logits)), wanted) << vocabulary << " tokens, row " << row;
+        proven += token.has_value();
+        whole.accept(wanted);
+        listed.accept(wanted);
+    }
+    return static_cast<double>(proven) / rows;
+}
+
+TEST(Sampler, AShortlistGivesTheSameTokensOrNone) {
+    const std::vector<SamplingParams> usual = {
+        SamplingParams::greedy(),
+        {},
+        {.logit_bias = {{1, -INFINITY}, {2, 1}}, .repeat_penalty = 1.3F, .presence_penalty = 1},
+        {.top_k = 0, .top_p = 1, .min_p = 0.1F},
+    };
+    const std::vector<SamplingParams> hard = {
+        uncut(),
+        {.top_k = 0},
+        {.top_k = 150, .top_p = 1, .min_p = 0, .temperature = 9},
+        {.top_k = 0, .top_p = 1, .min_p = 1e-4F, .temperature = 9},
+        {.logit_bias = {{2, 14}}},
+        {.repeat_penalty = 0.2F, .frequency_penalty = -3, .temperature = 9},
+    };
+    for (const SamplingParams& params : usual) EXPECT_GT(share_from_shortlists(params, 3000, 1e-3F), 0.9);
+    for (const auto* settings : {&usual, &hard})
+        for (const SamplingParams& params : *settings)
+            for (const int32_t vocabulary : {3, 4, 37, 2500}) share_from_shortlists(params, vocabulary, 2);
+}
+
+TEST(Sampler, AShortlistIsRefusedWhenItHidesAContenderOrDamage) {
+    std::vector<float> logits(80, 0);
+    for (const int token : {3, 13, 23, 33, 43}) logits[token] = 5;
+    EXPECT_TRUE(sampler_for({.top_k = 4}, logits).sample_shortlist(shortlist_of(logits)));
+    EXPECT_FALSE(sampler_for({.top_k = 5}, logits).sample_shortlist(shortlist_of(logits)));
+    logits[7] = INFINITY;
+    EXPECT_FALSE(sampler_for(SamplingParams::greedy(), logits).sample_shortlist(shortlist_of(logits)));
 }
 
 TEST(Sampler, RejectsBadParameters) {

@@ -19,6 +19,7 @@ public:
     }
     Status read(std::span<std::byte> to, BufferRef from) override {
         watch().reads++;
+        watch().read_bytes += std::ssize(to);
         return queue([=, this] { return stream_->read(to, from); });
     }
     Status copy(BufferRef to, BufferRef from, int64_t bytes) override {

@@ -12,7 +12,7 @@ struct Watch {
     int64_t tokens_wanting_scratch = 0;  // plans for this many tokens need far more workspace than any other
 
     int64_t loads = 0, plans = 0, writes = 0, launches = 0, reads = 0, waits = 0;
-    int64_t reserved_bytes = 0;
+    int64_t reserved_bytes = 0, read_bytes = 0;
 };
 
 // Resets watch() and gives the device's name.

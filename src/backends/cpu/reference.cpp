@@ -241,6 +241,7 @@ std::optional<Kernel> reference_kernel(const Node& node, int threads) {
     if (node.as<op::Copy>()) return kernel(copy);
     if (node.as<op::Concat>()) return kernel(concat);
     if (node.as<op::HeadMatMul>()) return kernel(head_matmul, node.inputs[op::HeadMatMul::x].type.width());
+    if (node.as<op::Shortlist>()) return shortlist_kernel();
     if (node.as<op::Sum>()) return kernel(sum);
     if (node.as<op::Gather>()) return kernel(gather);
     if (node.as<op::MatMul>()) return kernel(matmul, node.inputs[op::MatMul::x].type.width());

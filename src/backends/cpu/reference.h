@@ -7,4 +7,6 @@ namespace skiff::cpu {
 // A plain f32 kernel that follows the op's definition. There is one for every primitive, unfused, on plain layouts.
 std::optional<Kernel> reference_kernel(const Node& node, int threads);
 
+Kernel shortlist_kernel();
+
 }  // namespace skiff::cpu

@@ -12,6 +12,7 @@ Launches build(const op::Copy& op, const Job& job);
 Launches build(const op::Concat& op, const Job& job);
 Launches build(const op::HeadMatMul& op, const Job& job);
 Launches build(const op::Sum& op, const Job& job);
+Launches build(const op::Shortlist& op, const Job& job);
 Launches build(const op::Gather& op, const Job& job);
 Launches build(const op::Norm& op, const Job& job);
 Launches build(const op::ResidualNorm& op, const Job& job);
