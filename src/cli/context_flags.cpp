@@ -9,16 +9,6 @@
 namespace skiff::cli {
 namespace {
 
-constexpr const char* cpu_name = "cpu";
-
-template <class T>
-Flag::Setter parsing_into(T& target, Result<T> (*parse)(std::string_view)) {
-    return [&target, parse](const std::string& text) -> Status {
-        SKIFF_ASSIGN(target, parse(text));
-        return {};
-    };
-}
-
 Result<int64_t> parse_threads(std::string_view text) {
     SKIFF_ASSIGN(const int64_t threads, parse_integer(text, -1, max_threads));
     return std::max<int64_t>(threads, 0);

@@ -10,6 +10,7 @@
 
 namespace skiff::cli {
 
+constexpr const char* cpu_name = "cpu";
 constexpr int64_t all_layers = -1;
 constexpr int64_t max_threads = 1024;
 
@@ -25,6 +26,14 @@ struct ContextFlags {
 };
 
 bool is_cpu(const Device& device);
+
+template <class T>
+Flag::Setter parsing_into(T& target, Result<T> (*parse)(std::string_view)) {
+    return [&target, parse](const std::string& text) -> Status {
+        SKIFF_ASSIGN(target, parse(text));
+        return {};
+    };
+}
 
 // Each reads one value of the flag that it is named for.
 Result<std::string> parse_device(std::string_view text);

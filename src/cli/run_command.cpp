@@ -14,6 +14,7 @@
 #include "cli/run/prompt_cache.h"
 #include "cli/run/prompt_flags.h"
 #include "cli/run/sampling_flags.h"
+#include "cli/speculation_flags.h"
 #include "engine/vocabulary.h"
 #include "text/utf8.h"
 
@@ -69,6 +70,7 @@ public:
 
         declare_sampling(flags, request_.sampling);
         context_flags_.declare(flags);
+        speculation_.declare(flags);
         flags.set_footer(
             "With a prompt or piped input it gives one answer. Without, it starts a chat.\n"
             "Example: cat notes.txt | skiff run -m model.gguf -p 'Summarize this.' -f -");
@@ -103,9 +105,10 @@ public:
             log_message(LogLevel::warning, "standard input is not read: add '-f -' to append it to the prompt");
         }
 
+        SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, file, tokenizer, context_flags_));
         SKIFF_ASSIGN(std::unique_ptr<Context> context, context_flags_.load(file));
         device_ = context->device().description();
-        engine_.emplace(std::move(context), tokenizer);
+        engine_.emplace(std::move(context), tokenizer, std::move(speculator));
         SKIFF_TRY(prompt_cache_.restore(*engine_));
         if (chat)
             SKIFF_TRY(run_chat(std::move(text)));
@@ -189,6 +192,7 @@ private:
 
     ModelSource source_;
     ContextFlags context_flags_;
+    SpeculationFlags speculation_;
     PromptFlags prompt_;
     PromptCache prompt_cache_;
     Request request_;

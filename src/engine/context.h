@@ -59,6 +59,8 @@ public:
     std::string describe_limit() const;
     Device& device() { return runtime_->device(); }
     const Traffic& traffic() const { return runtime_->traffic(); }
+    // The most rows that one step gives.
+    int64_t step_outputs() const { return runtime_->limits().outputs; }
     const Cache& cache() const { return cache_; }
 
     SequenceId create_sequence() { return cache_.create(); }

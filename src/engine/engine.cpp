@@ -8,8 +8,8 @@
 
 namespace skiff {
 
-Engine::Engine(std::unique_ptr<Context> context, Tokenizer tokenizer)
-    : context_(std::move(context)), tokenizer_(std::move(tokenizer)) {}
+Engine::Engine(std::unique_ptr<Context> context, Tokenizer tokenizer, Speculator speculator)
+    : context_(std::move(context)), tokenizer_(std::move(tokenizer)), speculator_(std::move(speculator)) {}
 
 Engine::~Engine() = default;
 
@@ -64,6 +64,7 @@ Result<int64_t> Engine::restore_state(const std::string& path) {
 // What the job computed stays for later requests, unless it may be what made the job fail.
 void Engine::release(Job& job) {
     if (!job.sequence) return;
+    speculator_.forget(*job.sequence);
     if (job.failed())
         context_->free(*job.sequence);
     else
@@ -100,6 +101,18 @@ void Engine::admit() {
     }
 }
 
+void Engine::speculate() {
+    if (speculator_.empty()) return;
+    std::vector<Speculator::Asker> askers;
+    for (const auto& job : running_) {
+        job->verifier.drop_guesses();
+        if (!job->generating() || pending(*job).size() != 1) continue;
+        const int64_t room = std::min(job->tokens_left(), context_->cache().tokens_to_snapshot(*job->sequence));
+        askers.push_back({{*job->sequence, job->tokens(), room - 1}, &job->verifier});
+    }
+    speculator_.speculate(*context_, std::move(askers));
+}
+
 void Engine::plan_batch() {
     batch_.clear();
     batch_jobs_.clear();
@@ -109,10 +122,15 @@ void Engine::plan_batch() {
             job->reserve_token();
             const std::span<const Token> tokens = pending(*job);
             if ((tokens.size() == 1) != decodes || budget == 0) continue;
+            batch_jobs_.push_back(job.get());
+            if (const std::span<const Token> run = job->verifier.run(); !run.empty()) {
+                batch_.push_back({*job->sequence, run, std::ssize(run), std::ssize(run) - 1});
+                budget = std::max<int64_t>(0, budget - std::ssize(run));
+                continue;
+            }
             const int64_t count =
                 std::min<int64_t>({std::ssize(tokens), budget, context_->cache().tokens_to_snapshot(*job->sequence)});
             batch_.push_back({*job->sequence, tokens.first(count), count == std::ssize(tokens) ? 1 : 0});
-            batch_jobs_.push_back(job.get());
             budget -= count;
         }
     }
@@ -126,20 +144,38 @@ void Engine::preempt_youngest() {
     preemptions_++;
 }
 
-std::vector<Event> Engine::step() {
-    admit();
+void Engine::fit_batch() {
     plan_batch();
+    if (!speculator_.empty() && !context_->has_room(batch_)) {
+        for (const auto& job : running_) job->verifier.drop_guesses();
+        plan_batch();
+    }
     // Idle prefixes count as room. One job always fits, since the cache holds a whole context.
     while (running_.size() > 1 && !context_->has_room(batch_)) {
         preempt_youngest();
         plan_batch();
     }
+}
+
+// The cache keeps all of a job's tokens but the last, as after a step without guesses.
+Status Engine::drop_wrong_guesses(const Job& job) {
+    const int64_t length = std::ssize(job.tokens()) - 1;
+    if (job.verifier.run().empty() || job.failed() || context_->length(*job.sequence) <= length) return {};
+    return context_->truncate(*job.sequence, length);
+}
+
+std::vector<Event> Engine::step() {
+    admit();
+    speculate();
+    fit_batch();
     const Status status = context_->predict(batch_, [this](size_t chunk, const Prediction& prediction) -> Status {
-        events_.push_back(batch_jobs_[chunk]->advance(prediction));
+        Job& job = *batch_jobs_[chunk];
+        if (!job.finished() && !job.verifier.refuted()) events_.push_back(job.advance(prediction));
         return {};
     });
     for (Job* job : batch_jobs_) {
-        if (!status && !job->finished()) events_.push_back(job->fail(status.error()));
+        const Status outcome = status ? drop_wrong_guesses(*job) : status;
+        if (!outcome && !job->finished()) events_.push_back(job->fail(outcome.error()));
         if (job->finished()) release(*job);
     }
     std::erase_if(running_, [](const auto& job) { return job->finished(); });

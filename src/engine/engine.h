@@ -9,6 +9,7 @@
 
 #include "engine/context.h"
 #include "engine/sampler.h"
+#include "engine/speculation/speculator.h"
 #include "text/tokenizer.h"
 
 namespace skiff {
@@ -33,6 +34,8 @@ struct Completion {
     int64_t prompt_tokens = 0;
     int64_t cached_tokens = 0;  // of the prompt, which were not computed again
     int64_t generated_tokens = 0;
+    int64_t drafted_tokens = 0;   // guesses that were checked
+    int64_t accepted_tokens = 0;  // those that were right
     double prompt_seconds = 0;      // from its first step to the first token
     double generation_seconds = 0;  // from the first token to the last
 };
@@ -47,7 +50,7 @@ struct Event {
 // One thread at a time: call step() until idle(), and submit or cancel between steps.
 class Engine {
 public:
-    Engine(std::unique_ptr<Context> context, Tokenizer tokenizer);
+    Engine(std::unique_ptr<Context> context, Tokenizer tokenizer, Speculator speculator = {});
     ~Engine();
 
     const Context& context() const { return *context_; }
@@ -58,7 +61,8 @@ public:
     // Frees the request's room at once; the next step gives its last event. A finished request is left alone.
     void cancel(RequestId request);
 
-    // Runs one batch: a token for each request that is generating, then prompts as far as the batch has room.
+    // Runs one batch: a token and its draft for each request that is generating, then prompts as far as the batch has
+    // room. A request gets an event for each of its tokens.
     // A failure ends the requests that it touches, and the engine stays usable.
     std::vector<Event> step();
     bool idle() const { return waiting_.empty() && running_.empty() && events_.empty(); }
@@ -76,12 +80,16 @@ private:
 
     std::span<const Token> pending(const Job& job) const;
     void admit();
+    void speculate();
     void plan_batch();
+    void fit_batch();
+    Status drop_wrong_guesses(const Job& job);
     void preempt_youngest();
     void release(Job& job);
 
     std::unique_ptr<Context> context_;
     Tokenizer tokenizer_;
+    Speculator speculator_;
     // Both are oldest first, and every running job is older than every waiting one.
     std::vector<std::unique_ptr<Job>> running_;
     std::deque<std::unique_ptr<Job>> waiting_;

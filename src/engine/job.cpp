@@ -1,5 +1,7 @@
 #include "engine/job.h"
 
+#include <algorithm>
+
 namespace skiff {
 
 Engine::Job::Job(RequestId id, Request request, Sampler sampler, const Tokenizer& tokenizer, int64_t context_tokens)
@@ -25,6 +27,11 @@ void Engine::Job::reserve_token() {
     if (tokens_.size() == tokens_.capacity()) tokens_.reserve(2 * tokens_.size());
 }
 
+int64_t Engine::Job::tokens_left() const {
+    const int64_t room = context_tokens_ - std::ssize(tokens_);
+    return max_tokens_ < 0 ? room : std::min(room, max_tokens_ - completion_.generated_tokens);
+}
+
 std::optional<FinishReason> Engine::Job::limit_reached() const {
     if (completion_.generated_tokens == max_tokens_) return FinishReason::max_tokens;
     if (std::ssize(tokens_) >= context_tokens_) return FinishReason::context_full;
@@ -48,6 +55,7 @@ Event Engine::Job::advance(const Prediction& prediction) {
     if (!token) return fail(token.error());
     if (const auto limit = limit_reached()) return finish(*limit);
     sampler_.accept(*token);
+    verifier.check(*token);
     tokens_.push_back(*token);
     completion_.generated_tokens++;
 
@@ -67,6 +75,8 @@ Event Engine::Job::finish(FinishReason reason) {
     finished_ = true;
     std::string rest = text_.finish();
     completion_.reason = reason;
+    completion_.drafted_tokens = verifier.drafted();
+    completion_.accepted_tokens = verifier.accepted();
     completion_.stop_string = text_.stop_string().value_or("");
     return {.request = id_, .text = std::move(rest), .completion = completion_};
 }

@@ -17,6 +17,8 @@ public:
     // The prompt and what has been generated.
     std::span<const Token> tokens() const { return tokens_; }
     bool generating() const { return completion_.generated_tokens > 0; }
+    // The most that it may still generate.
+    int64_t tokens_left() const;
     bool finished() const { return finished_; }
     bool failed() const { return !completion_.status; }
 
@@ -30,6 +32,7 @@ public:
     Event fail(Error error);
 
     std::optional<SequenceId> sequence;
+    Verifier verifier;
 
 private:
     using Clock = std::chrono::steady_clock;

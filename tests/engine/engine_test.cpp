@@ -5,20 +5,13 @@
 #include <cmath>
 #include <map>
 
-#include "engine/tiny_model.h"
+#include "engine/session.h"
 #include "engine/watched_device.h"
 
 namespace skiff::test {
 namespace {
 
 using testing::ElementsAre;
-
-Request greedy(std::vector<Token> prompt, int64_t max_tokens) {
-    return {.prompt = std::move(prompt),
-            .sampling = SamplingParams::greedy(),
-            .max_tokens = max_tokens,
-            .ignore_end_of_generation = true};
-}
 
 // Biases rank these distinct tokens first, and a penalty takes each away once it is used.
 Request scripted(const std::vector<Token>& script, int64_t max_tokens = -1) {
@@ -29,60 +22,10 @@ Request scripted(const std::vector<Token>& script, int64_t max_tokens = -1) {
     return request;
 }
 
-struct Reply {
-    std::vector<Token> tokens;
-    std::vector<std::string> pieces;  // the texts that are not empty
-    std::optional<Completion> completion;
-};
-
-// Drives an engine, and gathers its events by request.
-struct Session {
-    explicit Session(std::unique_ptr<Context> context) : engine(std::move(context), byte_tokenizer()) {}
-
-    RequestId submit(const Request& request) { return must(engine.submit(request)); }
-
-    void step() {
-        for (const Event& event : engine.step()) {
-            Reply& reply = replies[event.request];
-            EXPECT_FALSE(reply.completion) << "an event came after the last one";
-            if (event.token) reply.tokens.push_back(*event.token);
-            if (!event.text.empty()) reply.pieces.push_back(event.text);
-            reply.completion = event.completion;
-        }
-    }
-
-    void drain() {
-        for (int steps = 0; !engine.idle(); steps++) {
-            ASSERT_LT(steps, 2000);
-            step();
-        }
-        EXPECT_EQ(engine.context().cache().used_pages(), 0);
-    }
-
-    Reply run(const Request& request) {
-        const RequestId id = submit(request);
-        drain();
-        return replies[id];
-    }
-
-    Engine engine;
-    std::map<RequestId, Reply> replies;
-};
-
 class EngineTest : public OnEachDevice {
 protected:
-    // Each token must be the best one for a fresh sequence. Kernels may break a near tie either way.
     void expect_greedy(const Request& request, const Reply& reply) const {
-        ASSERT_EQ(std::ssize(reply.tokens), request.max_tokens);
-        EXPECT_EQ(reply.completion->reason, FinishReason::max_tokens);
-        std::vector<Token> tokens = request.prompt;
-        tokens.insert(tokens.end(), reply.tokens.begin(), reply.tokens.end() - 1);
-        Logits logits = logits_alone(*load(), tokens, reply.tokens.size());
-        for (size_t i = 0; i < reply.tokens.size(); i++) {
-            const auto row = std::span(logits).subspan(i * TinyShape::vocabulary, TinyShape::vocabulary);
-            row[end_token] = -INFINITY;
-            ASSERT_NEAR(row[reply.tokens[i]], std::ranges::max(row), 4 * batching_tolerance) << "token " << i;
-        }
+ expect_greedy_on(*load(), request, reply);
     }
 };
 

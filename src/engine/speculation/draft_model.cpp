@@ -1,0 +1,57 @@
+#include "engine/speculation/draft_model.h"
+
+#include <algorithm>
+
+namespace skiff {
+
+void DraftModel::forget(SequenceId sequence) {
+    if (const auto entry = followers_.extract(sequence)) context_->retire(entry.mapped().sequence);
+}
+
+// Takes back wrong guesses, and gives the chunk that ends the history. Nothing if this model cannot hold the history.
+Result<std::optional<Chunk>> DraftModel::catch_up(const Draft& draft) {
+    const Cache& cache = context_->cache();
+    const std::span<const Token> settled = draft.history.first(draft.history.size() - 1);
+    if (!followers_.contains(draft.sequence)) followers_[draft.sequence] = {context_->reuse_prefix(settled)};
+    auto& [sequence, agreed] = followers_[draft.sequence];
+
+    agreed = std::ranges::mismatch(settled.subspan(agreed), cache.tokens(sequence).subspan(agreed)).in1 - settled.begin();
+    agreed = cache.restorable_length(sequence, agreed);
+    SKIFF_TRY(context_->truncate(sequence, agreed));
+
+    Chunk rest = {sequence, draft.history.subspan(agreed)};
+    if (!context_->check_tokens(rest.tokens, agreed + draft.limit - 1) || !context_->has_room({&rest, 1}))
+        return std::optional<Chunk>();
+    while (cache.tokens_to_snapshot(sequence) < std::ssize(rest.tokens)) {
+        const Chunk part = {sequence, rest.tokens.first(cache.tokens_to_snapshot(sequence)), 0};
+        SKIFF_TRY(context_->predict({&part, 1}, {}));
+        rest.tokens = rest.tokens.subspan(part.tokens.size());
+    }
+    return std::optional(rest);
+}
+
+Status DraftModel::propose(Context& /*target*/, std::span<Draft> drafts) {
+    std::vector<Chunk> chunks;
+    std::vector<Draft*> going;  // of each chunk
+    for (Draft& draft : drafts) {
+        SKIFF_ASSIGN(const std::optional<Chunk> chunk, catch_up(draft));
+        if (!chunk) continue;
+        chunks.push_back(*chunk);
+        going.push_back(&draft);
+        draft.guesses.reserve(draft.limit);  // chunks point into them
+    }
+    for (int64_t guessed = 1; !chunks.empty() && context_->has_room(chunks); guessed++) {
+        SKIFF_TRY(context_->predict(chunks, [&](size_t chunk, const Prediction& prediction) -> Status {
+            SKIFF_ASSIGN(const std::optional<Token> guess, best_guess(prediction, min_probability_));
+            if (guess) going[chunk]->guesses.push_back(*guess);
+            return {};
+        }));
+        std::erase_if(going, [&](Draft* draft) { return std::ssize(draft->guesses) < guessed || guessed == draft->limit; });
+        chunks.clear();
+        for (const Draft* draft : going)
+            chunks.push_back({followers_[draft->sequence].sequence, std::span(draft->guesses).last(1), 1, guessed});
+    }
+    return {};
+}
+
+}  // namespace skiff

@@ -1,0 +1,222 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <functional>
+
+#include "engine/session.h"
+#include "engine/speculation/draft_model.h"
+#include "engine/speculation/prompt_lookup.h"
+#include "engine/watched_device.h"
+
+namespace skiff::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+// Asks a function for the guess at each position.
+class ScriptedDrafter : public Drafter {
+public:
+    using Script = std::function<Result<Token>(std::span<const Token> history, int64_t position)>;
+    explicit ScriptedDrafter(Script script) : script_(std::move(script)) {}
+
+    Status propose(Context& /*target*/, std::span<Draft> drafts) override {
+        for (Draft& draft : drafts) {
+            for (int64_t i = 0; i < draft.limit; i++) {
+                SKIFF_ASSIGN(draft.guesses.emplace_back(), script_(draft.history, std::ssize(draft.history) + i));
+            }
+        }
+        return {};
+    }
+
+private:
+    Script script_;
+};
+
+constexpr int64_t draft_tokens = 5;
+
+Speculator speculator_of(std::unique_ptr<Drafter> drafter) {
+    Speculator speculator;
+    speculator.add(std::move(drafter), draft_tokens);
+    return speculator;
+}
+
+Speculator following(ScriptedDrafter::Script script) {
+    return speculator_of(std::make_unique<ScriptedDrafter>(std::move(script)));
+}
+
+// Knows each request's text by its first token, and is wrong at some positions, so that drafts break at every length.
+Speculator fallible_oracle(const std::vector<Request>& requests, const std::vector<Reply>& replies) {
+    return following([=](std::span<const Token> history, int64_t position) -> Result<Token> {
+        size_t i = 0;
+        while (requests[i].prompt[0] != history[0]) i++;
+        const Token right = replies[i].tokens.at(position - requests[i].prompt.size());
+        return position % 7 == 0 || position % 11 == 0 ? right ^ 1 : right;
+    });
+}
+
+// The plain kernels give a token the same logits in any batch, so replies must be equal.
+std::unique_ptr<Context> load_plain(const ModelFile& file, ContextOptions options = {}) {
+    options.device = watched_device();
+    options.draft_tokens = draft_tokens;
+    return must(Context::load(file, options));
+}
+
+void expect_same_replies(const ModelFile& file, const ContextOptions& options, const std::vector<Request>& requests) {
+    Session plain(load_plain(file, options));
+    const std::vector<Reply> wanted = plain.run_together(requests);
+    const int64_t plain_launches = watch().launches;
+    Session session(load_plain(file, options), fallible_oracle(requests, wanted));
+    const std::vector<Reply> got = session.run_together(requests);
+    EXPECT_LT(watch().launches, plain_launches * 2 / 3);
+    for (size_t i = 0; i < requests.size(); i++) {
+        EXPECT_EQ(got[i].tokens, wanted[i].tokens) << "request " << i;
+        EXPECT_EQ(got[i].pieces, wanted[i].pieces);
+        EXPECT_EQ(got[i].completion->reason, wanted[i].completion->reason);
+        EXPECT_GT(got[i].completion->accepted_tokens, 0);
+        EXPECT_GT(got[i].completion->drafted_tokens, got[i].completion->accepted_tokens);
+    }
+}
+
+Request seeded(std::vector<Token> prompt, int64_t max_tokens) {
+    Request request = greedy(std::move(prompt), max_tokens);
+    request.sampling = {.repeat_penalty = 1.2f, .seed = 7};
+    return request;
+}
+
+TEST(Speculation, ChangesNoReplyEvenWhenRequestsArePreempted) {
+    const std::vector requests = {greedy(random_tokens(50, 1), 30), seeded(random_tokens(55, 2), 30),
+                                  seeded(random_tokens(40, 3), -1)};
+    expect_same_replies(TinyModel().open(), {.context_tokens = 90, .sequences = 3, .cache_tokens = 192}, requests);
+}
+
+TEST(Speculation, RollsBackAWindow) {
+    const ModelFile file = TinyModel().set("attention.sliding_window", 5).open();
+    expect_same_replies(file, {.sequences = 2}, {seeded(random_tokens(50, 1), 90), greedy(random_tokens(3, 2), 20)});
+}
+
+TEST(Speculation, AnEndInsideADraftLeavesAReusablePrefix) {
+    const ModelFile file = TinyModel().set("attention.sliding_window", 5).open();
+    Request request = seeded({1, 2, 3, 4, 5, 6, 7}, 12);
+    for (Token letter = 'a'; letter <= 'z'; letter++) request.sampling.logit_bias.push_back({letter, 20});
+    const Reply whole = Session(load_plain(file)).run(request);
+    Session session(load_plain(file), following([&](auto, int64_t position) { return whole.tokens.at(position - 7); }));
+    request.stop_strings = {std::string(whole.tokens.begin() + 1, whole.tokens.begin() + 4)};
+    const Reply cut = session.run(request);
+    EXPECT_EQ(cut.completion->reason, FinishReason::stop_string);
+    EXPECT_EQ(cut.tokens, std::vector(whole.tokens.begin(), whole.tokens.begin() + 4));
+
+    request.prompt.insert(request.prompt.end(), cut.tokens.begin(), cut.tokens.end());
+    request.prompt.push_back(9);
+    request.max_tokens = 1;
+    EXPECT_EQ(session.run(request).completion->cached_tokens, 10);
+}
+
+TEST(Speculation, KeepsTheDistribution) {
+    constexpr int samples = 1000, letters = 3;
+    const ModelFile file = TinyModel({.blocks = 1}).open();
+    Request request = {.prompt = {9}, .sampling = {.top_k = letters, .top_p = 1, .min_p = 0, .temperature = 2}};
+    request.max_tokens = 4;
+    for (Token token = 0; token < letters; token++) request.sampling.logit_bias.push_back({token, 40});
+
+    // The second and third tokens are guessed.
+    Session session(load_plain(file), following([](auto, int64_t position) { return static_cast<Token>(position % 2); }));
+    std::map<std::vector<Token>, int> counts;
+    int64_t accepted = 0;
+    for (int seed = 0; seed < samples; seed++) {
+        request.sampling.seed = seed;
+        const Reply reply = session.run(request);
+        counts[{reply.tokens.begin(), reply.tokens.end() - 1}]++;
+        accepted += reply.completion->accepted_tokens;
+    }
+    EXPECT_GT(accepted, samples / 5);
+
+    const std::unique_ptr<Context> context = load_plain(file);
+    double chi_square = 0;
+    for (Token cell = 0; cell < letters * letters * letters; cell++) {
+        const std::vector<Token> text = {cell % letters, cell / letters % letters, cell / letters / letters};
+        const Logits logits = logits_alone(*context, std::vector{9, text[0], text[1]});
+        double expected = samples;
+        for (size_t i = 0; i < text.size(); i++) {
+            const auto weight = [&](Token token) { return std::exp(logits[i * TinyShape::vocabulary + token] / 2); };
+            expected *= weight(text[i]) / (weight(0) + weight(1) + weight(2));
+        }
+        chi_square += std::pow(counts[text] - expected, 2) / expected;
+    }
+    EXPECT_LT(chi_square, 54.1) << "one right sampler in a thousand gets more, with 26 degrees of freedom";
+}
+
+TEST(Speculation, AUselessDrafterIsSeldomAskedAndAFailingOneEndsNothing) {
+    const ModelFile file = TinyModel({.blocks = 1}).open();
+    const Request request = greedy({1}, 200);
+    const Reply wrong = Session(load_plain(file), following([](auto, int64_t) { return end_token; })).run(request);
+    EXPECT_EQ(wrong.completion->accepted_tokens, 0);
+    EXPECT_LT(wrong.completion->drafted_tokens, 2 * draft_tokens + 10);
+
+    const auto failing = [](auto, int64_t) -> Result<Token> { return fail("no memory"); };
+    EXPECT_EQ(Session(load_plain(file), following(failing)).run(request).tokens, wrong.tokens);
+}
+
+TEST(PromptLookup, ContinuesTheLongestAndThenLatestMatch) {
+    const std::unique_ptr<Context> unused = load_plain(TinyModel({.blocks = 1}).open());
+    const auto guesses = [&](const std::vector<Token>& history, int64_t limit = 9) {
+        PromptLookup lookup(2);
+        Draft draft;
+        for (size_t size = 1; size <= history.size(); size++) {
+            draft = {SequenceId{0}, std::span(history).first(size), limit};
+            must(lookup.propose(*unused, {&draft, 1}));
+        }
+        return draft.guesses;
+    };
+    EXPECT_THAT(guesses({1, 2, 3, 4, 2}), IsEmpty());
+    EXPECT_THAT(guesses({1, 2, 3, 4, 5, 1, 2}), ElementsAre(3, 4));
+    EXPECT_THAT(guesses({1, 2, 3, 4, 1, 2, 5, 6, 1, 2}), ElementsAre(5, 6));
+    EXPECT_THAT(guesses({0, 1, 2, 3, 4, 1, 2, 5, 0, 1, 2}), ElementsAre(3, 4, 1));
+    EXPECT_THAT(guesses({1, 2, 1, 2, 1, 2, 1, 2}, 5), ElementsAre(1, 2, 1, 2, 1));
+}
+
+TEST(DraftModel, GuessesAsItWouldGenerateAfterAnyOutcome) {
+    const ModelFile file = TinyModel().set("attention.sliding_window", 5).open();
+    DraftModel drafter(load_plain(file, {.context_tokens = 90, .sequences = 2}), 0);
+    const std::unique_ptr<Context> alone = load_plain(file);
+    std::array histories = {random_tokens(40, 1), random_tokens(3, 2)};
+    for (int round = 0; round < 8; round++) {
+        std::array drafts = {Draft{SequenceId{4}, histories[0], 5}, Draft{SequenceId{2}, histories[1], 3}};
+        must(drafter.propose(*alone, drafts));
+        for (size_t i = 0; i < drafts.size(); i++) {
+            ASSERT_EQ(std::ssize(drafts[i].guesses), drafts[i].limit);
+            std::vector<Token>& text = histories[i];
+            const size_t kept = text.size() + round % (drafts[i].limit + 1);
+            for (const Token guess : drafts[i].guesses) {
+                const Logits logits = logits_alone(*alone, text, 1);
+                ASSERT_EQ(guess, std::ranges::max_element(logits) - logits.begin()) << "round " << round;
+                text.push_back(guess);
+            }
+            text.resize(kept);
+            text.push_back(round);
+        }
+    }
+    histories[0].resize(88);
+    Draft too_long = {SequenceId{4}, histories[0], 5};
+    must(drafter.propose(*alone, {&too_long, 1}));
+    EXPECT_THAT(too_long.guesses, IsEmpty());
+}
+
+class SpeculationTest : public OnEachDevice {};
+
+TEST_P(SpeculationTest, AModelAcceptsItsOwnDrafts) {
+    const ContextOptions options = {.sequences = 2, .draft_tokens = draft_tokens};
+    Session session(load(options), speculator_of(std::make_unique<DraftModel>(load(options), 0)));
+    std::vector requests = {greedy(random_tokens(60, 1), 25), greedy(random_tokens(5, 2), 19)};
+    for (Request& request : requests) request.ignore_end_of_generation = false;
+    const std::vector<Reply> replies = session.run_together(requests);
+    for (size_t i = 0; i < requests.size(); i++) {
+        expect_greedy_on(*load(), requests[i], replies[i]);
+        EXPECT_GT(replies[i].completion->accepted_tokens, requests[i].max_tokens * 2 / 3);
+    }
+}
+
+RUN_ON_EACH_DEVICE(SpeculationTest);
+
+}  // namespace
+}  // namespace skiff::test
