@@ -1,5 +1,6 @@
 #include "engine/vocabulary.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/log.h"
@@ -10,13 +11,16 @@
 namespace skiff {
 namespace {
 
+constexpr std::string_view separator_role = "seperator";  // GGUF's spelling
+
 Result<VocabularyKind> read_kind(const Metadata& metadata) {
     SKIFF_ASSIGN(const std::string model, metadata.get_string("tokenizer.ggml.model", "none"));
     if (model == "llama") return VocabularyKind::sentencepiece;
     if (model == "gemma4") return VocabularyKind::character_bpe;
     if (model == "gpt2") return VocabularyKind::byte_level_bpe;
+    if (model == "bert") return VocabularyKind::word_piece;
     if (model == "none" || model == "no_vocab") return fail("the model has no tokenizer, so it cannot take text");
-    const char* known_as = model == "bert" ? " (WordPiece)" : model == "t5" ? " (Unigram)" : "";
+    const char* known_as = model == "t5" ? " (Unigram)" : "";
     return fail("the tokenizer '{:.60}'{} is not supported", replace_invalid_utf8(model), known_as);
 }
 
@@ -63,6 +67,11 @@ Status read_roles(const Metadata& metadata, Vocabulary& vocabulary) {
     const bool usually = vocabulary.bos && vocabulary.pre_tokenizer.usually_adds_bos;
     SKIFF_ASSIGN(vocabulary.add_bos, metadata.get_bool("tokenizer.ggml.add_bos_token", usually));
     SKIFF_ASSIGN(vocabulary.add_eos, metadata.get_bool("tokenizer.ggml.add_eos_token", false));
+    if (vocabulary.add_eos && vocabulary.eos) vocabulary.pair_separator.push_back(*vocabulary.eos);
+    SKIFF_ASSIGN(const bool adds_separator, metadata.get_bool("tokenizer.ggml.add_sep_token", false));
+    std::optional<Token> separator;
+    if (adds_separator) SKIFF_TRY(read_token(metadata, separator_role, size, separator));
+    if (separator) vocabulary.pair_separator.push_back(*separator);
     return {};
 }
 
@@ -122,6 +131,29 @@ Status read_byte_level_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
     return {};
 }
 
+// A text always stands between [CLS] and [SEP], whatever the file says of BOS and EOS.
+Status read_word_piece(const Metadata& metadata, Vocabulary& vocabulary) {
+    const size_t size = vocabulary.pieces.size();
+    const auto spelled = [&](std::string_view piece) -> std::optional<Token> {
+        const auto found = std::ranges::find(vocabulary.pieces, piece);
+        if (found == vocabulary.pieces.end()) return std::nullopt;
+        return static_cast<Token>(found - vocabulary.pieces.begin());
+    };
+    vocabulary.unknown = spelled("[UNK]");
+    vocabulary.bos = spelled("[CLS]");
+    vocabulary.eos = spelled("[SEP]");
+    SKIFF_TRY(read_token(metadata, "unknown", size, vocabulary.unknown));
+    for (const char* role : {"bos", "cls"}) SKIFF_TRY(read_token(metadata, role, size, vocabulary.bos));
+    SKIFF_TRY(read_token(metadata, separator_role, size, vocabulary.eos));
+    vocabulary.add_bos = vocabulary.add_eos = true;
+    if (vocabulary.eos) vocabulary.pair_separator = {*vocabulary.eos};
+
+    WordPieceRules& rules = vocabulary.word_piece;
+    SKIFF_ASSIGN(rules.lowercase, metadata.get_bool("tokenizer.ggml.normalizer.lowercase", true));
+    SKIFF_ASSIGN(rules.strip_accents, metadata.get_bool("tokenizer.ggml.normalizer.strip_accents", rules.lowercase));
+    return {};
+}
+
 }  // namespace
 
 Result<Vocabulary> load_vocabulary(const ModelFile& file) {
@@ -131,6 +163,10 @@ Result<Vocabulary> load_vocabulary(const ModelFile& file) {
     Vocabulary vocabulary;
     SKIFF_ASSIGN(vocabulary.kind, read_kind(metadata));
     SKIFF_TRY(read_pieces(metadata, vocabulary));
+    if (vocabulary.kind == VocabularyKind::word_piece) {
+        SKIFF_TRY(read_word_piece(metadata, vocabulary));
+        return vocabulary;
+    }
     SKIFF_TRY(vocabulary.kind == VocabularyKind::sentencepiece   ? read_sentencepiece(metadata, vocabulary)
               : vocabulary.kind == VocabularyKind::character_bpe ? read_character_bpe(metadata, vocabulary)
                                                                  : read_byte_level_bpe(metadata, vocabulary));

@@ -56,14 +56,9 @@ WeightLoader load_once(WeightLoader load) {
 
 }  // namespace
 
-bool TracedModel::fit_to_context(int64_t tokens) {
-    bool changed = false;
-    for (const LongContextInput& input : long_context_inputs) {
-        if (tokens <= input.threshold) continue;
-        model.sources[input.index] = input.load;
-        changed = true;
-    }
-    return changed;
+void TracedModel::fit_to_context(int64_t tokens) {
+    for (const LongContextInput& input : long_context_inputs)
+        if (tokens > input.threshold) model.sources[input.index] = input.load;
 }
 
 ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats)

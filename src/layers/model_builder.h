@@ -32,8 +32,8 @@ struct TracedModel {
         WeightLoader load;
     };
     std::vector<LongContextInput> long_context_inputs;
-    // Call it once the context's length is settled, and before the weights load. Says whether any input changed.
-    bool fit_to_context(int64_t tokens);
+    // Call it once the context's length is settled, and before the weights load.
+    void fit_to_context(int64_t tokens);
 };
 
 // What a family is traced with. Like Graph, it keeps the first error and goes on with harmless stand-ins: sizes are

@@ -9,6 +9,7 @@
 #include "text/unicode.h"
 #include "text/utf8.h"
 #include "text/word_encoder.h"
+#include "text/word_piece.h"
 #include "text/word_splitter.h"
 
 namespace skiff {
@@ -46,6 +47,7 @@ Status check_roles(const Vocabulary& vocabulary) {
     SKIFF_TRY(check("EOS", vocabulary.eos));
     SKIFF_TRY(check("unknown", vocabulary.unknown));
     for (const Token token : vocabulary.other_end_tokens) SKIFF_TRY(check("end-of-turn", token));
+    for (const Token token : vocabulary.pair_separator) SKIFF_TRY(check("separator", token));
     for (const StrippingToken& stripping : vocabulary.stripping_tokens) SKIFF_TRY(check("added", stripping.token));
     if (vocabulary.add_bos && !vocabulary.bos) return fail("the tokenizer is to add a BOS token, but names none");
     if (vocabulary.add_eos && !vocabulary.eos) return fail("the tokenizer is to add an EOS token, but names none");
@@ -69,6 +71,7 @@ std::string with_space_marks(std::string_view text) {
 struct Tokenizer::Tables {
     WordEncoder encoder;
     WordSplitter splitter;
+    std::optional<WordPieceEncoder> word_piece;  // in place of both
     SpecialTokens special_tokens;
     std::vector<Token> end_tokens;
     bool marks_spaces;
@@ -78,6 +81,7 @@ struct Tokenizer::Tables {
     std::optional<Token> eos;
     bool add_bos;
     bool add_eos;
+    std::vector<Token> pair_separator;
 
     bool needs_space_before(std::string_view run, bool starts_text) const {
         const bool missing = !run.starts_with(' ') && !(marks_spaces && run.starts_with(space_mark));
@@ -92,6 +96,7 @@ struct Tokenizer::Tables {
     Status encode_run(std::string_view run, bool starts_text, WordEncoder::Output& output) const {
         if (run.empty()) return {};
         std::string text = normalize_nfc ? to_nfc(run) : std::string(run);
+        if (word_piece) return word_piece->encode(text, encoder.pieces(), output.tokens);
         if (needs_space_before(text, starts_text)) text.insert(0, 1, ' ');
         if (marks_spaces) text = with_space_marks(text);
         SKIFF_ASSIGN(const auto words, splitter.split(text));
@@ -127,9 +132,14 @@ Result<Tokenizer> Tokenizer::create(Vocabulary vocabulary) {
     std::vector<Token> end_tokens = settle_end_tokens(vocabulary);
     SKIFF_ASSIGN(auto encoder, WordEncoder::create(vocabulary));
     SKIFF_ASSIGN(auto splitter, WordSplitter::create(vocabulary.pre_tokenizer.rules));
+    std::optional<WordPieceEncoder> word_piece;
+    if (vocabulary.kind == VocabularyKind::word_piece) {
+        SKIFF_ASSIGN(word_piece, WordPieceEncoder::create(vocabulary));
+    }
     return Tokenizer(std::make_shared<const Tables>(Tables{
         .encoder = std::move(encoder),
         .splitter = std::move(splitter),
+        .word_piece = word_piece,
         .special_tokens = SpecialTokens(vocabulary),
         .end_tokens = std::move(end_tokens),
         .marks_spaces = vocabulary.kind != VocabularyKind::byte_level_bpe,
@@ -139,6 +149,7 @@ Result<Tokenizer> Tokenizer::create(Vocabulary vocabulary) {
         .eos = vocabulary.eos,
         .add_bos = vocabulary.add_bos,
         .add_eos = vocabulary.add_eos,
+        .pair_separator = vocabulary.pair_separator,
     }));
 }
 
@@ -167,6 +178,20 @@ Result<std::vector<Token>> Tokenizer::encode_segments(std::span<const TextSegmen
     return tokens;
 }
 
+Result<JoinedTexts> Tokenizer::encode_joined(std::span<const std::string_view> texts, bool parse_special) const {
+    JoinedTexts joined;
+    std::vector<Token>& tokens = joined.tokens;
+    if (tables_->add_bos) tokens.push_back(*bos());
+    for (size_t i = 0; i < texts.size(); ++i) {
+        if (i > 0) tokens.insert(tokens.end(), tables_->pair_separator.begin(), tables_->pair_separator.end());
+        if (i == 1) joined.second_text = std::ssize(tokens);
+        SKIFF_ASSIGN(const auto text, encode(texts[i], {.add_special = false, .parse_special = parse_special}));
+        tokens.insert(tokens.end(), text.begin(), text.end());
+    }
+    if (tables_->add_eos) tokens.push_back(*eos());
+    return joined;
+}
+
 std::string_view Tokenizer::bytes(Token token, ControlTokens control) const {
     if (token < 0 || token >= size()) return {};
     const Pieces& pieces = tables_->encoder.pieces();
@@ -176,7 +201,7 @@ std::string_view Tokenizer::bytes(Token token, ControlTokens control) const {
 
 std::string Tokenizer::decode(std::span<const Token> tokens, ControlTokens control) const {
     std::string text;
-    bool expects_space = tables_->space_prefix != SpacePrefix::none;
+    bool expects_space = tables_->space_prefix != SpacePrefix::none || tables_->word_piece;
     for (const Token token : tokens) {
         std::string_view part = bytes(token, control);
         if (expects_space && part.starts_with(' ')) part.remove_prefix(1);

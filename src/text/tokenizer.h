@@ -18,6 +18,11 @@ struct EncodeOptions {
     bool parse_special = false;  // control tokens spelled in the text become those tokens
 };
 
+struct JoinedTexts {
+    std::vector<Token> tokens;
+    std::optional<int64_t> second_text;  // where it begins, after the separator
+};
+
 enum class ControlTokens { hidden, shown };
 
 // Text to tokens and back. Immutable, cheap to copy, and safe to use from many threads.
@@ -31,6 +36,9 @@ public:
     // Encodes the segments as one text, in which a control token counts only if all its bytes are trusted.
     // `add_special` adds no second BOS to a text that starts with one, and no EOS: a prompt is to be continued.
     Result<std::vector<Token>> encode_segments(std::span<const TextSegment> segments, bool add_special) const;
+
+    // Texts that a classifier takes together, such as a query and a document, with the vocabulary's separator.
+    Result<JoinedTexts> encode_joined(std::span<const std::string_view> texts, bool parse_special) const;
 
     // The bytes that a token stands for, which may be part of a character. Models often have more logits than
     // pieces, so a token outside the vocabulary has no bytes.

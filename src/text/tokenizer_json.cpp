@@ -106,6 +106,7 @@ public:
     Status read_tokenizer(const Json& file);
     Status read_settings(const Json& settings);
     Status read_token_ids(const Json& config);
+    Status read_sentence_settings(const Json& settings);
     Vocabulary take() { return std::move(vocabulary_); }
 
 private:
@@ -115,21 +116,35 @@ private:
     Status read_metaspace(const Json& step);
     Status read_model(const Json& model);
     Status read_merges(const Json& merges);
+    Status read_word_pieces(const Json& model);
+    Status check_stages() const;
     Status read_added_token(const Json& id, const Json& token);
     Status read_template(const Json& step);
+    Status read_bert_processing(const Json& step);
+    Result<Token> checked_id(const Json& id, std::string_view name) const;
+    Result<std::vector<Token>> template_tokens(const Json& step, const Json& item) const;
     Result<Token> define(const Json& id, const std::string& piece, TokenType type);
     std::optional<Token> find(std::string_view piece) const;
 
-    Vocabulary vocabulary_{.kind = VocabularyKind::character_bpe};
+    Vocabulary vocabulary_{.kind = VocabularyKind::character_bpe, .word_piece = {false, false, false, false}};
     std::vector<SplitRule>& rules_ = vocabulary_.pre_tokenizer.rules;
     int64_t id_limit_ = 0;
     bool marks_spaces_ = false;
     bool has_template_ = false;
+    bool has_bert_normalizer_ = false;
+    bool has_bert_words_ = false;
 };
 
 Status VocabularyReader::read_normalizer(const std::string& type, const Json& step) {
     if (type == "NFC") {
         vocabulary_.normalize_nfc = true;
+    } else if (type == "BertNormalizer") {
+        const bool lowercase = flag(step, "lowercase", true);
+        vocabulary_.word_piece = {.clean = flag(step, "clean_text", true),
+                                  .split_ideographs = flag(step, "handle_chinese_chars", true),
+                                  .strip_accents = flag(step, "strip_accents", lowercase),
+                                  .lowercase = lowercase};
+        has_bert_normalizer_ = true;
     } else if (type == "Prepend" && text_of(step.at("prepend")) == space_mark) {
         vocabulary_.space_prefix = SpacePrefix::every_run;
     } else if (type == "Replace" && field(step.at("pattern"), "String") == " " &&
@@ -149,6 +164,10 @@ Status VocabularyReader::read_pre_tokenizer(const std::string& type, const Json&
     }
     if (type == "ByteLevel") return read_byte_level(step);
     if (type == "Metaspace") return read_metaspace(step);
+    if (type == "BertPreTokenizer") {
+        has_bert_words_ = true;
+        return {};
+    }
     if (type == "Digits") {
         rules_.push_back({flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)"});
         return {};
@@ -224,7 +243,29 @@ std::optional<Token> VocabularyReader::find(std::string_view piece) const {
     return static_cast<Token>(found - vocabulary_.pieces.begin());
 }
 
+// Respelled as in GGUF, which marks the pieces that begin a word and not those that continue one.
+Status VocabularyReader::read_word_pieces(const Json& model) {
+    if (!has_bert_words_ || !rules_.empty() || marks_spaces_ || vocabulary_.kind != VocabularyKind::character_bpe) {
+        return fail("'WordPiece' is supported only after 'BertPreTokenizer' alone");
+    }
+    vocabulary_.kind = VocabularyKind::word_piece;
+    const std::string& prefix = text_of(model.at("continuing_subword_prefix"));
+    if (prefix.empty()) return fail("an empty 'continuing_subword_prefix' is not supported");
+    vocabulary_.word_piece.longest_word = model.at("max_input_chars_per_word").get<size_t>();
+    for (const auto& [piece, id] : model.at("vocab").get_ref<const Json::object_t&>()) {
+        const bool continues = piece.size() > prefix.size() && piece.starts_with(prefix);
+        const std::string spelling = continues ? piece.substr(prefix.size()) : std::string(space_mark) + piece;
+        SKIFF_ASSIGN(const Token token, define(id, spelling, TokenType::normal));
+        if (piece == text_of(model.at("unk_token"))) vocabulary_.unknown = token;
+    }
+    return {};
+}
+
 Status VocabularyReader::read_model(const Json& model) {
+    // Room for gaps and added tokens, but not for one wild id to claim gigabytes.
+    id_limit_ = std::ssize(field(model, "vocab")) + (1 << 20);
+    // The first files had no type.
+    if (field(model, "type") == "WordPiece" || model.contains("max_input_chars_per_word")) return read_word_pieces(model);
     if (const Json& type = field(model, "type"); !type.is_null() && type != "BPE") return unsupported(text_of(type));
     for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
         if (!field(model, affix).is_null() && !text_of(model.at(affix)).empty()) return unsupported(affix);
@@ -236,8 +277,6 @@ Status VocabularyReader::read_model(const Json& model) {
 
     const bool has_bytes = vocabulary_.kind == VocabularyKind::character_bpe && flag(model, "byte_fallback");
     const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
-    // Room for gaps and added tokens, but not for one wild id to claim gigabytes.
-    id_limit_ = std::ssize(pieces) + (1 << 20);
     for (const auto& [piece, id] : pieces) {
         SKIFF_TRY(define(id, piece, has_bytes && byte_of_piece(piece) ? TokenType::byte : TokenType::normal));
     }
@@ -270,6 +309,28 @@ Status VocabularyReader::read_added_token(const Json& id, const Json& token) {
     return {};
 }
 
+Result<Token> VocabularyReader::checked_id(const Json& id, std::string_view name) const {
+    if (id.is_number_unsigned() && id.get<uint64_t>() < vocabulary_.pieces.size()) return id.get<Token>();
+    return fail("the id of '{:.60}' is outside the vocabulary", name);
+}
+
+Result<std::vector<Token>> VocabularyReader::template_tokens(const Json& step, const Json& item) const {
+    const std::string& name = text_of(item.at("SpecialToken").at("id"));
+    std::vector<Token> tokens;
+    for (const Json& id : step.at("special_tokens").at(name).at("ids")) {
+        SKIFF_ASSIGN(tokens.emplace_back(), checked_id(id, name));
+    }
+    return tokens;
+}
+
+Status VocabularyReader::read_bert_processing(const Json& step) {
+    SKIFF_ASSIGN(vocabulary_.bos, checked_id(step.at("cls").at(1), "cls"));
+    SKIFF_ASSIGN(vocabulary_.eos, checked_id(step.at("sep").at(1), "sep"));
+    vocabulary_.pair_separator = {*vocabulary_.eos};
+    has_template_ = vocabulary_.add_bos = vocabulary_.add_eos = true;
+    return {};
+}
+
 Status VocabularyReader::read_template(const Json& step) {
     has_template_ = true;
     bool after_text = false;
@@ -278,16 +339,32 @@ Status VocabularyReader::read_template(const Json& step) {
             after_text = true;
             continue;
         }
-        const std::string& name = text_of(item.at("SpecialToken").at("id"));
-        for (const Json& id : step.at("special_tokens").at(name).at("ids")) {
+        SKIFF_ASSIGN(const std::vector<Token> tokens, template_tokens(step, item));
+        for (const Token token : tokens) {
             bool& adds = after_text ? vocabulary_.add_eos : vocabulary_.add_bos;
             if (adds) return fail("adding two tokens {} the text is not supported", after_text ? "after" : "before");
-            if (!id.is_number_unsigned() || id.get<uint64_t>() >= vocabulary_.pieces.size()) {
-                return fail("the id of '{:.60}' is outside the vocabulary", name);
-            }
             adds = true;
-            (after_text ? vocabulary_.eos : vocabulary_.bos) = id.get<Token>();
+            (after_text ? vocabulary_.eos : vocabulary_.bos) = token;
         }
+    }
+    int texts = 0;
+    for (const Json& item : field(step, "pair")) {
+        if (item.contains("Sequence")) {
+            texts++;
+        } else if (texts == 1) {
+            SKIFF_ASSIGN(const std::vector<Token> tokens, template_tokens(step, item));
+            vocabulary_.pair_separator.insert(vocabulary_.pair_separator.end(), tokens.begin(), tokens.end());
+        }
+    }
+    return {};
+}
+
+Status VocabularyReader::check_stages() const {
+    if (vocabulary_.kind != VocabularyKind::word_piece && (has_bert_normalizer_ || has_bert_words_)) {
+        return fail("'BertNormalizer' and 'BertPreTokenizer' are supported only with 'WordPiece'");
+    }
+    if (vocabulary_.kind == VocabularyKind::character_bpe && !marks_spaces_) {
+        return fail("BPE is supported only with 'ByteLevel', or with spaces marked as U+2581");
     }
     return {};
 }
@@ -301,20 +378,19 @@ Status VocabularyReader::read_tokenizer(const Json& file) {
     SKIFF_TRY(read_stage("pre_tokenizer", "pretokenizers",
                          [&](const std::string& type, const Json& step) { return read_pre_tokenizer(type, step); }));
     SKIFF_TRY(reading("model", [&] { return read_model(file.at("model")); }));
-    if (vocabulary_.kind == VocabularyKind::character_bpe && !marks_spaces_) {
-        return fail("BPE is supported only with 'ByteLevel', or with spaces marked as U+2581");
-    }
+    SKIFF_TRY(check_stages());
     SKIFF_TRY(reading("added_tokens", [&]() -> Status {
         for (const Json& token : field(file, "added_tokens")) SKIFF_TRY(read_added_token(token.at("id"), token));
         return {};
     }));
     SKIFF_TRY(read_stage("post_processor", "processors", [&](const std::string& type, const Json& step) -> Status {
         if (type == "TemplateProcessing") return read_template(step);
+        if (type == "BertProcessing") return read_bert_processing(step);
         return type == "ByteLevel" ? Status() : unsupported(type);
     }));
     // The kind of vocabulary already says how to decode. These are the steps that agree with it.
     return read_stage("decoder", "decoders", [&](const std::string& type, const Json&) -> Status {
-        for (const char* known : {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}) {
+        for (const char* known : {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip", "WordPiece"}) {
             if (type == known) return {};
         }
         return unsupported(type);
@@ -367,6 +443,14 @@ Status VocabularyReader::read_token_ids(const Json& config) {
     return {};
 }
 
+// sentence_bert_config.json
+Status VocabularyReader::read_sentence_settings(const Json& settings) {
+    if (!flag(settings, "do_lower_case")) return {};
+    if (vocabulary_.kind != VocabularyKind::word_piece) return fail("'do_lower_case' is supported only with WordPiece");
+    vocabulary_.word_piece.lowercase = true;
+    return {};
+}
+
 // Calls `read` on a JSON file; on null if there is no such file.
 template <class Read>
 Status with_json(const std::string& path, Read read) {
@@ -379,7 +463,7 @@ Status with_json(const std::string& path, Read read) {
 
 Result<Vocabulary> read_folder_vocabulary(const std::string& folder) {
     if (!exists(folder + "/tokenizer.json")) {
-        const bool has_other = exists(folder + "/tokenizer.model") || exists(folder + "/vocab.json");
+        const bool has_other = exists(folder + "/tokenizer.model") || exists(folder + "/vocab.json") || exists(folder + "/vocab.txt");
         return fail("{} has no tokenizer.json{}", folder,
                     has_other ? "; transformers' save_pretrained() makes one from the files that are there" : "");
     }
@@ -388,6 +472,7 @@ Result<Vocabulary> read_folder_vocabulary(const std::string& folder) {
     for (const char* name : {"/tokenizer_config.json", "/special_tokens_map.json"}) {
         SKIFF_TRY(with_json(folder + name, [&](const Json& json) { return reader.read_settings(json); }));
     }
+    SKIFF_TRY(with_json(folder + "/sentence_bert_config.json", [&](const Json& json) { return reader.read_sentence_settings(json); }));
     const char* config = exists(folder + "/generation_config.json") ? "/generation_config.json" : "/config.json";
     SKIFF_TRY(with_json(folder + config, [&](const Json& json) { return reader.read_token_ids(json); }));
     return reader.take();

@@ -38,12 +38,6 @@ void compose(CodePoints& code_points) {
     code_points.resize(utf8proc_normalize_utf32(code_points.data(), std::ssize(code_points), nfc));
 }
 
-bool is_white_space(char32_t code_point) {
-    if ((code_point >= '\t' && code_point <= '\r') || code_point == 0x85) return true;
-    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code_point));
-    return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
-}
-
 }  // namespace
 
 std::string to_nfc(std::string_view text) {
@@ -69,6 +63,27 @@ std::string to_nfc(std::string_view text) {
     }
     flush();
     return result;
+}
+
+std::u32string decomposed(char32_t code_point) {
+    CodePoints parts;
+    append_decomposed(parts, code_point);
+    return {parts.begin(), parts.end()};
+}
+
+CharacterKind kind_of(char32_t code_point) {
+    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code_point));
+    if (category >= UTF8PROC_CATEGORY_CC) return CharacterKind::control;
+    if (category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO) return CharacterKind::punctuation;
+    return category == UTF8PROC_CATEGORY_MN ? CharacterKind::accent : CharacterKind::other;
+}
+
+char32_t to_lower(char32_t code_point) { return utf8proc_tolower(static_cast<utf8proc_int32_t>(code_point)); }
+
+bool is_white_space(char32_t code_point) {
+    if ((code_point >= '\t' && code_point <= '\r') || code_point == 0x85) return true;
+    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code_point));
+    return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
 size_t leading_white_space(std::string_view text) {

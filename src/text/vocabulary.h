@@ -18,6 +18,7 @@ enum class VocabularyKind {
     sentencepiece,   // joins characters by the score of the joined piece; U+2581 spells a space
     character_bpe,   // the same spelling, joined by a list of merges: how tokenizer.json stores SentencePiece
     byte_level_bpe,  // joins bytes by a list of merges; pieces spell each byte as one printable character
+    word_piece,      // takes the longest piece first; U+2581 marks those that begin a word
 };
 
 // The numbers are GGUF's.
@@ -64,6 +65,15 @@ struct StrippingToken {
     bool right = false;
 };
 
+// How WordPiece prepares text. The defaults are those of uncased BERT.
+struct WordPieceRules {
+    bool clean = true;  // drops control characters
+    bool split_ideographs = true;
+    bool strip_accents = true;
+    bool lowercase = true;
+    size_t longest_word = 100;  // in characters; a longer one is unknown
+};
+
 using PiecePair = std::pair<std::string, std::string>;
 
 // A merge that is written "left right".
@@ -79,6 +89,7 @@ struct Vocabulary {
     bool normalize_nfc = false;
     SpacePrefix space_prefix = SpacePrefix::none;
     PreTokenizer pre_tokenizer;
+    WordPieceRules word_piece;
     std::vector<StrippingToken> stripping_tokens;
     bool fuse_unknown = false;  // a run of unknown characters becomes one token
 
@@ -88,6 +99,7 @@ struct Vocabulary {
     std::vector<Token> other_end_tokens;  // end of turn, end of message and the like
     bool add_bos = false;
     bool add_eos = false;
+    std::vector<Token> pair_separator;  // between two texts that a model takes together
 };
 
 }  // namespace skiff

@@ -25,7 +25,7 @@ Strings parts_ending_in(const std::string& text, std::string_view ending) {
 
 TEST(Vocabulary, MatchesThePublishedTokenizations) {
     SKIP_WITHOUT_SHARED("tokenizers");
-    for (const std::string name : {"gpt-2.gguf", "llama-spm.gguf"}) {
+    for (const std::string name : {"gpt-2.gguf", "llama-spm.gguf", "bert-bge.gguf"}) {
         const std::string path = test::shared_path("tokenizers/" + name);
         const Tokenizer tokenizer = must(load_tokenizer(must(ModelFile::open(path))));
         const Strings texts = parts_ending_in(must(read_file(path + ".inp")), "\n__ggml_vocab_test__\n");
@@ -37,11 +37,10 @@ TEST(Vocabulary, MatchesThePublishedTokenizations) {
             std::istringstream line(lines[i]);
             for (Token token = 0; line >> token;) expected.push_back(token);
             EXPECT_EQ(must(tokenizer.encode(texts[i], {.add_special = false})), expected) << name << ": " << texts[i];
+            if (name == "bert-bge.gguf") continue;  // it forgets case and spacing
             EXPECT_EQ(tokenizer.decode(expected), texts[i]) << name;
         }
     }
-    EXPECT_TRUE(fails_with(load_vocabulary(must(ModelFile::open(test::shared_path("tokenizers/bert-bge.gguf")))),
-                           "(WordPiece) is not supported"));
 }
 
 class GgufVocabulary : public testing::Test {
@@ -95,6 +94,26 @@ TEST_F(GgufVocabulary, Gemma4MergesCharactersAndAlwaysAddsBos) {
     const Tokens tokens = encode("aa aa\n\n\né");
     EXPECT_EQ(tokens, (Tokens{0, 4, 3, 2, 6, 5, 7, 8}));
     EXPECT_EQ(must(load_tokenizer(open())).decode(std::span(tokens).subspan(1)), "aa aa\n\n\né");
+}
+
+TEST_F(GgufVocabulary, ReadsWordPiece) {
+    metadata.set("tokenizer.ggml.model", "bert");
+    metadata.set("tokenizer.ggml.tokens", Strings{"[UNK]", "[CLS]", "[SEP]", "▁e", "▁É", "▁E", "e"});
+    metadata.set("tokenizer.ggml.token_type", std::vector<int32_t>{3, 3, 3, 1, 1, 1, 1});
+    EXPECT_EQ(encode("Ée x"), (Tokens{1, 3, 6, 0, 2}));
+    metadata.set("tokenizer.ggml.normalizer.lowercase", false);
+    EXPECT_EQ(encode("Ée"), (Tokens{1, 4, 6, 2}));
+    metadata.set("tokenizer.ggml.normalizer.strip_accents", true);
+    metadata.set("tokenizer.ggml.seperator_token_id", uint32_t{0});
+    EXPECT_EQ(encode("Ée"), (Tokens{1, 5, 6, 0}));
+}
+
+TEST_F(GgufVocabulary, PartsAPairWithTheEndAndTheSeparator) {
+    metadata.set("tokenizer.ggml.add_eos_token", true);
+    metadata.set("tokenizer.ggml.add_sep_token", true);
+    metadata.set("tokenizer.ggml.seperator_token_id", uint32_t{6});
+    const std::string_view texts[] = {"a", "aa"};
+    EXPECT_EQ(must(must(load_tokenizer(open())).encode_joined(texts, false)).tokens, (Tokens{1, 3, 4, 2, 6, 3, 5, 2}));
 }
 
 TEST_F(GgufVocabulary, NamesWhatIsWrong) {

@@ -87,13 +87,15 @@ TEST_F(TokenizerJson, GathersSpecialTokensFromTheOtherFiles) {
 }
 
 TEST_F(TokenizerJson, NamesWhatItDoesNotSupport) {
-    EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "WordPiece")"), "model: 'WordPiece' is not supported"));
+    EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "Unigram")"), "model: 'Unigram' is not supported"));
+    EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "WordPiece")"), "only after 'BertPreTokenizer'"));
+    EXPECT_TRUE(fails_with(read(byte_level + R"(, "normalizer": {"type": "BertNormalizer"})"), "only with 'WordPiece'"));
     EXPECT_TRUE(fails_with(read(byte_level, R"(, "end_of_word_suffix": "</w>")"), "'end_of_word_suffix'"));
     EXPECT_TRUE(fails_with(read(byte_level, R"(, "dropout": 0.1)"), "'dropout'"));
     EXPECT_TRUE(fails_with(read(R"("normalizer": {"type": "NFKC"})"), "normalizer: 'NFKC'"));
     EXPECT_TRUE(fails_with(read(R"("pre_tokenizer": {"type": "Whitespace"})"), "pre_tokenizer: 'Whitespace'"));
     EXPECT_TRUE(fails_with(read(R"("pre_tokenizer": null)"), "only with 'ByteLevel'"));
-    EXPECT_TRUE(fails_with(read(byte_level + R"(, "post_processor": {"type": "BertProcessing"})"), "'BertProcessing'"));
+    EXPECT_TRUE(fails_with(read(byte_level + R"(, "post_processor": {"type": "Novel"})"), "'Novel'"));
     EXPECT_TRUE(fails_with(read(byte_level + R"(, "decoder": {"type": "CTC"})"), "decoder: 'CTC'"));
 }
 
