@@ -19,6 +19,8 @@ struct CommandEntry {
 
 constexpr CommandEntry commands[] = {
     {"run", "Answer a prompt, or chat", make_run_command},
+    {"embed", "Turn texts into vectors", make_embed_command},
+    {"rerank", "Score documents against a query", make_rerank_command},
     {"bench", "Measure the speed of prompts and generation", make_bench_command},
     {"logits", "Write the logits of a list of tokens to a file", make_logits_command},
     {"tokenize", "Show the tokens of a text", make_tokenize_command},

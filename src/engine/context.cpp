@@ -13,8 +13,9 @@ namespace skiff {
 namespace {
 
 Result<ModelInfo> describe(const ModelFile& file, const TracedModel& traced) {
-    ModelInfo model = {.vocabulary_size = traced.model.graph.outputs()[0].type.width(),
-                       .trained_context_tokens = traced.trained_context};
+    const int64_t output_size = traced.model.graph.outputs()[0].type.width();
+    ModelInfo model = {.vocabulary_size = traced.vocabulary_size.value_or(output_size), .output_size = output_size,
+                       .trained_context_tokens = traced.trained_context, .encoder = traced.encoder, .causal = traced.causal};
     if (!traced.long_context_inputs.empty()) model.long_rope_above = traced.long_context_inputs[0].threshold;
     SKIFF_ASSIGN(model.family, file.metadata().get_string("general.architecture"));
     for (const StoredTensor& tensor : file.tensors()) {
@@ -51,7 +52,7 @@ Context::Context(const ModelFile& file, ModelInfo model, const Sizing& sizing, s
 
 Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options) {
     SKIFF_TRY(check_options(options));
-    SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}));
+    SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}, options.task));
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
     const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
@@ -99,6 +100,8 @@ Status Context::check_chunks(std::span<const Chunk> chunks) {
         if (chunk.drafts < 0 || chunk.drafts > options_.draft_tokens)
             return fail("{} tokens are drafts, but the context allows {}", chunk.drafts, options_.draft_tokens);
         SKIFF_TRY(check_tokens(chunk.tokens, cache_.length(chunk.sequence)));
+        if (!model_.causal && cache_.length(chunk.sequence) > 0)
+            return fail("a sequence cannot be continued, since this model's attention is not causal");
         seen_.push_back(chunk.sequence);
     }
     std::ranges::sort(seen_);
@@ -141,6 +144,8 @@ void Context::add_part(const Chunk& chunk, int64_t done, int64_t count, int64_t 
         tables[group] = cache_.pages(chunk.sequence, static_cast<int>(group));
     StepPart& part = parts_.emplace_back();
     part = {chunk.tokens.subspan(done, count), cache_.length(chunk.sequence) + done, tables, outputs};
+    part.second_text = chunk.second_text;
+    part.leading_outputs = chunk.leading_outputs;
 
     const std::span<const SlotId> slots = cache_.reserved_slots(chunk.sequence);
     if (slots.empty()) return;
@@ -168,7 +173,7 @@ Status Context::run_steps(std::span<const Chunk> chunks, const std::function<Sta
             // Only a short part may write more than its last state.
             const int64_t states = std::ssize(cache_.reserved_slots(chunk.sequence));
             if (count > max_decode_tokens && states > 1) count = std::min(count, left - states + 1);
-            if (count == 0) break;
+            if (count == 0 || (count < left && !model_.causal)) break;
             const int64_t outputs = std::max<int64_t>(0, count - silent);
             add_part(chunk, done, count, outputs);
             token_room -= count;
@@ -190,8 +195,8 @@ Status Context::evaluate(std::span<const Chunk> chunks, const LogitsSink& sink) 
         SKIFF_ASSIGN(std::span<float> logits, runtime_->read_logits(0, size_of(parts_).outputs));
         for (size_t part = 0; sink && part < parts_.size(); part++) {
             for (int64_t row = 0; row < parts_[part].outputs; row++) {
-                SKIFF_TRY(sink(first_chunk_ + part, logits.first(model_.vocabulary_size)));
-                logits = logits.subspan(model_.vocabulary_size);
+                SKIFF_TRY(sink(first_chunk_ + part, logits.first(model_.output_size)));
+                logits = logits.subspan(model_.output_size);
             }
         }
         return {};

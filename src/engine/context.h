@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,8 +23,11 @@ struct Sizing;
 struct ModelInfo {
     std::string family;  // "llama"
     int64_t vocabulary_size = 0;
+    int64_t output_size = 0;  // of a row: the vocabulary's for logits, and otherwise as the Task makes it
     int64_t trained_context_tokens = 0;
     int64_t long_rope_above = 0;  // if not 0, a longer context than this rotates all keys by other factors
+    bool encoder = false;
+    bool causal = true;  // if not, a chunk must be a whole sequence
     int64_t parameters = 0;
     int64_t stored_bytes = 0;  // of all tensors in the file
 };
@@ -36,6 +40,8 @@ struct Chunk {
     // How many of the sequence's last tokens truncate() must then be able to take back. They may reach into earlier
     // chunks that named them too. At most ContextOptions::draft_tokens.
     int64_t drafts = 0;
+    std::optional<int64_t> second_text;  // in a pair of texts, the position where that one begins
+    bool leading_outputs = false;        // the first tokens give the outputs instead; for chunks that fit one step
 };
 
 // Gets each wanted row of logits in order, with the index of its chunk. The row lies in the buffer that the device

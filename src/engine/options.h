@@ -4,6 +4,7 @@
 #include <string>
 
 #include "formats/format.h"
+#include "layers/task.h"
 
 namespace skiff {
 
@@ -33,6 +34,8 @@ struct ContextOptions {
 
     Format key_format = Format::f16;    // -ctk
     Format value_format = Format::f16;  // -ctv
+
+    Task task;
 
     // As in DeviceOptions.
     bool reference_attention = false;  // -fa off

@@ -13,6 +13,7 @@ constexpr int64_t max_pages = INT32_MAX / page_tokens;  // slots are i32
 constexpr int64_t max_tokens = max_pages * page_tokens;
 constexpr int64_t max_sequences = 1024;
 constexpr int64_t max_step_tokens = 1 << 20;
+constexpr int64_t usual_whole_sequence = 8192;  // the workspace grows with it, so more must be asked for
 constexpr int64_t max_snapshots = 1 << 14;
 constexpr int64_t snapshots_per_sequence = 8;
 static_assert(max_draft_tokens < max_decode_tokens);
@@ -30,6 +31,12 @@ Status check_range(std::string_view what, int64_t value, int64_t least, int64_t 
 
 int64_t step_tokens(const ContextOptions& options) {
     return std::min(options.micro_batch_tokens, options.batch_tokens);
+}
+
+// Without a causal mask, the longest sequence must fit in one step.
+void size_for_whole_sequences(const TracedModel& traced, ContextOptions& options) {
+    if (options.context_tokens == 0) options.context_tokens = std::min(traced.trained_context, usual_whole_sequence);
+    options.batch_tokens = options.micro_batch_tokens = std::max(step_tokens(options), options.context_tokens);
 }
 
 // What goes with `pages` pages in the first group. Each sequence has room for its largest possible step.
@@ -102,7 +109,7 @@ Sizing sizes_within(int64_t budget, int64_t needed_pages, const TracedModel& tra
 
     const int64_t tokens = options.micro_batch_tokens, sequences = std::min(options.sequences, tokens);
     const int64_t row_bytes = device.bytes_for(traced.model.graph.outputs()[0].type, {.outputs = 1});
-    const int64_t outputs = std::clamp(logits_budget_bytes / row_bytes, sequences, tokens);
+    const int64_t outputs = !traced.causal ? tokens : std::clamp(logits_budget_bytes / row_bytes, sequences, tokens);
     Sizing sizing = {options,
                      {tokens, sequences, outputs, ceil_div(options.context_tokens, page_tokens)},
                      cache_shape(traced.model, storage, options, pages, options.snapshots)};
@@ -137,10 +144,14 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, con
 
     SKIFF_ASSIGN(const Storage storage, measure_storage(traced.model, device));
     const int64_t free_bytes = device.free_memory();
-    const int64_t needed_tokens = std::max({options.context_tokens, options.cache_tokens, page_tokens});
-    const int64_t needed_pages = ceil_div(needed_tokens, page_tokens);
     ContextOptions chosen = options;
     if (chosen.micro_batch_tokens == 0) chosen.micro_batch_tokens = device.preferred_micro_batch();
+    if (!traced.causal) {
+        size_for_whole_sequences(traced, chosen);
+        SKIFF_TRY(check_options(chosen));
+    }
+    const int64_t needed_tokens = std::max({chosen.context_tokens, options.cache_tokens, page_tokens});
+    const int64_t needed_pages = ceil_div(needed_tokens, page_tokens);
     const int64_t needed_bytes = cache_bytes(
         cache_shape(traced.model, storage, chosen, needed_pages, std::max<int64_t>(options.snapshots, 0)), storage);
     const auto fit = [&](int64_t working_bytes) -> Result<Sizing> {
@@ -162,7 +173,7 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, con
     if (beyond_training)
         log_message(LogLevel::warning, "the context of {} tokens is longer than the {} that the model was trained on",
                     options.context_tokens, traced.trained_context);
-    sizing.memory_limits_context = options.context_tokens == 0 && options.cache_tokens == 0 &&
+    sizing.memory_limits_context = chosen.context_tokens == 0 && options.cache_tokens == 0 &&
                                    sizing.options.context_tokens < traced.trained_context;
     if (sizing.memory_limits_context)
         log_message(LogLevel::info, "memory has room for a context of {} tokens, of the model's {}",

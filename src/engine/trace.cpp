@@ -43,11 +43,11 @@ private:
 
 }  // namespace
 
-Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats) {
+Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats, Task task) {
     if (file.tensors().empty()) return fail("the file has no tensors, so it is not a model that can run");
     const FileSource source(file);
     SKIFF_ASSIGN(const std::string family, source.word("general.architecture"));
-    SKIFF_ASSIGN(TracedModel traced, trace_model(source, family, formats));
+    SKIFF_ASSIGN(TracedModel traced, trace_model(source, family, formats, task));
     // Running without a tensor that the model was trained with would give wrong answers and no sign of it.
     for (const StoredTensor& tensor : file.tensors()) {
         const auto covers = [&](const std::string& prefix) { return tensor.name.starts_with(prefix); };

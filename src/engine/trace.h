@@ -6,6 +6,6 @@
 namespace skiff {
 
 // The graph of the file's family. Every tensor must have a place in it. The result does not refer to `file`.
-Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats);
+Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats, Task task = {});
 
 }  // namespace skiff

@@ -20,6 +20,7 @@ enum class StepInput {
     sequences,     // [sequences, 4]: a SequenceSpan each, the same for all groups
     tokens,        // [tokens]
     positions,     // [tokens]
+    token_types,   // [tokens]: 1 in the second text of a pair, and otherwise 0
     output_rows,   // [outputs]: the tokens whose logits are wanted
     state_reads,   // [sequences]: a slot, or -1
     state_writes,  // [tokens]: a slot, or -1
@@ -27,7 +28,7 @@ enum class StepInput {
     slots,       // [tokens]: where CacheWrite puts each token's entry; -1 if the token completes none
     page_table,  // [page_entries]
 };
-constexpr int step_input_count = 8;
+constexpr int step_input_count = 9;
 
 constexpr int64_t max_decode_tokens = 31;
 
@@ -64,7 +65,7 @@ struct SlotSource {};
 using InputSource = std::variant<StepSource, WeightLoader, PageSource, SlotSource>;
 
 struct ModelGraph {
-    Graph graph;                       // in plain layouts; its one output is the logits, f32[outputs, vocabulary]
+    Graph graph;                       // in plain layouts; its one output is f32[outputs, width], usually logits
     std::vector<InputSource> sources;  // one for each input
     std::vector<Paging> groups = {Paging()};  // the first holds every token, and may have no planes
 };

@@ -148,6 +148,16 @@ Result<Names> shard_names(const FileSource& source) {
     return shards;
 }
 
+// sentence-transformers lists its modules, and keeps each one's settings in a folder of its own.
+Status gather_modules(const Names& names, const FileSource& source) {
+    if (!names.contains("modules.json")) return {};
+    for (const std::string& name : names) {
+        const bool of_module = name.ends_with("/config.json") && is_digit(name[0]);
+        if (of_module || name == "modules.json" || name == "sentence_bert_config.json") SKIFF_TRY(source(name));
+    }
+    return {};
+}
+
 // The weights come last, so that a snapshot that has them is complete.
 Status gather_folder(const Names& names, const FileSource& source) {
     if (!names.contains("config.json")) return fail("config.json is missing");
@@ -157,6 +167,7 @@ Status gather_folder(const Names& names, const FileSource& source) {
     for (const char* name : older_tokenizer_files) {
         if (names.contains(name) && !names.contains("tokenizer.json")) SKIFF_TRY(source(name));
     }
+    SKIFF_TRY(gather_modules(names, source));
     if (names.contains(single_weights)) return take_all({single_weights}, names, source);
     SKIFF_ASSIGN(const Names shards, shard_names(source));
     return take_all(shards, names, source);

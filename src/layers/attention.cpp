@@ -66,8 +66,6 @@ AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width, std::
     settings.value_size = model.size("attention.value_length", settings.key_size);
     if (const int64_t size = std::max(settings.key_size, settings.value_size); size > max_head_size)
         model.set_error(fail("head size {} is above the limit of {}", size, max_head_size));
-    if (model.count("attention.causal", 1) == 0)
-        model.set_error(fail("{} is false: Skiff runs only causal models", model.full_key("attention.causal")));
     return settings;
 }
 
@@ -124,11 +122,20 @@ CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Va
             values ? store(model, prefix + "values", CachePlane::values, values, settings) : Value{}};
 }
 
+CachedHeads overwrite_heads(ModelBuilder& model, const CachedHeads& cache, const Value& keys, const Value& values) {
+    const auto write = [&](const Value& plane, const Value& heads) {
+        const Value rotated = rotate(model.graph(), heads, plane.type.format);
+        return model.graph().apply(op::CacheWrite{}, {plane, rotated, model.step(StepInput::slots)});
+    };
+    return {write(cache.keys, keys), write(cache.values, values)};
+}
+
 Value attend(ModelBuilder& model, const std::string& prefix, const Value& queries, const CachedHeads& cache,
              const AttentionSettings& settings) {
     if (!model.ok()) return {};
     Graph& graph = model.graph();
     op::Attention attention = {.scale = settings.scale.value_or(1 / std::sqrt(static_cast<float>(settings.key_size))),
+                               .causal = model.causal(),
                                .window = settings.window,
                                .soft_cap = settings.soft_cap};
     const TensorType& values = (cache.values ? cache.values : cache.keys).type;

@@ -1,4 +1,4 @@
-// Causal self-attention over the paged cache.
+// Self-attention over the paged cache.
 #pragma once
 
 #include <optional>
@@ -52,6 +52,8 @@ struct CachedHeads {
 };
 CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Value& keys, const Value& values,
                         const AttentionSettings& settings);
+// Stores them where an earlier layer without a window did, for models whose sequences end with the step.
+CachedHeads overwrite_heads(ModelBuilder& model, const CachedHeads& cache, const Value& keys, const Value& values);
 // -> [tokens, heads, value_size]
 Value attend(ModelBuilder& model, const std::string& prefix, const Value& queries, const CachedHeads& cache,
              const AttentionSettings& settings);

@@ -69,7 +69,25 @@ Value output_rows(ModelBuilder& model, const Value& x) {
     return model.graph().gather(x, model.step(StepInput::output_rows));
 }
 
+void output_features(ModelBuilder& model, const Value& x, const Embedding& embedding) {
+    if (!model.ok()) return;
+    Graph& graph = model.graph();
+    model.set_vocabulary_size(embedding.table.type.size(0));
+    for (const std::string head : {"output", "cls", "cls.output"})
+        for (const char* part : {".weight", ".bias"}) model.ignore(head + part);
+    if (model.task().output == Task::Output::embeddings) return graph.add_output(x);
+
+    const int64_t width = width_of(x), labels = model.elements_of("cls.output.weight") / width;
+    if (labels == 0) return model.set_error(fail("the model has no classification head, so it cannot rank or score"));
+    const bool has_pooler = model.has_tensor("cls.weight");
+    const Value pooled = has_pooler ? graph.map(tanh(Expression::operand(0)), {linear(model, "cls", x, width)}) : x;
+    graph.add_output(linear(model, "cls.output", pooled, labels));
+}
+
 void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding, float soft_cap) {
+    if (model.task().output != Task::Output::logits) return output_features(model, x, embedding);
+    if (!model.flag("has_output", true))
+        model.set_error(fail("the model has no output matrix, so it cannot generate text: try 'skiff embed'"));
     if (!model.ok()) return;
     Graph& graph = model.graph();
     const Value logits = model.has_tensor("output.weight") ? linear(model, "output", x, embedding.table.type.size(0))

@@ -42,7 +42,9 @@ Value embed_positions(ModelBuilder& model, int64_t width);
 
 // Drops the tokens whose logits nobody wants. It may come as soon as the last attention is done.
 Value output_rows(ModelBuilder& model, const Value& x);
-// Ends the model. Without an output matrix of its own it uses the embedding's.
+// Ends the model with x itself, or with its classification head's scores, as the task says.
+void output_features(ModelBuilder& model, const Value& x, const Embedding& embedding);
+// Ends a decoder, for any task. Without an output matrix of its own it uses the embedding's.
 void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding, float soft_cap = 0);
 
 }  // namespace skiff

@@ -54,6 +54,13 @@ WeightLoader load_once(WeightLoader load) {
     };
 }
 
+bool only_looks_back(const ModelGraph& model) {
+    const auto is_state = [](const InputSource& source) { return std::holds_alternative<SlotSource>(source); };
+    const auto is_sparse = [](const Node& node) { return node.as<op::SparseAttention>() != nullptr; };
+    return model.groups.size() > 1 || std::ranges::any_of(model.sources, is_state) ||
+           std::ranges::any_of(model.graph.nodes(), is_sparse);
+}
+
 }  // namespace
 
 void TracedModel::fit_to_context(int64_t tokens) {
@@ -61,13 +68,28 @@ void TracedModel::fit_to_context(int64_t tokens) {
         if (tokens > input.threshold) model.sources[input.index] = input.load;
 }
 
-ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats)
-    : source_(source), family_(std::move(family)), formats_(formats) {
+ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats, Task task)
+    : source_(source), family_(std::move(family)), formats_(formats), task_(task) {
     traced_.trained_context = integer("context_length", {}, 1, INT32_MAX);
+    settle_causal();
+}
+
+void ModelBuilder::settle_causal() {
+    traced_.causal = task_.causal.value_or(flag("attention.causal", !traced_.encoder));
+    if (task_.output == Task::Output::logits && !traced_.causal)
+        set_error(fail("only causal models generate text, and this {} model is not one: try 'skiff embed'", family_));
+}
+
+void ModelBuilder::set_encoder() {
+    traced_.encoder = true;
+    settle_causal();
+    if (task_.output == Task::Output::logits) set_error(fail("{} is an encoder, and gives no logits", family_));
 }
 
 Result<TracedModel> ModelBuilder::finish() && {
     SKIFF_TRY(graph().status());
+    if (!traced_.causal && only_looks_back(traced_.model))
+        return fail("non-causal attention is not supported with windows, sparse attention or recurrent layers");
     return std::move(traced_);
 }
 
@@ -149,9 +171,13 @@ int64_t ModelBuilder::rows_of(const std::string& name) {
     return ok() ? tensor->shape.end()[-2] : 1;
 }
 
-std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape,
-                                               Holds holds) {
-    std::optional<SourceTensor> tensor = source_.tensor(name);
+int64_t ModelBuilder::elements_of(const std::string& name) const {
+    const std::optional<SourceTensor> tensor = source_.tensor(name);
+    return tensor ? std::reduce(tensor->shape.begin(), tensor->shape.end(), int64_t{1}, std::multiplies()) : 0;
+}
+
+std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape, Holds holds) {
+ std::optional<SourceTensor> tensor = source_.tensor(name);
     if (!tensor)
         set_error(fail("tensor {} is missing", name));
     else if (describe(tensor->shape) != describe(shape))
@@ -265,6 +291,7 @@ Value ModelBuilder::step(StepInput which, const Paging& paging) {
         {"sequences", {Symbol::sequences, int64_t{sizeof(op::SequenceSpan) / sizeof(int32_t)}}},
         {"tokens", {Symbol::tokens}},
         {"positions", {Symbol::tokens}},
+        {"token_types", {Symbol::tokens}},
         {"output_rows", {Symbol::outputs}},
         {"state_reads", {Symbol::sequences}},
         {"state_writes", {Symbol::tokens}},

@@ -8,6 +8,7 @@
 
 #include "graph/model_graph.h"
 #include "layers/model_source.h"
+#include "layers/task.h"
 
 namespace skiff {
 
@@ -23,6 +24,9 @@ struct TracedModel {
     std::set<std::string, std::less<>> tensors;  // the names of those it uses
     std::vector<std::string> ignored_prefixes;
     int64_t trained_context = 0;
+    std::optional<int64_t> vocabulary_size;  // where the output is not logits
+    bool encoder = false;
+    bool causal = true;  // if not, a sequence must lie in one step
     bool learned_positions = false;  // then no context can be longer than the trained one
 
     // An input that has other contents when the context is longer than `threshold`.
@@ -40,7 +44,7 @@ struct TracedModel {
 // then 1 and values are absent. So a family needs no error handling, beyond ending its loops when ok() turns false.
 class ModelBuilder {
 public:
-    ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats);
+    ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats, Task task = {});
 
     Graph& graph() { return traced_.model.graph; }
     bool ok() const { return traced_.model.graph.status().ok(); }
@@ -66,11 +70,17 @@ public:
     float block_number(std::string_view key, int64_t block, std::optional<float> fallback = {});
 
     int64_t trained_context() const { return traced_.trained_context; }
+    const Task& task() const { return task_; }
+    bool causal() const { return traced_.causal; }
+    // For a family without logits, whose tokens see each other both ways. Call it first.
+    void set_encoder();
+    void set_vocabulary_size(int64_t size) { traced_.vocabulary_size = size; }
     void set_learned_positions() { traced_.learned_positions = true; }
 
     // Weights. Matrices stay in their stored format; vectors become f32.
     bool has_tensor(const std::string& name) const { return source_.tensor(name).has_value(); }
     int64_t rows_of(const std::string& name);
+    int64_t elements_of(const std::string& name) const;  // 0 if it is missing
     Value matrix(const std::string& name, int64_t rows, int64_t columns);
     Value vector(const std::string& name, int64_t size);
     // The same for any number of axes. Those of size 1 need not be in the file.
@@ -108,10 +118,12 @@ private:
     std::vector<Value> split(const std::string& name, Format format, WeightLoader load,
                              const std::vector<Shape>& shapes);
     int group_of(const Paging& paging);
+    void settle_causal();
 
     const ModelSource& source_;
     std::string family_;
     CacheFormats formats_;
+    Task task_;
     TracedModel traced_;
     std::vector<std::array<Value, step_input_count>> steps_;  // by group
 };

@@ -13,6 +13,7 @@ struct Family {
 
 constexpr std::array families = {
     // clang-format off
+    Family{"bert", trace_bert},
     Family{"deepseek2", trace_deepseek2},
     Family{"gemma3", trace_gemma3},
     Family{"gemma4", trace_gemma4},
@@ -31,14 +32,14 @@ constexpr std::array families = {
 
 }  // namespace
 
-Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats) {
+Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats, Task task) {
     const auto* found = std::ranges::find(families, family, &Family::name);
     if (found == families.end()) {
         std::string names;
         for (const Family& known : families) names += (names.empty() ? "" : ", ") + std::string(known.name);
         return fail("unknown model family '{}': the architectures that Skiff runs are {}", family, names);
     }
-    ModelBuilder model(source, family, formats);
+    ModelBuilder model(source, family, formats, task);
     found->trace(model);
     return std::move(model).finish();
 }

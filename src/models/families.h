@@ -8,8 +8,9 @@
 namespace skiff {
 
 // Reads settings and shapes, and no large tensor.
-Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats);
+Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats, Task task = {});
 
+void trace_bert(ModelBuilder& model);
 void trace_deepseek2(ModelBuilder& model);
 void trace_gemma3(ModelBuilder& model);
 void trace_gemma4(ModelBuilder& model);

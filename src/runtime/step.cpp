@@ -74,6 +74,7 @@ StepLayout::StepLayout(const Bounds& bounds, std::vector<Paging> groups)
     place(StepInput::sequences, bounds.sequences * int64_t{sizeof(op::SequenceSpan) / entry_bytes});
     place(StepInput::tokens, bounds.tokens);
     place(StepInput::positions, bounds.tokens);
+    place(StepInput::token_types, bounds.tokens);
     place(StepInput::output_rows, bounds.outputs);
     place(StepInput::state_reads, bounds.sequences);
     place(StepInput::state_writes, bounds.tokens);
@@ -112,6 +113,7 @@ void StepLayout::write(std::span<const StepPart> parts, std::byte* data,
     ListWriter sequences = list(StepInput::sequences), tokens = list(StepInput::tokens);
     ListWriter positions = list(StepInput::positions), output_rows = list(StepInput::output_rows);
     ListWriter state_reads = list(StepInput::state_reads), state_writes = list(StepInput::state_writes);
+    ListWriter token_types = list(StepInput::token_types);
     int32_t entries = 0;
     for (const StepPart& part : parts) {
         const auto count = static_cast<int32_t>(part.tokens.size());
@@ -119,8 +121,12 @@ void StepLayout::write(std::span<const StepPart> parts, std::byte* data,
         sequences.add(std::bit_cast<std::array<int32_t, 4>>(op::SequenceSpan{tokens.size(), count, length, entries}));
         entries += static_cast<int32_t>(ceil_div(length, page_tokens));
         tokens.add(part.tokens);
-        for (int64_t position = part.position; position < length; position++) positions.add(position);
-        for (int64_t row = tokens.size() - part.outputs; row < tokens.size(); row++) output_rows.add(row);
+        for (int64_t position = part.position; position < length; position++) {
+            positions.add(position);
+            token_types.add(position >= part.second_text.value_or(length) ? 1 : 0);
+        }
+        const int64_t first_row = tokens.size() - (part.leading_outputs ? count : part.outputs);
+        for (int64_t row = 0; row < part.outputs; row++) output_rows.add(first_row + row);
         state_reads.add(part.state_read);
         state_writes.fill(count - std::ssize(part.state_writes), -1);
         state_writes.add(part.state_writes);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct StepPart {
     int64_t outputs;                                  // how many of the last tokens give logits
     int32_t state_read = -1;
     std::span<const int32_t> state_writes;  // of the last tokens
+    std::optional<int64_t> second_text;     // the position from which tokens have type 1
+    bool leading_outputs = false;           // the first tokens give the outputs instead
 };
 
 // The most that any step holds.

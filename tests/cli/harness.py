@@ -1,12 +1,14 @@
 """Runs the skiff program."""
 
 import functools
+import json
 import os
 import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SKIFF = str(Path(os.environ.get("SKIFF", ROOT / "build/skiff")).resolve())
@@ -56,6 +58,23 @@ def logits_of(folder, tokens, *arguments, **options):
     path = folder / "logits.bin"
     skiff("logits", "--tokens", ",".join(map(str, tokens)), "-o", path, *arguments, **options)
     return np.fromfile(path, np.float32).reshape(len(tokens), -1)
+
+
+def vectors_of(name, texts, *arguments):
+    """The rows that `embed` or `rerank` gives."""
+    return np.array(json.loads(skiff(name, "-p", "\n".join(texts), "--embd-output-format", "array", *arguments).stdout))
+
+
+@functools.cache
+def download(name):
+    return attempt("tokenize", "-hf", name, "-p", "x")
+
+
+def downloaded(name):
+    """Only a failed download may skip: a model that is here and does not load is a fault."""
+    if download(name).returncode != 0 and "offline" in attempt("inspect", "-hf", name, "--offline").stderr:
+        pytest.skip(f"cannot download {name}: {download(name).stderr.strip()}")
+    return name
 
 
 def relative_error(actual, expected):

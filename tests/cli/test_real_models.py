@@ -1,13 +1,12 @@
 """Trained models against what transformers computed for them (tools/make_model_reference.py)."""
 
-import functools
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import attempt, logits_of, prompt_tokens, relative_error, skiff
+from harness import downloaded, logits_of, prompt_tokens, relative_error, skiff
 
 pytestmark = pytest.mark.real_model
 
@@ -17,20 +16,9 @@ REFERENCE = json.loads((Path(__file__).parent / "data/real_models.json").read_te
 TOLERANCES = {"f16": (0.005, 0.001), "q8_0": (0.02, 0.005), "q4_0": (0.2, 0.05)}
 
 
-@functools.cache
-def download(name):
-    return attempt("tokenize", "-hf", name, "-p", "x")
-
-
 @pytest.fixture(params=REFERENCE)
 def name(request):
-    # Only a failed download may skip: a model that is here and does not load is a fault.
-    if (
-        download(request.param).returncode != 0
-        and "offline" in attempt("inspect", "-hf", request.param, "--offline").stderr
-    ):
-        pytest.skip(f"cannot download {request.param}: {download(request.param).stderr.strip()}")
-    return request.param
+    return downloaded(request.param)
 
 
 def mean_loss(logits, tokens):

@@ -125,6 +125,37 @@ TEST_F(Folder, LlamaInterleavesQueryAndKeyRows) {
     }
 }
 
+TEST_F(Folder, BertKeepsItsClassifierAndDropsPreTrainingHeads) {
+    const ModelFile file = must(open(
+        config("bert", R"("architectures":["BertForSequenceClassification"],"id2label":{"1":"b","0":"a"})"),
+        {{"bert.embeddings.LayerNorm.gamma", {4}}, {"bert.pooler.dense.bias", {4}}, {"classifier.bias", {2}}, {"cls.predictions.bias", {3}}}));
+    EXPECT_THAT(names(file), ElementsAre("token_embd_norm.weight", "cls.bias", "cls.output.bias"));
+    EXPECT_EQ(setting(file, "pooling_type"), "4");
+    EXPECT_THAT(must(file.metadata().get_strings("bert.classifier.output_labels")), ElementsAre("a", "b"));
+    EXPECT_TRUE(fails_with(open(config("bert", R"("position_embedding_type":"relative_key")")), "relative_key"));
+    EXPECT_TRUE(fails_with(open(config("bert", R"("architectures":["BertForTokenClassification"])")), "ForToken"));
+}
+
+TEST_F(Folder, SentenceTransformersModulesSetThePooling) {
+    std::filesystem::create_directory(folder / "1_Pooling");
+    const auto with = [&](const std::string& pooling, const std::string& more_modules = "") {
+        put_file(folder / "1_Pooling/config.json", pooling);
+        put_file(folder / "modules.json", R"([{"path":"1_Pooling","type":"models.Pooling"})" + more_modules + "]");
+        return open(config("bert"));
+    };
+    const std::string mean = R"({"pooling_mode":"mean"})";
+    EXPECT_EQ(setting(must(with(R"({"pooling_mode_cls_token":true})")), "pooling_type"), "2");
+    EXPECT_EQ(setting(must(with(mean)), "pooling_type"), "1");
+    EXPECT_EQ(setting(must(with(mean)), "pooling_normalize"), "false");
+    EXPECT_EQ(setting(must(with(mean, R"(,{"path":"","type":"models.Normalize"})")), "pooling_normalize"), "true");
+
+    EXPECT_TRUE(fails_with(with(R"({"pooling_mode_max_tokens":true})"), "max is not supported"));
+    EXPECT_TRUE(fails_with(with(R"({"pooling_mode_cls_token":true,"pooling_mode_mean_tokens":true})"), "there are 2"));
+    EXPECT_TRUE(fails_with(with(mean, R"(,{"path":"2_Dense","type":"models.Dense"})"), "models.Dense"));
+    EXPECT_TRUE(fails_with(with(mean, R"(,{"path":"..","type":"models.Pooling"})"), "path"));
+    EXPECT_TRUE(fails_with(with(mean, ",3"), "type is missing"));
+}
+
 TEST_F(Folder, QwenKeepsItsRowOrder) {
     const Weight query = {"model.layers.0.self_attn.q_proj.weight", {4, 1}};
     const Weight norm = {"model.layers.0.self_attn.k_norm.weight", {4}};

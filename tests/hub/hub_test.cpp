@@ -154,6 +154,11 @@ TEST_F(Hub, TakesOnlyWhatAFolderNeeds) {
     EXPECT_TRUE(fails_with(fetch(), "b.safetensors is missing"));
 }
 
+TEST_F(Hub, TakesTheModulesOfSentenceTransformers) {
+    publish_names({"config.json", "model.safetensors", "modules.json", "sentence_bert_config.json", "1_Pooling/config.json", "onnx/config.json"});
+    EXPECT_THAT(files_under(must(fetch())), ElementsAre("1_Pooling/config.json", "config.json", "model.safetensors", "modules.json", "sentence_bert_config.json"));
+}
+
 TEST_F(Hub, SaysWhenARepositoryHasNoModel) {
     publish_names({"config.json", "pytorch_model.bin", "mmproj-F16.gguf"});
     EXPECT_TRUE(fails_with(fetch(), "neither a GGUF model nor model.safetensors"));

@@ -15,14 +15,18 @@ Result<std::string> read_without_last_newline(const std::string& path) {
 
 }  // namespace
 
-void PromptFlags::declare(Flags& flags) {
+void PromptFlags::declare_text(Flags& flags, std::string_view help) {
     flags.group("Prompt");
-    flags.text("-p, --prompt", "TEXT", "What to answer or complete", prompt_);
-    flags.text("-f, --file", "FILE", "The prompt, or what follows -p; - for standard input", prompt_path_);
+    flags.text("-p, --prompt", "TEXT", help, prompt_);
+    flags.text("-f, --file", "FILE", "The same, from a file; - for standard input", prompt_path_);
+    flags.toggle("-e, --escape", R"(Replace \n, \t, \xHH and the like in given texts (default))", escape_);
+    flags.toggle("--no-escape", "Leave backslashes as they are", escape_, false);
+}
+
+void PromptFlags::declare(Flags& flags) {
+    declare_text(flags, "What to answer or complete; with -f too, the file follows it");
     flags.text("-sys, --system-prompt", "TEXT", "The system message", system_);
     flags.text("-sysf, --system-prompt-file", "FILE", "The same, from a file", system_path_);
-    flags.toggle("-e, --escape", R"(Replace \n, \t, \xHH and the like in these and in -r (default))", escape_);
-    flags.toggle("--no-escape", "Leave backslashes as they are", escape_, false);
     flags.text("--chat-template", "JINJA", "A chat template, in place of the model's", template_);
     flags.text("--chat-template-file", "FILE", "The same, from a file", template_path_);
     flags.text("--chat-template-kwargs", "JSON", R"(Variables for the template: '{"enable_thinking": false}')",

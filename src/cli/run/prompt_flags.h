@@ -12,7 +12,9 @@ namespace skiff::cli {
 class PromptFlags {
 public:
     void declare(Flags& flags);
+    void declare_text(Flags& flags, std::string_view help);  // only -p, -f and the escapes
 
+    bool has_text_and_file() const { return prompt_ && !prompt_path_.empty(); }
     bool has_prompt() const { return prompt_ || !prompt_path_.empty(); }
     bool has_template() const { return template_ || !template_path_.empty(); }
     bool reads_standard_input() const { return prompt_path_ == "-" || system_path_ == "-"; }

@@ -51,6 +51,17 @@ Result<Config> Config::read(const std::string& path) {
     return config;
 }
 
+Result<std::vector<Config>> Config::read_list(const std::string& path) {
+    SKIFF_ASSIGN(json root, read_json_list(path));
+    const auto document = std::make_shared<Document>(Document{std::move(root), path});
+    std::vector<Config> configs(document->root.size());
+    for (size_t i = 0; i < configs.size(); i++) {
+        configs[i].document_ = document;
+        configs[i].object_ = &document->root[i];
+    }
+    return configs;
+}
+
 const json* Config::find(const char* key) const {
     if (!object_) return nullptr;
     const auto found = object_->find(key);

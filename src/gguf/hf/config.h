@@ -16,6 +16,8 @@ namespace skiff::hf {
 class Config {
 public:
     static Result<Config> read(const std::string& path);
+    // The objects of a file that is a list. They share one status.
+    static Result<std::vector<Config>> read_list(const std::string& path);
 
     bool has(const char* key) const { return find(key) != nullptr; }
     bool is_null(const char* key) const;

@@ -12,6 +12,7 @@ inline constexpr TensorRule decoder_rules[] = {
     {"embed_tokens", "token_embd"},
     {"norm", "output_norm"},
     {"lm_head", "output"},
+    {"score", "cls.output"},
     {"layers.#.input_layernorm", "blk.#.attn_norm"},
     {"layers.#.self_attn.v_proj", "blk.#.attn_v"},
     {"layers.#.self_attn.o_proj", "blk.#.attn_output"},

@@ -63,6 +63,30 @@ constexpr TensorRule gpt2_rules[] = {
     {"h.#.mlp.c_proj", "blk.#.ffn_down", transpose},
 };
 
+constexpr TensorRule bert_rules[] = {
+    {"embeddings.word_embeddings", "token_embd"},
+    {"embeddings.position_embeddings", "position_embd", widen},
+    {"embeddings.token_type_embeddings", "token_types", widen},
+    {"embeddings.LayerNorm", "token_embd_norm"},
+    {"embeddings.position_ids", "", drop},
+    {"encoder.layer.#.attention.self.query", "blk.#.attn_q"},
+    {"encoder.layer.#.attention.self.key", "blk.#.attn_k"},
+    {"encoder.layer.#.attention.self.value", "blk.#.attn_v"},
+    {"encoder.layer.#.attention.output.dense", "blk.#.attn_output"},
+    {"encoder.layer.#.attention.output.LayerNorm", "blk.#.attn_output_norm"},
+    {"encoder.layer.#.intermediate.dense", "blk.#.ffn_up"},
+    {"encoder.layer.#.output.dense", "blk.#.ffn_down"},
+    {"encoder.layer.#.output.LayerNorm", "blk.#.layer_output_norm"},
+    {"pooler.dense", "cls"},
+    {"classifier", "cls.output"},
+    // The heads of pre-training.
+    {"cls.predictions", "", drop},
+    {"cls.predictions.decoder", "", drop},
+    {"cls.predictions.transform.dense", "", drop},
+    {"cls.predictions.transform.LayerNorm", "", drop},
+    {"cls.seq_relationship", "", drop},
+};
+
 // Returns the context length.
 uint32_t describe_decoder(const Config& config, const DecoderDefaults& defaults, Description& model,
                           const RopeOptions& rope = {}) {
@@ -160,7 +184,24 @@ void describe_gpt2(const Config& config, Description& model) {
     }
 }
 
+void describe_bert(const Config& config, Description& model) {
+    model.layers = config.count("num_hidden_layers");
+    model.may_lack_output = true;
+    model.set("vocab_size", config.count("vocab_size"));
+    model.set("context_length", config.count("max_position_embeddings", 512));
+    model.set("embedding_length", config.count("hidden_size"));
+    model.set("block_count", model.layers);
+    model.set("feed_forward_length", config.count("intermediate_size"));
+    model.set("hidden_activation", config.text("hidden_act", "gelu"));
+    model.set("attention.head_count", config.count("num_attention_heads"));
+    model.set<float>("attention.layer_norm_epsilon", config.number("layer_norm_eps", 1e-12));
+    model.set("attention.causal", false);
+    if (config.text("position_embedding_type", "absolute") != "absolute") config.refuse("position_embedding_type");
+    if (config.flag("is_decoder", false)) config.refuse("is_decoder");
+}
+
 constexpr Family known_families[] = {
+    {"bert", "bert", "bert.", describe_bert, bert_rules},
     {"gpt2", "gpt2", "transformer.", describe_gpt2, gpt2_rules},
     {"gpt_oss", "gpt-oss", "model.", describe_gpt_oss, gpt_oss_rules, decoder_rules},
     {"llama", "llama", "model.", describe_llama, decoder_rules, llama_rules},

@@ -41,6 +41,7 @@ struct Description {
     uint32_t layers = 0;
     uint32_t head_size = 0;
     bool tied_embeddings = false;
+    bool may_lack_output = false;  // it is for embeddings or scores
 
     template <class T>
     void set(std::string_view key, T value) {

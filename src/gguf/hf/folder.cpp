@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "gguf/hf/convert.h"
 #include "gguf/hf/experts.h"
+#include "gguf/hf/pooling.h"
 
 namespace skiff::hf {
 namespace {
@@ -31,7 +32,10 @@ std::optional<Match> match_rule(const TensorRule& rule, std::string_view name) {
         if (rule.transform != Transform::drop) match.target.replace(match.target.find('#'), 1, std::to_string(layer));
     }
     if (!name.starts_with(source)) return std::nullopt;
-    const std::string_view suffix = name.substr(source.size());
+    std::string_view suffix = name.substr(source.size());
+    // The first BERT files keep TensorFlow's names for a norm's weights.
+    if (suffix == ".gamma") suffix = ".weight";
+    if (suffix == ".beta") suffix = ".bias";
     if (is_for_experts(rule.transform) && suffix.starts_with('.')) match.part = suffix.substr(1);
     if (is_for_experts(rule.transform)) return match.part.empty() ? std::nullopt : std::optional(match);
     if (!suffix.empty() && suffix != ".weight" && suffix != ".bias") return std::nullopt;
@@ -80,10 +84,15 @@ RawTensors language_tensors(const RawTensors& all) {
 }
 
 // GGUF shows tied embeddings by having no output.weight, so a lost one must not pass for tying.
-Status settle_output(std::vector<StoredTensor>& tensors, bool tied) {
+Status settle_output(Description& model) {
+    std::vector<StoredTensor>& tensors = model.tensors;
+    const bool tied = model.tied_embeddings;
     const auto output = std::ranges::find(tensors, "output.weight", &StoredTensor::name);
     const auto embedding = std::ranges::find(tensors, "token_embd.weight", &StoredTensor::name);
-    if (!tied && output == tensors.end()) return fail("lm_head.weight is missing, and tie_word_embeddings is not set");
+    if (!tied && output == tensors.end()) {
+        if (!model.may_lack_output) return fail("lm_head.weight is missing, and tie_word_embeddings is not set");
+        model.set("has_output", false);
+    }
     // safetensors keeps either one of two tied tensors.
     if (tied && output != tensors.end() && embedding == tensors.end()) output->name = "token_embd.weight";
     return {};
@@ -117,7 +126,7 @@ Status add_tensors(const Family& family, const RawTensors& raw_tensors, Descript
         for (StoredTensor& tensor : stacked) by_layer.emplace(match.layer, std::move(tensor));
     }
     for (auto& [layer, tensor] : by_layer) model.tensors.push_back(std::move(tensor));
-    return settle_output(model.tensors, model.tied_embeddings);
+    return settle_output(model);
 }
 
 // In the download cache the folder is models--OWNER--NAME/snapshots/COMMIT.
@@ -160,6 +169,7 @@ Result<gguf::Contents> read_folder(const std::string& folder) {
     family.describe(config, model);
     model.tied_embeddings = model.tied_embeddings || whole.flag("tie_word_embeddings", false);
     SKIFF_TRY(config.status());
+    SKIFF_TRY(describe_pooling(folder, config, model));
 
     SKIFF_ASSIGN(RawTensors raw_tensors, read_safetensors(folder));
     if (is_multimodal(whole)) raw_tensors = language_tensors(raw_tensors);

@@ -6,15 +6,18 @@
 #include "gguf/reader.h"
 
 namespace skiff::hf {
+namespace {
 
-Result<nlohmann::json> parse_json_object(std::span<const std::byte> text) {
+using Kind = nlohmann::json::value_t;
+
+Result<nlohmann::json> parse_json(std::span<const std::byte> text, Kind kind) {
     // The largest real shard indexes have about half as much.
     constexpr size_t max_bytes = 48 << 20;
     if (text.size() > max_bytes) return fail("{} is too much JSON", format_bytes(text.size()));
     if (auto error = gguf::diagnose_failed_download(text)) return *error;
     try {
         nlohmann::json parsed = nlohmann::json::parse(gguf::as_text(text));
-        if (!parsed.is_object()) return fail("it should be a JSON object");
+        if (parsed.type() != kind) return fail("it should be a JSON {}", kind == Kind::object ? "object" : "list");
         return parsed;
     } catch (const nlohmann::json::exception& error) {
         const std::string_view what = error.what();
@@ -22,11 +25,17 @@ Result<nlohmann::json> parse_json_object(std::span<const std::byte> text) {
     }
 }
 
-Result<nlohmann::json> read_json_object(const std::string& path) {
+Result<nlohmann::json> read_json(const std::string& path, Kind kind) {
     SKIFF_ASSIGN(const auto file, MappedFile::open(path));
-    auto parsed = parse_json_object(file->bytes());
+    auto parsed = parse_json(file->bytes(), kind);
     if (!parsed) return parsed.error().within(path);
     return parsed;
 }
+
+}  // namespace
+
+Result<nlohmann::json> parse_json_object(std::span<const std::byte> text) { return parse_json(text, Kind::object); }
+Result<nlohmann::json> read_json_object(const std::string& path) { return read_json(path, Kind::object); }
+Result<nlohmann::json> read_json_list(const std::string& path) { return read_json(path, Kind::array); }
 
 }  // namespace skiff::hf

@@ -11,5 +11,6 @@ namespace skiff::hf {
 
 Result<nlohmann::json> parse_json_object(std::span<const std::byte> text);
 Result<nlohmann::json> read_json_object(const std::string& path);
+Result<nlohmann::json> read_json_list(const std::string& path);
 
 }  // namespace skiff::hf
