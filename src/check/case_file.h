@@ -20,6 +20,24 @@ Result<FileTensor> read_tensor(const ModelFile& file, const std::string& name, c
 // The same, which must also have values.
 Result<FileTensor> read_floats(const ModelFile& file, const std::string& name, const std::vector<int64_t>& shape);
 
+// One case's part of a file.
+struct Entry {
+    const ModelFile& file;
+    std::string name;
+    double tolerance;
+
+    std::string key(std::string_view field) const { return fmt::format("{}.{}", name, field); }
+    bool has_tensor(std::string_view field) const { return file.find(key(field)) != nullptr; }
+    Result<FileTensor> floats(std::string_view field, const std::vector<int64_t>& shape) const {
+        return read_floats(file, key(field), shape);
+    }
+    Result<float> number(std::string_view field) const { return file.metadata().get_float(key(field)); }
+    Result<int64_t> integer(std::string_view field) const { return file.metadata().get_int(key(field)); }
+};
+
+// Nothing for other kinds of op.
+std::optional<Result<Case>> read_recurrent_case(const Entry& entry, std::string_view kind);
+
 Case unsupported_case(std::string name, std::string reason);
 
 Result<std::vector<Case>> read_op_cases(const ModelFile& file);

@@ -8,6 +8,7 @@
 
 #include "base/numeric.h"
 #include "check/expert_formulas.h"
+#include "check/recurrent_formulas.h"
 #include "check/sparse_formulas.h"
 
 namespace skiff::checks {

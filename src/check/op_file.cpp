@@ -14,21 +14,6 @@ namespace {
 // A small file can describe much more data, through broadcasting.
 constexpr int64_t max_case_elements = int64_t{1} << 28;
 
-// One case's part of a file.
-struct Entry {
-    const ModelFile& file;
-    std::string name;
-    double tolerance;
-
-    std::string key(std::string_view field) const { return fmt::format("{}.{}", name, field); }
-    bool has_tensor(std::string_view field) const { return file.find(key(field)) != nullptr; }
-    Result<FileTensor> floats(std::string_view field, const std::vector<int64_t>& shape) const {
-        return read_floats(file, key(field), shape);
-    }
-    Result<float> number(std::string_view field) const { return file.metadata().get_float(key(field)); }
-    Result<int64_t> integer(std::string_view field) const { return file.metadata().get_int(key(field)); }
-};
-
 // The file's tolerance is for the whole tensor.
 Result<Case> whole_tensor_case(const Entry& entry, Problem problem, std::vector<float> expected) {
     SKIFF_TRY(problem.graph.status());
@@ -264,6 +249,7 @@ Result<Case> read_case(const ModelFile& file, const std::string& name) {
     if (!(entry.tolerance >= 0 && entry.tolerance < 1))
         return fail("tolerance {} is not from 0 to below 1", entry.tolerance);
     if (kind == "flash_attn") return read_attention(entry);
+    if (auto test = read_recurrent_case(entry, kind)) return *std::move(test);
     if (kind == "rope") return read_rope(entry);
     if (kind == "swiglu") return read_gate(entry, {op::Activation::silu});
     if (kind == "geglu") return read_gate(entry, {op::Activation::gelu});

@@ -31,6 +31,7 @@ class NodeTensors {
 public:
     NodeTensors(const Node& node, std::vector<Tensor>& tensors) : node_(node), tensors_(tensors) {}
 
+    Inputs inputs() const { return node_.inputs; }
     bool has(int slot) const { return static_cast<bool>(node_.inputs[slot]); }
     const Tensor& in(int slot) const { return tensors_[node_.inputs[slot].id]; }
     Tensor& out(int output = 0) const { return tensors_[node_.outputs[output].id]; }

@@ -342,10 +342,15 @@ std::optional<int> aliased_input(const Node& node, int output) {
     if (node.as<op::CacheWrite>()) return op::CacheWrite::cache;
     if (node.as<op::PrepareAttention>() && output > 0)
         return output == 1 ? op::PrepareAttention::key_cache : op::PrepareAttention::value_cache;
+    if (node.as<op::CausalConv>() && output == op::CausalConv::new_state) return op::CausalConv::state;
+    if (node.as<op::StateScan>() && output == op::StateScan::new_state) return op::StateScan::state;
     return std::nullopt;
 }
 
-bool writes_in_place(const Node& node) { return node.as<op::CacheWrite>() || node.as<op::PrepareAttention>(); }
+bool writes_in_place(const Node& node) {
+    return node.as<op::CacheWrite>() || node.as<op::PrepareAttention>() || node.as<op::CausalConv>() ||
+           node.as<op::StateScan>();
+}
 
 bool is_fused(const Node& node) {
     if (const auto* matmul = node.as<op::MatMul>()) {

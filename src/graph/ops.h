@@ -295,6 +295,50 @@ struct PrepareAttention {
     OutputTypes check(Inputs inputs) const;
 };
 
+// CausalConv and StateScan keep state f32[slots, ..], which they change in place and give as their first output.
+// `sequences` is as in Attention. Sequence s starts from slot reads[s], and the state after token t goes to slot
+// writes[t]; model_graph.h says what else holds for these.
+
+// A convolution of each channel over time. x[T, C], state[slots, K - 1, C], weight[C, K], bias?[C].
+//
+// Token t gives silu?(bias + sum_j(weight[c, j] * x[t - K + 1 + j, c])). The state is the last K - 1 rows of x, oldest
+// first. The result's columns are cut into `parts` of these widths, each an output.
+struct CausalConv {
+    static constexpr std::string_view name = "causal_conv";
+    static constexpr int64_t max_taps = 16;
+    enum Input { x, state, sequences, reads, writes, weight, bias, input_count };
+    enum Output { new_state, first_part };
+    std::vector<int64_t> parts;
+    bool silu = true;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// The recurrence of Mamba and of Gated Delta Net. values[T, H, V], state[slots, H, V, K], queries and keys[T, G, K],
+// gates[T, H, n], rates[H, 1 or K], step_bias?[H], skip?[H] -> [T, H, V].
+//
+// Head h has a matrix M, and takes q and k from group h / (H / G), or with `cycle_groups` h % G. With `norm_epsilon`
+// each is divided by sqrt(its sum of squares + epsilon). For each token:
+//   1. Column c of M is multiplied by exp(step * rates[h, c]), which is at most 1.
+//   2. Mamba adds step * v k^T to M. The delta rule adds strength * (v - M k) k^T.
+//   3. The result is scale * M q + skip[h] * v.
+// Mamba's one gate is the step. The delta rule's are the step, or one for each column, and then the strength. With a
+// step_bias, gates come straight from projections: steps are softplus(gate + step_bias), the strength sigmoid(gate).
+//
+// For a sequence of more than 31 tokens a device may work on chunks, and round the factors of their products to 11
+// bits, unless `token_by_token` forbids it.
+struct StateScan {
+    static constexpr std::string_view name = "state_scan";
+    static constexpr int64_t max_key_size = 1024;
+    enum Input { values, state, sequences, reads, writes, queries, keys, gates, rates, step_bias, skip, input_count };
+    enum Output { new_state, result };
+    bool delta_rule = false;
+    bool cycle_groups = false;
+    std::optional<float> norm_epsilon;
+    float scale = 1;
+    bool token_by_token = false;
+    OutputTypes check(Inputs inputs) const;
+};
+
 // The weights of a hyper-connection among S residual streams.
 // x[T, (2 + S) * S], scales[3], base[(2 + S) * S] -> reads[T, S], writes[T, S], carries[T, S, S].
 //
@@ -438,7 +482,7 @@ struct Shortlist {
 
 using Op = std::variant<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum,
                         op::Gather, op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum,
-                        op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::HyperWeights,
+                        op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::CausalConv, op::StateScan, op::HyperWeights,
                         op::GatedSum, op::HyperUpdate, op::TopK, op::Shortlist, op::Delay, op::PoolTokens, op::Indexer,
                         op::SparseAttention, op::NgramEmbedding>;
 

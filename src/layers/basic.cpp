@@ -37,6 +37,10 @@ Value layer_norm(ModelBuilder& model, const std::string& name, const Value& x, f
         {x, model.vector(name + ".weight", width_of(x)), model.vector(name + ".bias", width_of(x))});
 }
 
+Value sigmoid_gate(Graph& graph, const Value& x, const Value& gate) {
+    return graph.map(Expression::operand(0) * sigmoid(Expression::operand(1)), {x, gate});
+}
+
 Value feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
                    op::Activation::Kind activation, Bias bias) {
     const Value up = linear(model, prefix + "ffn_up", x, hidden_width, bias);

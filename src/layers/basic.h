@@ -24,6 +24,9 @@ std::vector<Value> joined_linear(ModelBuilder& model, const std::string& name, c
 Value rms_norm(ModelBuilder& model, const std::string& name, const Value& x, float epsilon);
 Value layer_norm(ModelBuilder& model, const std::string& name, const Value& x, float epsilon);
 
+// x * sigmoid(gate)
+Value sigmoid_gate(Graph& graph, const Value& x, const Value& gate);
+
 // down(f(up(x)))
 Value feed_forward(ModelBuilder& model, const std::string& prefix, const Value& x, int64_t hidden_width,
                    op::Activation::Kind activation, Bias bias = Bias::if_present);

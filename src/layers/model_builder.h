@@ -22,7 +22,7 @@ enum class Holds { reals, integers };
 struct TracedModel {
     ModelGraph model;
     std::set<std::string, std::less<>> tensors;  // the names of those it uses
-    std::vector<std::string> ignored_prefixes;
+    std::vector<std::string> ignored_prefixes;   // of others that the file may have
     int64_t trained_context = 0;
     std::optional<int64_t> vocabulary_size;  // where the output is not logits
     bool encoder = false;

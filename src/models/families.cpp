@@ -20,12 +20,15 @@ constexpr std::array families = {
     Family{"gpt-oss", trace_gpt_oss},
     Family{"gpt2", trace_gpt2},
     Family{"llama", trace_llama},
+    Family{"mamba", trace_mamba},
+    Family{"mamba2", trace_mamba2},
     Family{"minicpm3", trace_minicpm3},
     Family{"mistral3", trace_mistral3},
     Family{"mistral4", trace_deepseek2},
     Family{"phi3", trace_phi3},
     Family{"qwen2", trace_qwen2},
     Family{"qwen3", trace_qwen3},
+    Family{"qwen35", trace_qwen35},
     Family{"qwen3moe", trace_qwen3moe},
     // clang-format on
 };

@@ -17,11 +17,14 @@ void trace_gemma4(ModelBuilder& model);
 void trace_gpt2(ModelBuilder& model);
 void trace_gpt_oss(ModelBuilder& model);
 void trace_llama(ModelBuilder& model);
+void trace_mamba(ModelBuilder& model);
+void trace_mamba2(ModelBuilder& model);
 void trace_minicpm3(ModelBuilder& model);
 void trace_mistral3(ModelBuilder& model);
 void trace_phi3(ModelBuilder& model);
 void trace_qwen2(ModelBuilder& model);
 void trace_qwen3(ModelBuilder& model);
 void trace_qwen3moe(ModelBuilder& model);
+void trace_qwen35(ModelBuilder& model);
 
 }  // namespace skiff

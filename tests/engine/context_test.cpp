@@ -62,6 +62,11 @@ TEST_P(ContextTest, PhiGemmaAndLatentFamiliesMatchTheReference) {
     for (const char* family : {"phi3", "gemma3", "gemma4", "gemma4-moe", "minicpm3", "deepseek2"}) check_family(family);
 }
 
+TEST_P(ContextTest, RecurrentFamiliesMatchTheReference) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    for (const char* family : {"mamba", "mamba2", "qwen35"}) check_family(family);
+}
+
 TEST_P(ContextTest, RaggedBatchEqualsEachAlone) {
     // More tokens and more sequences than one step takes.
     const auto context = load({.sequences = 3, .micro_batch_tokens = 48});

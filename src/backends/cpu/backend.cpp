@@ -108,6 +108,8 @@ public:
 
     std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
         if (auto kernel = options_.reference_kernels ? std::nullopt : select_tuned(node, bounds)) return kernel;
+        // Their one form follows the definition token by token, and so serves as the reference too.
+        if (auto kernel = recurrent_kernel({*target_.routines, pool_->size()}, node)) return kernel;
         return reference_kernel(node, pool_->size());
     }
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {

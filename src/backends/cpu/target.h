@@ -6,6 +6,7 @@
 
 #include "base/numeric.h"
 #include "graph/ops.h"
+#include "graph/scan_sizes.h"
 
 namespace skiff::cpu {
 
@@ -98,6 +99,38 @@ struct WeightedValues {
     int64_t panel_bytes;  // of a page of keys
 };
 
+// A run of one sequence's tokens in a recurrent op. Pointers are to the first token, and to the first channel or head
+// that the routine is to work on.
+struct RecurrentRun {
+    int64_t tokens;
+    const float* state;     // before the first token; null stands for zeros
+    float* const* updated;  // for each token, where the state after it goes. It may be where the one before it lies.
+};
+
+// Here `updated` is null for the tokens whose state is not wanted.
+struct Convolution {
+    RecurrentRun run;
+    const float *x, *weight, *bias;
+    int64_t channels, taps;
+    int64_t stride;  // of x and of the state
+    bool silu;
+    float* output;
+    int64_t output_stride;
+};
+
+struct Scan {
+    static constexpr int64_t max_tokens = 16;
+    RecurrentRun run;
+    const op::StateScan& op;
+    const ScanSizes& sizes;
+    int64_t heads;  // of one group
+    const float *values, *queries, *keys, *gates, *rates, *step_bias, *skip;
+    float* output;
+    float* scratch;
+
+    static int64_t scratch_floats(int64_t key_size) { return 3 * max_tokens * round_up(key_size, 16); }
+};
+
 using AddValues = void (*)(const WeightedValues&);
 
 struct Routines {
@@ -108,6 +141,8 @@ struct Routines {
     AddValues (*latent_sum)(Format);  // from a page of keys
     // Turns the scores into exp(score - maximum), with zeros for hidden keys.
     SoftmaxState (*exponentiate)(const ScoreRow&);
+    void (*convolve)(const Convolution&);
+    void (*scan)(const Scan&);
     void (*finish)(const Epilogue&);
     void (*normalize)(const op::Norm&, const float* x, const float* weight, const float* bias, int64_t width, float* y);
     void (*rotate)(const op::Hadamard&, const float* x, int64_t width, float* y);  // x may be y

@@ -61,7 +61,12 @@ public:
                             bytes, gpu_.workgroup_memory_bytes);
             std::vector<std::span<std::byte>> buffers;
             for (const Argument& argument : launch.arguments) {
-                const auto [place, bytes] = locate(schedule().steps[index], argument, bindings);
+                auto [place, bytes] = locate(schedule().steps[index], argument, bindings);
+                // Of several parts of the scratch, each ends where the next begins.
+                for (const Argument& other : launch.arguments)
+                    if (argument.source == Argument::scratch && other.source == Argument::scratch &&
+                        other.offset > argument.offset)
+                        bytes = std::min(bytes, other.offset);
                 if (place.offset % 16 != 0) return fail("a tensor at offset {} is misaligned", place.offset);
                 // Kernels are held to their tensors, not to the buffers that these lie in.
                 buffers.push_back(

@@ -16,6 +16,8 @@ Launches build(const op::Shortlist& op, const Job& job);
 Launches build(const op::Gather& op, const Job& job);
 Launches build(const op::Norm& op, const Job& job);
 Launches build(const op::ResidualNorm& op, const Job& job);
+Launches build(const op::CausalConv& op, const Job& job);
+Launches build(const op::StateScan& op, const Job& job);
 Launches build(const op::Rope& op, const Job& job);
 Launches build(const op::Hadamard& op, const Job& job);
 Launches build(const op::CacheWrite& op, const Job& job);
@@ -26,6 +28,7 @@ Launches build(const op::WeightedSum& op, const Job& job);
 Launches build(const op::Attention& op, const Job& job);
 
 int64_t scratch_bytes(const op::MatMul& op, const Job& job);
+int64_t scratch_bytes(const op::StateScan& op, const Job& job);
 int64_t scratch_bytes(const op::HeadMatMul& op, const Job& job);
 int64_t scratch_bytes(const op::ExpertMatMul& op, const Job& job);
 int64_t scratch_bytes(const op::Attention& op, const Job& job);

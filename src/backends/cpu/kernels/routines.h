@@ -4,6 +4,7 @@
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/latent.h"
 #include "backends/cpu/kernels/products.h"
+#include "backends/cpu/kernels/recurrent.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace skiff::cpu {
@@ -25,6 +26,8 @@ constexpr Routines routines = {.panel_rows = panel_rows,
                                .value_sum = value_sum,
                                .latent_sum = latent_sum,
                                .exponentiate = exponentiate,
+                               .convolve = convolve,
+                               .scan = scan,
                                .finish = finish,
                                .normalize = normalize,
                                .rotate = rotate,

@@ -1,0 +1,95 @@
+#include "kernels/portable/row_products.h"
+
+#include "kernels/tile.h"
+
+namespace skiff::portable {
+namespace {
+
+// The padding spreads rows over memory banks.
+int factor_stride(int width) { return width / 2 + 4; }
+int sum_stride(int width) { return width + 8; }
+
+int matrix_words(int longest) { return longest * factor_stride(RowProducts::span); }
+
+}  // namespace
+
+Octet pack_octet(const std::vector<F32>& values, int first) {
+    const auto pair = [&](int i) { return pack_f16(values[first + i], values[first + i + 1]); };
+    return {pair(0), pair(2), pair(4), pair(6)};
+}
+
+std::vector<F32> unpack_octet(const Octet& words) {
+    std::vector<F32> values;
+    for (const U32 word : words) values.insert(values.end(), {unpack_f16(word), unpack_f16(word >> 16)});
+    return values;
+}
+
+RowProducts::RowProducts(int longest)
+    : rows_(rows * factor_stride(longest)), matrix_(matrix_words(longest)), sums_(rows * sum_stride(longest)) {}
+
+int64_t RowProducts::memory_bytes(int longest) {
+    return int64_t{4} * (rows * (factor_stride(longest) + sum_stride(longest)) + matrix_words(longest));
+}
+
+std::vector<Octet> RowProducts::fetch(const Input<U32>& buffer, Index matrix, int height, int width) {
+    std::vector<Octet> fetched;
+    const Index own = matrix + invocation() * 4;
+    for (int first = 0; first < height * width / octet; first += group_size)
+        fetched.push_back(buffer.load4(own + first * 4));
+    return fetched;
+}
+
+void RowProducts::set_matrix(const std::vector<Octet>& fetched, int height, int width) const {
+    for (int i = 0; i < std::ssize(fetched); i++)
+        set_matrix_octet(width, invocation() % height, invocation() / height + i * group_size / height, fetched[i]);
+}
+
+void RowProducts::set_matrix_octet(int width, U32 row, U32 index, const Octet& words) const {
+    matrix_.store4(row * factor_stride(width) + index * 4, words);
+}
+
+F32 RowProducts::matrix_element(int width, U32 row, U32 column) const {
+    return unpack_f16(matrix_[row * factor_stride(width) + column / 2].get() >> (column % 2 * 16));
+}
+
+F32 RowProducts::set_rows(Share share) const {
+    F32 largest = 0;
+    for (const F32 value : share) largest = max(largest, abs(value));
+    // The power of two in which the largest lies between 2^14 and 2^15.
+    const U32 unit = (max(bits_of(team_reduce(Reduction::max, members, largest)) >> 23, 15) - 14) << 23;
+    const F32 inverse_unit = float_from_bits((254 << 23) - unit);
+    for (F32& value : share) value = value * inverse_unit;
+    const int stride = factor_stride(static_cast<int>(share.size()) * members);
+    for (int i = 0; i < std::ssize(share); i += octet)
+        rows_.store4(own_row() * stride + column(i) / 2, pack_octet(share, i));
+    return float_from_bits(unit);
+}
+
+RowProducts::Share RowProducts::multiply(F32 unit, int height, int width) const {
+    constexpr int row_tiles = rows / tile_size;
+    const int tiles = row_tiles * height / tile_size, subgroups = group_size / subgroup_size();
+    const int stride = factor_stride(width);
+    barrier();
+    for (int first = 0; first < tiles; first += subgroups) {
+        const U32 tile = invocation() / subgroup_size() + first;
+        const auto compute = [&] {
+            const U32 row = tile % row_tiles * tile_size, matrix_row = tile / row_tiles * tile_size;
+            const SumTile sum;
+            for (int word = 0; word < width / 2; word += tile_size / 2)
+                sum.multiply_add(FactorTile(FactorTile::left, rows_, row * stride + word, stride),
+                                 FactorTile(FactorTile::right, matrix_, matrix_row * stride + word, stride));
+            sum.store(sums_, row * sum_stride(height) + matrix_row, sum_stride(height));
+        };
+        if (first + subgroups <= tiles)
+            compute();
+        else
+            when(tile < tiles, compute);
+    }
+    barrier();
+    Share share;
+    for (int i = 0; i < height / members; i += 4)
+        for (const F32 sum : sums_.load4(own_row() * sum_stride(height) + column(i))) share.push_back(sum * unit);
+    return share;
+}
+
+}  // namespace skiff::portable
