@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/case.h"
+#include "check/problem.h"
 #include "gguf/model_file.h"
 
 namespace skiff::checks {
@@ -20,6 +21,8 @@ Result<FileTensor> read_tensor(const ModelFile& file, const std::string& name, c
 // The same, which must also have values.
 Result<FileTensor> read_floats(const ModelFile& file, const std::string& name, const std::vector<int64_t>& shape);
 
+Case unsupported_case(std::string name, std::string reason);
+
 // One case's part of a file.
 struct Entry {
     const ModelFile& file;
@@ -35,10 +38,11 @@ struct Entry {
     Result<int64_t> integer(std::string_view field) const { return file.metadata().get_int(key(field)); }
 };
 
+// The file's tolerance is for the whole tensor.
+Result<Case> whole_tensor_case(const Entry& entry, Problem problem, std::vector<float> expected);
 // Nothing for other kinds of op.
 std::optional<Result<Case>> read_recurrent_case(const Entry& entry, std::string_view kind);
-
-Case unsupported_case(std::string name, std::string reason);
+std::optional<Result<Case>> read_sparse_case(const Entry& entry, std::string_view kind);
 
 Result<std::vector<Case>> read_op_cases(const ModelFile& file);
 // `table_path` names the encoder errors to match, and need not exist.

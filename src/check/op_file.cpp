@@ -14,14 +14,6 @@ namespace {
 // A small file can describe much more data, through broadcasting.
 constexpr int64_t max_case_elements = int64_t{1} << 28;
 
-// The file's tolerance is for the whole tensor.
-Result<Case> whole_tensor_case(const Entry& entry, Problem problem, std::vector<float> expected) {
-    SKIFF_TRY(problem.graph.status());
-    problem.launches[0].expected = {std::move(expected)};
-    return Case{entry.name,
-                [problem = std::move(problem)](Device& device) { return judge(device, problem, Rows::ignored); }};
-}
-
 Result<Case> read_gate(const Entry& entry, op::Activation activation) {
     SKIFF_ASSIGN(FileTensor gate, entry.floats("gate", {any_size, any_size, any_size, any_size}));
     SKIFF_ASSIGN(FileTensor up, entry.floats("up", gate.shape));
@@ -248,6 +240,7 @@ Result<Case> read_case(const ModelFile& file, const std::string& name) {
     SKIFF_ASSIGN(entry.tolerance, entry.number("tolerance"));
     if (!(entry.tolerance >= 0 && entry.tolerance < 1))
         return fail("tolerance {} is not from 0 to below 1", entry.tolerance);
+    if (auto test = read_sparse_case(entry, kind)) return *std::move(test);
     if (kind == "flash_attn") return read_attention(entry);
     if (auto test = read_recurrent_case(entry, kind)) return *std::move(test);
     if (kind == "rope") return read_rope(entry);
@@ -263,6 +256,13 @@ Result<Case> read_case(const ModelFile& file, const std::string& name) {
 }
 
 }  // namespace
+
+Result<Case> whole_tensor_case(const Entry& entry, Problem problem, std::vector<float> expected) {
+    SKIFF_TRY(problem.graph.status());
+    problem.launches[0].expected = {std::move(expected)};
+    return Case{entry.name,
+                [problem = std::move(problem)](Device& device) { return judge(device, problem, Rows::ignored); }};
+}
 
 Result<std::vector<Case>> read_op_cases(const ModelFile& file) {
     SKIFF_ASSIGN(const auto names, file.metadata().get_strings("cases"));

@@ -31,6 +31,7 @@ std::vector<Case> sweep_cases(SweepSize size) {
     add_expert_cases(sweep);
     add_attention_cases(sweep);
     add_recurrent_cases(sweep);
+    add_sparse_cases(sweep);
     add_fault_cases(sweep);
     return sweep.take();
 }

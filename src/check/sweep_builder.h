@@ -26,6 +26,7 @@ void add_matrix_cases(SweepBuilder& sweep);
 void add_expert_cases(SweepBuilder& sweep);
 void add_attention_cases(SweepBuilder& sweep);
 void add_recurrent_cases(SweepBuilder& sweep);
+void add_sparse_cases(SweepBuilder& sweep);
 void add_fault_cases(SweepBuilder& sweep);
 
 // A problem for one sequence of up to `tokens`.

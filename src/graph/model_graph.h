@@ -46,7 +46,8 @@ struct Paging {
 // Gives an input's plain bytes. Nothing large is read until it is called.
 using WeightLoader = std::function<Result<SharedBytes>()>;
 
-enum class CachePlane { keys, values };
+// Attention reads keys and values, in the device's layouts. Other ops read rows, which stay plain.
+enum class CachePlane { keys, values, rows };
 
 struct StepSource {
     StepInput input;

@@ -34,6 +34,15 @@ inline Status expect_matrix(const Value& value, std::string_view role) {
     return fail("{} is {}, not a matrix of a supported type", role, to_string(value.type));
 }
 
+inline Status expect_plane(const Value& value, std::string_view role) {
+    if (!value) return fail("{} is missing", role);
+    const TensorType& type = value.type;
+    if ((type.format == Format::f32 || is_cache_format(type.format)) && type.rank() == 4 &&
+        !type.shape[0].is_symbol() && type.size(2) == page_tokens && type.layout == Layout::plain)
+        return {};
+    return fail("{} is {}, not plain pages of {} entries", role, to_string(type), page_tokens);
+}
+
 inline TensorType floats(Shape shape) { return {Format::f32, std::move(shape)}; }
 
 }  // namespace skiff

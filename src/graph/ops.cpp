@@ -269,7 +269,8 @@ OutputTypes Hadamard::check(Inputs inputs) const {
 }
 
 OutputTypes CacheWrite::check(Inputs inputs) const {
-    SKIFF_TRY(expect_cache(inputs[cache], "the cache"));
+    const bool is_exact = inputs[cache] && inputs[cache].type.format == Format::f32;
+    SKIFF_TRY((is_exact ? expect_plane : expect_cache)(inputs[cache], "the cache"));
     SKIFF_TRY(expect_rank(inputs[slots], "the slot list", Format::i32, 1));
     const TensorType& pages = inputs[cache].type;
     SKIFF_TRY(expect_shape(inputs[x], "x", Format::f32, {inputs[slots].type.shape[0], pages.size(1), pages.width()}));

@@ -225,7 +225,8 @@ struct Hadamard {
 
 // cache[pages, H, page_tokens, D] in f16, bf16, q8_0 or q4_0; x[T, H, D]; slots i32[T] -> the cache, changed in place.
 // Token t is rounded as encode() does, into page slots[t] / page_tokens, row slots[t] % page_tokens. In every layout
-// a page is one run of bytes, and pages follow each other.
+// a page is one run of bytes, and pages follow each other. A plain cache may also be f32, of any width, and skips a
+// token whose slot is -1.
 struct CacheWrite {
     static constexpr std::string_view name = "cache_write";
     enum Input { cache, x, slots, input_count };
@@ -421,6 +422,7 @@ struct Indexer {
     enum Output { entries, scores };
     int64_t k;
     int64_t tokens_per_entry = 1;
+    int64_t most_entries(Inputs inputs, const Bounds& bounds) const;  // that one token can see
     OutputTypes check(Inputs inputs) const;
 };
 

@@ -9,15 +9,6 @@ Status expect_within(int64_t value, std::string_view role, int64_t least, int64_
     return fail("{} is {}, which is not from {} to {}", role, value, least, most);
 }
 
-Status expect_plane(const Value& value, std::string_view role) {
-    if (!value) return fail("{} is missing", role);
-    const TensorType& type = value.type;
-    if ((type.format == Format::f32 || is_cache_format(type.format)) && type.rank() == 4 &&
-        !type.shape[0].is_symbol() && type.size(2) == page_tokens && type.layout == Layout::plain)
-        return {};
-    return fail("{} is {}, not plain pages of {} entries", role, to_string(type), page_tokens);
-}
-
 Status expect_float_plane(const Value& value, std::string_view role) {
     SKIFF_TRY(expect_plane(value, role));
     return expect_shape(value, role, Format::f32, {value.type.shape[0], 1, page_tokens, value.type.width()});
@@ -86,6 +77,11 @@ OutputTypes PoolTokens::check(Inputs inputs) const {
     if (overlap && type.width() % 2 != 0) return fail("rows of {} elements have no halves", type.width());
     return std::vector{floats({Symbol::tokens, 1, type.width() / (overlap ? 2 : 1)}),
                        TensorType{Format::i32, {Symbol::tokens, 1}}};
+}
+
+int64_t Indexer::most_entries(Inputs inputs, const Bounds& bounds) const {
+    return std::min(inputs[page_table].type.shape[0].bound(bounds) * page_tokens / tokens_per_entry,
+                    inputs[keys].type.size(0) * page_tokens);
 }
 
 OutputTypes Indexer::check(Inputs inputs) const {

@@ -90,6 +90,10 @@ SKIFF_INLINE void tile_multiply_add(float (&sum)[8], const unsigned (&left)[4], 
     }
 #endif
 }
+SKIFF_INLINE void tile_scale_rows(float (&sum)[8], const float* factors) {
+#pragma unroll
+    for (int r = 0; r < 8; r++) sum[r] *= factors[threadIdx.x % 32 / 4 + r / 2 % 2 * 8];
+}
 SKIFF_INLINE void tile_store(const float (&sum)[8], float* destination, unsigned stride) {
     const unsigned lane = threadIdx.x % 32;
 #pragma unroll
@@ -234,6 +238,7 @@ private:
             case Opcode::tile_clear: return line("tile_clear(m{});", memory);
             case Opcode::tile_load: return line("tile_load(m{}, m{} + {}, {});", memory, second, in[0], in[1]);
             case Opcode::tile_multiply_add: return line("tile_multiply_add(m{}, m{}, m{});", memory, second, third);
+            case Opcode::tile_scale_rows: return line("tile_scale_rows(m{}, m{} + {});", memory, second, in[0]);
             case Opcode::tile_store: return line("tile_store(m{}, m{} + {}, {});", memory, second, in[0], in[1]);
             case Opcode::branch:
                 line("if ({}) {{", in[0]);

@@ -67,6 +67,7 @@ enum class Opcode : uint8_t {
     tile_clear,         // memories: the sum
     tile_load,          // position, stride; memories: the tile, the source
     tile_multiply_add,  // memories: the sum, left, right
+    tile_scale_rows,    // position; memories: the sum, the factors
     tile_store,         // position, stride; memories: the sum, the destination
 
     branch,  // condition

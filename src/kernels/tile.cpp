@@ -49,6 +49,13 @@ void SumTile::multiply_add(const FactorTile& left, const FactorTile& right) cons
     });
 }
 
+void SumTile::scale_rows(const Shared<F32>& factors, U32 position) const {
+    if (plain_)
+        for_own_elements([&](int i, U32 row, U32) { (*plain_)[i] *= factors[position + row]; });
+    else
+        Recording::current().append({Opcode::tile_scale_rows, -1, {position.id()}, {memory_, factors.memory()}});
+}
+
 void SumTile::store(const Shared<F32>& destination, U32 position, int stride) const {
     if (plain_) {
         for_own_elements(

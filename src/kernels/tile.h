@@ -6,7 +6,7 @@
 
 namespace skiff::kl {
 
-// Rows of packed f16 in workgroup memory, which must not change until the tile's last use.
+// Rows of packed f16 in workgroup memory. Without Target::matrix_tiles, they must not change until its last use.
 class FactorTile {
 public:
     enum Side { left, right };
@@ -27,6 +27,8 @@ public:
     SumTile();
     // sum[i][j] += the dot product of left's row i and right's row j
     void multiply_add(const FactorTile& left, const FactorTile& right) const;
+    // Multiplies row i by factors[position + i].
+    void scale_rows(const Shared<F32>& factors, U32 position) const;
     void store(const Shared<F32>& destination, U32 position, int stride) const;
 
 private:

@@ -15,6 +15,7 @@ std::vector<std::optional<Use>> weight_uses(const Graph& graph) {
         if (node.as<op::MatMul>()) uses[node.inputs[op::MatMul::weight].id] = Use::matrix;
         if (node.as<op::ExpertMatMul>()) uses[node.inputs[op::ExpertMatMul::weight].id] = Use::experts;
         if (node.as<op::HeadMatMul>()) uses[node.inputs[op::HeadMatMul::weight].id] = Use::heads;
+        if (node.as<op::NgramEmbedding>()) uses[node.inputs[op::NgramEmbedding::table].id] = Use::table;
         if (!node.as<op::Gather>()) continue;
         std::optional<Use>& use = uses[node.inputs[op::Gather::table].id];
         use = use.value_or(Use::table);
@@ -51,7 +52,7 @@ Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& l
         TensorType type = value.type;
         if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
             type.shape[0] = limits.pages[paged->group];
-            if (type.format != Format::f32)
+            if (type.format != Format::f32 && paged->plane != CachePlane::rows)
                 type.layout = device.layout_for(type, paged->plane == CachePlane::keys ? Use::keys : Use::values);
         } else if (std::holds_alternative<SlotSource>(model.sources[i])) {
             type.shape[0] = limits.slots;

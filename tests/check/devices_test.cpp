@@ -87,6 +87,12 @@ TEST_P(EveryDevice, RopeFile) {
     expect_all_pass(must(read_cases(test::shared_path("conformance/ops/rope.gguf"))));
 }
 
+TEST_P(EveryDevice, HyperConnectionAndIndexerFiles) {
+    SKIP_WITHOUT_SHARED("conformance");
+    for (const std::string file : {"hyper_connection.gguf", "lightning_indexer.gguf", "top_k.gguf"})
+        expect_all_pass(must(read_cases(test::shared_path("conformance/ops/" + file))));
+}
+
 TEST_P(EveryDevice, GateFile) {
     SKIP_WITHOUT_SHARED("conformance");
     expect_all_pass(must(read_cases(test::shared_path("conformance/ops/glu.gguf"))));

@@ -49,11 +49,16 @@ TEST(PortableKernels, KnownFaultsOfAttention) { expect_all_pass(gpus[4], quick_c
 
 TEST(PortableKernels, ProductsOfActivationsBeyondF16) { expect_all_pass(gpus[4], quick_cases("matmul/extremes/")); }
 
+TEST(PortableKernels, SparseAttentionAndItsChoiceOfKeys) {
+    for (const std::string_view kind : {"top_k/", "indexer/", "sparse_attention/", "pool_tokens/"})
+        expect_all_pass(gpus[4], quick_cases(kind));
+}
+
 TEST(PortableKernels, ProductsWithF32Weights) { expect_all_pass(gpus[4], quick_cases("matmul/plain/f32/")); }
 
 TEST(PortableKernels, ConformanceFiles) {
     SKIP_WITHOUT_SHARED("conformance");
-    for (const std::string file : {"flash_attn.gguf", "rope.gguf", "glu.gguf"})
+    for (const std::string file : {"flash_attn.gguf", "rope.gguf", "glu.gguf", "hyper_connection.gguf", "lightning_indexer.gguf", "top_k.gguf"})
         expect_all_pass(gpus[4], test::must(read_cases(test::shared_path("conformance/ops/" + file))));
 }
 

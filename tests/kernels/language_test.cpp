@@ -106,12 +106,14 @@ TEST(Language, TilesMultiplyWithAndWithoutMatrixUnits) {
         const int lanes = target.subgroup_size;
         const auto words = must(run<float>({lanes, target, 1, 256}, [&](Output<F32> out) {
             const Shared<U32> factors(32 * 12);
-            const Shared<F32> product(256);
+            const Shared<F32> product(256), scales(20);
+            loop(invocation(), 20, lanes, [&](U32 i) { scales[i] = F32(i); });
             loop(invocation(), 32 * 12, lanes, [&](U32 i) { factors[i] = pack_f16(F32(i % 7), F32(i % 5)); });
             barrier();
             const FactorTile left(FactorTile::left, factors, 0, 12), right(FactorTile::right, factors, 16 * 12, 12);
             const SumTile sum;
             loop(0, 2, 1, [&](U32) { sum.multiply_add(left, right); });
+            sum.scale_rows(scales, 4);
             sum.store(product, 0, 16);
             barrier();
             loop(invocation(), 256, lanes, [&](U32 i) { out[i] = product[i]; });
@@ -122,7 +124,7 @@ TEST(Language, TilesMultiplyWithAndWithoutMatrixUnits) {
                 const int a = i / 16 * 12 + word, b = (16 + i % 16) * 12 + word;
                 expected += 2 * ((a % 7) * (b % 7) + (a % 5) * (b % 5));
             }
-            ASSERT_EQ(words[i], expected) << lanes << " " << target.matrix_tiles;
+            ASSERT_EQ(words[i], expected * (4 + i / 16)) << lanes << " " << target.matrix_tiles;
         }
     }
 }

@@ -63,7 +63,7 @@ public:
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override { return memory_.reserve(bytes); }
 
     Layout layout_for(const TensorType& type, Use use) const override {
-        if (options_.reference_kernels || use == Use::table) return Layout::plain;
+        if (options_.reference_kernels || use == Use::table || use == Use::rows) return Layout::plain;
         if (use == Use::experts) return can_decode(type.format) ? panel_layout : Layout::plain;
         if (use == Use::matrix) return can_decode(type.format) && type.rank() == 2 ? panel_layout : Layout::plain;
         if (use == Use::heads) return type.size(1) % target_.routines->panel_rows == 0 ? panel_layout : Layout::plain;
@@ -110,6 +110,7 @@ public:
         if (auto kernel = options_.reference_kernels ? std::nullopt : select_tuned(node, bounds)) return kernel;
         // Their one form follows the definition token by token, and so serves as the reference too.
         if (auto kernel = recurrent_kernel({*target_.routines, pool_->size()}, node)) return kernel;
+        if (auto kernel = sparse_kernel({*target_.routines, pool_->size()}, node, bounds)) return kernel;
         return reference_kernel(node, pool_->size());
     }
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {

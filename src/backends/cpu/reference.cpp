@@ -171,6 +171,7 @@ void cache_write(const Call& call) {
     const int64_t heads = cache.size(1), width = cache.width();
     call.for_rows(call.rows(call.input_type(op::CacheWrite::x)), width, [&](int64_t row, int) {
         const int64_t slot = call.input<int32_t>(op::CacheWrite::slots)[row / heads];
+        if (slot < 0) return;
         const int64_t place = cache_row(cache, slot / page_tokens, row % heads, slot);
         encode(cache.format, std::span(call.input(op::CacheWrite::x) + row * width, width),
                call.output<std::byte>() + place * stored_bytes(cache.format, width));

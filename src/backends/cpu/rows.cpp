@@ -68,6 +68,7 @@ void hadamard(const Routines& routines, const Call& call) {
 
 void write_head(const Routines& routines, const Call& call, int output, int64_t slot, int64_t head,
                 const float* values) {
+    if (slot < 0) return;
     const TensorType& cache = call.output_type(output);
     const int64_t row = (slot / page_tokens * cache.size(1) + head) * page_tokens + slot % page_tokens;
     write_cache_row(cache, routines.panel_rows, call.output<std::byte>(output), row, values);

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "backends/cpu/sparse_routines.h"
 #include "base/numeric.h"
 #include "graph/ops.h"
 #include "graph/scan_sizes.h"
@@ -147,6 +148,7 @@ struct Routines {
     void (*normalize)(const op::Norm&, const float* x, const float* weight, const float* bias, int64_t width, float* y);
     void (*rotate)(const op::Hadamard&, const float* x, int64_t width, float* y);  // x may be y
     uint32_t (*read)(const std::byte* bytes, int64_t count);                       // whole kibibytes
+    SparseRoutines sparse;
 };
 
 struct Target {

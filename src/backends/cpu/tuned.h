@@ -18,5 +18,8 @@ std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node,
 std::optional<Kernel> recurrent_kernel(const Machine& machine, const Node& node);
 // For the ops that work on a row or a token at a time.
 std::optional<Kernel> row_kernel(const Machine& machine, const Node& node);
+// These read plain layouts, and so also stand in for reference kernels.
+std::optional<Kernel> sparse_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
+std::optional<Kernel> token_mixing_kernel(const Machine& machine, const Node& node);
 
 }  // namespace skiff::cpu

@@ -91,6 +91,7 @@ private:
             case Opcode::tile_clear:
             case Opcode::tile_load:
             case Opcode::tile_multiply_add:
+            case Opcode::tile_scale_rows:
             case Opcode::tile_store: return each_subgroup(instruction, running);
             case Opcode::branch: return branch(instruction, running);
             case Opcode::loop: return loop(instruction, running);
@@ -244,11 +245,19 @@ private:
     }
 
     Status move_tile(const Instruction& instruction, uint32_t first, float* elements) {
-        const uint32_t *positions = operand(instruction, 0) + first, stride = *operand(instruction, 1);
+        const uint32_t *positions = operand(instruction, 0) + first;
         if (std::count(positions, positions + width_, positions[0]) != width_)
             return fail("the invocations of subgroup {} disagree on a tile's position", first / width_);
         CheckedMemory& memory = checked_[instruction.memories[1]];
         const CheckedMemory::Actor subgroup = first_actor_ + size_ + first / width_;
+        if (instruction.opcode == Opcode::tile_scale_rows) {
+            std::array<uint32_t, tile_size> factors;
+            for (int row = 0; row < tile_size; row += 4)
+                if (!memory.read(subgroup, positions[0] + row, 4, &factors[row])) return memory.fault();
+            for (int i = 0; i < tile_elements; i++) elements[i] *= std::bit_cast<float>(factors[i / tile_size]);
+            return {};
+        }
+        const uint32_t stride = *operand(instruction, 1);
         const int per_word = instruction.opcode == Opcode::tile_load ? 2 : 1;
         for (int i = 0; i < tile_elements; i += 4 * per_word) {
             const uint64_t position = positions[0] + i / tile_size * stride + i % tile_size / per_word;

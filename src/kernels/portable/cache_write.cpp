@@ -45,6 +45,7 @@ Halves encode_q8_0(const std::vector<F32>& values) {
 
 Halves encode_block(Format format, const std::vector<F32>& values) {
     switch (format) {
+        case Format::f32: return {bits_of(values[0]) & 0xffff, bits_of(values[0]) >> 16};
         case Format::f16: return {to_f16(values[0])};
         case Format::bf16: return {to_bf16(values[0])};
         case Format::q8_0: return encode_q8_0(values);
@@ -74,7 +75,7 @@ Launches build(const op::CacheWrite& /*op*/, const Job& job) {
         const Index head = block / row_blocks % heads, slot = U32(slots[block / (heads * row_blocks)]);
         const Index row = (slot / page_tokens * heads + head) * page_tokens + slot % page_tokens;
         const Index destination = (row * row_blocks + block % row_blocks) * halves.size();
-        for (size_t i = 0; i < halves.size(); i++) cache.store_half(destination + i, halves[i]);
+        when(slot != UINT32_MAX, [&] { for (size_t i = 0; i < halves.size(); i++) cache.store_half(destination + i, halves[i]); });
     })};
 }
 

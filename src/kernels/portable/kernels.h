@@ -26,11 +26,23 @@ Launches build(const op::Route& op, const Job& job);
 Launches build(const op::ExpertMatMul& op, const Job& job);
 Launches build(const op::WeightedSum& op, const Job& job);
 Launches build(const op::Attention& op, const Job& job);
+Launches build(const op::HyperWeights& op, const Job& job);
+Launches build(const op::GatedSum& op, const Job& job);
+Launches build(const op::HyperUpdate& op, const Job& job);
+Launches build(const op::TopK& op, const Job& job);
+Launches build(const op::Delay& op, const Job& job);
+Launches build(const op::PoolTokens& op, const Job& job);
+Launches build(const op::Indexer& op, const Job& job);
+Launches build(const op::SparseAttention& op, const Job& job);
+Launches build(const op::NgramEmbedding& op, const Job& job);
 
 int64_t scratch_bytes(const op::MatMul& op, const Job& job);
 int64_t scratch_bytes(const op::StateScan& op, const Job& job);
 int64_t scratch_bytes(const op::HeadMatMul& op, const Job& job);
 int64_t scratch_bytes(const op::ExpertMatMul& op, const Job& job);
 int64_t scratch_bytes(const op::Attention& op, const Job& job);
+int64_t scratch_bytes(const op::TopK& op, const Job& job);
+int64_t scratch_bytes(const op::Indexer& op, const Job& job);
+int64_t scratch_bytes(const op::SparseAttention& op, const Job& job);
 
 }  // namespace skiff::portable

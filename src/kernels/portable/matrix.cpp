@@ -95,6 +95,20 @@ Run Matrix::load(Index row, U32 column) const {
     return values;
 }
 
+Halves to_halves(const Run& run) {
+    Halves words;
+    for (int i = 0; i < run_length; i += 2) words.push_back(pack_f16(run[i], run[i + 1]));
+    return words;
+}
+
+Halves Matrix::load_halves(Index row, U32 column) const {
+    if (format_ != Format::f16 || width_ % run_length != 0) return to_halves(load(row, column));
+    Halves words;
+    for (int i = 0; i < run_length / 2; i += 4)
+        for (const U32 word : words_.load4(row * (width_ / 2) + (column / 2 + i))) words.push_back(word);
+    return words;
+}
+
 Run Matrix::load_floats(Index row, U32 column) const {
     const int per_word = format_ == Format::f32 ? 1 : 2;
     const bool wide = width_ % (4 * per_word) == 0;

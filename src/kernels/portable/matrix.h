@@ -12,6 +12,10 @@ inline Four<F32> four_of(const Run& run, int first) {
     return {run[first], run[first + 1], run[first + 2], run[first + 3]};
 }
 
+// A run as pairs of f16.
+using Halves = std::vector<U32>;
+Halves to_halves(const Run& run);
+
 // An input in any format, read as rows of its last axis and decoded to f32.
 class Matrix {
 public:
@@ -24,6 +28,8 @@ public:
     Run load(Index row, U32 column) const;
     // Reads nothing and gives zeros unless `wanted` holds and the column is below the width.
     Run load_or_zeros(Bool wanted, Index row, U32 column) const;
+    // As load(), for values within the range of f16.
+    Halves load_halves(Index row, U32 column) const;
 
 private:
     Run load_floats(Index row, U32 column) const;

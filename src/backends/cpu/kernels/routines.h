@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/products.h"
 #include "backends/cpu/kernels/recurrent.h"
 #include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/sparse.h"
 
 namespace skiff::cpu {
 namespace {
@@ -31,7 +32,8 @@ constexpr Routines routines = {.panel_rows = panel_rows,
                                .finish = finish,
                                .normalize = normalize,
                                .rotate = rotate,
-                               .read = read};
+                               .read = read,
+.sparse = sparse_routines};
 
 }  // namespace
 }  // namespace skiff::cpu

@@ -1,0 +1,215 @@
+#include "kernels/portable/flash.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace skiff::portable {
+namespace {
+
+constexpr int chunk = flash_keys;  // columns in workgroup memory at a time; a tile's weights then take their place
+constexpr int stride = chunk + 4;  // the padding spreads rows over memory banks
+constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
+
+// The scratch of a split: the number of splits, then for each row and split a partial result.
+constexpr int first_partial = 1;
+constexpr int partial_maximum = 0, partial_sum = 1, partial_columns = 2;
+
+int64_t partial_words(int64_t value_width) { return partial_columns + value_width; }
+
+// The factor that turns a row's accumulators into its result, given their maximum score and sum of weights.
+F32 final_factor(F32 maximum, F32 sum, const std::optional<Input<F32>>& sinks, U32 head) {
+    F32 kept = 1;
+    if (sinks) {
+        const F32 sink = (*sinks)[head], shift = shift_for(max(maximum, sink));
+        kept = exp(maximum - shift);
+        sum = fma(sum, kept, exp(sink - shift));
+    }
+    return choose(sum == 0, 0, kept / sum);
+}
+
+    // Fills `rows` rows of a chunk with load(row, column within the chunk).
+    void stage(const Shared<F32>& destination, int rows, const std::function<Run(U32, U32)>& load) {
+        constexpr int runs = chunk / run_length;
+        loop(invocation(), rows * runs, flash_group_size, [&](U32 item) {
+            const U32 row = item / runs, offset = item % runs * run_length;
+            const Run values = load(row, offset);
+            for (int i = 0; i < run_length; i += 4) destination.store4(row * stride + offset + i, four_of(values, i));
+        });
+    }
+
+}  // namespace
+
+F32 shift_for(F32 maximum) { return choose(maximum == minus_infinity, 0, maximum); }
+
+int64_t FlashSizes::scratch_bytes(const Job& job) const {
+    const int64_t rows = job.output().shape[0].bound(job.bounds) * job.output().size(1);
+    return splits == 1 ? 0 : 4 * (first_partial + rows * splits * partial_words(job.output().width()));
+}
+
+int most_team_rows(const Job& job) {
+    constexpr int most_rows = 8, most_accumulators = 72;
+    const int64_t reduction_bytes = 2 * 4 * most_rows * flash_group_size / job.gpu.subgroup_size;
+    const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - reduction_bytes) / (4 * stride) - flash_keys;
+    const int64_t most = std::min<int64_t>({most_rows, most_accumulators / (4 * ceil_div(job.output().width(), chunk)), spare_rows / flash_teams});
+    return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+}
+
+FlashOutput::FlashOutput(Launch& launch, const Job& job, bool is_split, int sink_slot)
+    : is_split_(is_split),
+      heads_(job.output().size(1)),
+      width_(job.output().width()),
+      sinks_(is_split ? std::nullopt : launch.optional_input<F32>(sink_slot)),
+      words_(launch.bind<Output<F32>>({is_split ? Argument::scratch : Argument::output})) {
+    if (!is_split) return;
+    const Bool is_first = workgroup_index() == 0 && workgroup_id(2) == 0 && invocation() == 0;
+    when(is_first, [&] { words_[0] = F32(workgroup_count(2)); });
+}
+
+FlashOutput::Write FlashOutput::begin_row(const FlashRow& row, F32 maximum, F32 sum, Bool leads) const {
+    const auto writer = [&](Index start, F32 factor) -> Write {
+        return [=, this, exists = row.exists](U32 column, F32 accumulator) {
+            when(exists && column < width_, [&] { words_[start + column] = accumulator * factor; });
+        };
+    };
+    const Index number = Index(row.token) * heads_ + row.head;
+    if (!is_split_) return writer(number * width_, final_factor(maximum, sum, sinks_, row.head));
+    const Index partial = (number * workgroup_count(2) + workgroup_id(2)) * partial_words(width_) + first_partial;
+    when(row.exists && leads, [&] {
+        words_[partial + partial_maximum] = maximum;
+        words_[partial + partial_sum] = sum;
+    });
+    return writer(partial + partial_columns, 1);
+}
+
+FlashBand::FlashBand(Launch& launch, const Job& job, const FlashSizes& sizes, int query_slot, int sink_slot)
+    : sizes_(sizes),
+      heads_(job.output().size(1)),
+      value_chunks_(static_cast<int>(ceil_div(job.output().width(), chunk))),
+      queries_(launch, job, query_slot),
+      output_(launch, job, sizes.splits > 1, sink_slot),
+      by_row_(sizes.band_rows() * stride),
+      by_key_(flash_keys * stride),
+      team_(invocation() / flash_team_size),
+      member_(invocation() % flash_team_size),
+      maxima_(sizes.team_rows, minus_infinity),
+      sums_(sizes.team_rows, 0),
+      columns_(sizes.team_rows * value_chunks_ * 4, 0) {}
+
+void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::function<void(const Meet&)>& walk) const {
+    std::vector<FlashRow> rows;
+    rows.reserve(sizes_.team_rows);
+    for (int r = 0; r < sizes_.team_rows; r++) rows.push_back(row_at(own_place(r)));
+    walk([&](const FlashTile& tile) {
+        const Array<F32> scores(sizes_.team_rows * 4, 0);
+        loop(0, queries_.width(), chunk, [&](U32 first_column) {
+            stage(by_row_, sizes_.band_rows(), [&](U32 place, U32 offset) {
+                return queries_.load_or_zeros(true, tensor_row(row_at(place)), first_column + offset);
+            });
+            stage(by_key_, flash_keys, [&](U32 key, U32 offset) { return tile.load_key(key, first_column + offset); });
+            barrier();
+            add_products(scores, min(queries_.width() - first_column, chunk));
+            barrier();
+        });
+        weigh(rows, tile, scores);
+        for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++) {
+            stage(by_key_, flash_keys, [&](U32 key, U32 offset) { return tile.load_value(key, offset + value_chunk * chunk); });
+            barrier();
+            add_values(value_chunk, tile.key_count);
+            barrier();
+        }
+    });
+    write_rows(rows);
+}
+
+void FlashBand::add_products(const Array<F32>& scores, U32 width) const {
+        loop(0, width, 4, [&](U32 offset) {
+            const auto load_key = [&](int k) { return by_key_.load4(own_key(k) * stride + offset); };
+            const Four<Four<F32>> keys = {load_key(0), load_key(1), load_key(2), load_key(3)};
+            for (int r = 0; r < sizes_.team_rows; r++) {
+                const Four<F32> query = by_row_.load4(own_place(r) * stride + offset);
+                for (int k = 0; k < 4; k++) {
+                    F32 score = scores[r * 4 + k];
+                    for (int i = 0; i < 4; i++) score = fma(query[i], keys[k][i], score);
+                    scores[r * 4 + k] = score;
+                }
+            }
+        });
+    }
+
+    // One step of the online softmax. It leaves the tile's weights in by_row_.
+void FlashBand::weigh(const std::vector<FlashRow>& rows, const FlashTile& tile, const Array<F32>& scores) const {
+        std::vector<F32> maxima;
+        for (int r = 0; r < sizes_.team_rows; r++) {
+            maxima.push_back(maxima_[r]);
+            for (int k = 0; k < 4; k++) {
+                scores[r * 4 + k] = tile.score(rows[r], own_key(k), scores[r * 4 + k]);
+                maxima[r] = max(maxima[r], scores[r * 4 + k]);
+            }
+        }
+        team_reduce(Reduction::max, flash_team_size, maxima);
+        for (int r = 0; r < sizes_.team_rows; r++) {
+            const F32 shift = shift_for(maxima[r]), kept = exp(maxima_[r] - shift);
+            maxima_[r] = maxima[r];
+            sums_[r] *= kept;
+            for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++)
+                for (int i = 0; i < 4; i++) column(r, value_chunk, i) *= kept;
+            for (int k = 0; k < 4; k++) {
+                const F32 weight = exp(scores[r * 4 + k] - shift);
+                sums_[r] += weight;
+                by_row_[own_place(r) * stride + own_key(k)] = weight;
+            }
+        }
+    }
+
+void FlashBand::add_values(int value_chunk, U32 key_count) const {
+        loop(0, key_count, 4, [&](U32 key) {
+            const auto load_value = [&](int k) { return by_key_.load4((key + k) * stride + member_ * 4); };
+            const Four<Four<F32>> values = {load_value(0), load_value(1), load_value(2), load_value(3)};
+            for (int r = 0; r < sizes_.team_rows; r++) {
+                const Four<F32> weights = by_row_.load4(own_place(r) * stride + key);
+                for (int i = 0; i < 4; i++) {
+                    F32 sum = column(r, value_chunk, i);
+                    for (int k = 0; k < 4; k++) sum = fma(weights[k], values[k][i], sum);
+                    column(r, value_chunk, i) = sum;
+                }
+            }
+        });
+    }
+
+void FlashBand::write_rows(const std::vector<FlashRow>& rows) const {
+        std::vector<F32> sums;
+        sums.reserve(sizes_.team_rows);
+        for (int r = 0; r < sizes_.team_rows; r++) sums.push_back(sums_[r]);
+        team_reduce(Reduction::sum, flash_team_size, sums);
+        for (int r = 0; r < sizes_.team_rows; r++) {
+        const FlashOutput::Write write = output_.begin_row(rows[r], maxima_[r], sums[r], member_ == 0);
+        for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++)
+            for (int i = 0; i < 4; i++) write(member_ * 4 + (value_chunk * chunk + i), column(r, value_chunk, i));
+    }
+}
+
+// One invocation for each element of the result. The sink enters here, once.
+PortableLaunch merge_splits(const Job& job, int sink_slot) {
+ const int64_t heads = job.output().size(1), width = job.output().width();
+    Launch launch(job, "attention_merge", 64);
+    const auto partials = launch.bind<Input<F32>>({Argument::scratch});
+    const auto sinks = launch.optional_input<F32>(sink_slot);
+    const Output<F32> output = launch.output();
+    return launch.for_each(job.output().shape[0], heads * width, [&](Index element) {
+        const U32 splits = U32(partials[0]), column = U32(element % width);
+        const Index row = element / width, first = row * splits * partial_words(width) + first_partial;
+        const auto field = [&](U32 split, U32 offset) {
+            return partials[first + (split * partial_words(width) + offset)];
+        };
+        Var<F32> maximum(minus_infinity), sum(0), value(0);
+        loop(0, splits, 1, [&](U32 split) { maximum = max(maximum, field(split, partial_maximum)); });
+        loop(0, splits, 1, [&](U32 split) {
+            const F32 kept = exp(field(split, partial_maximum) - shift_for(maximum));
+            sum = fma(kept, field(split, partial_sum), sum);
+            value = fma(kept, field(split, column + partial_columns), value);
+        });
+        output[element] = value * final_factor(maximum, sum, sinks, U32(row % heads));
+    });
+}
+
+}  // namespace skiff::portable
