@@ -21,7 +21,7 @@ public:
                 const std::string name =
                     *count > 1 ? fmt::format("{}{}", backend.name, index) : std::string(backend.name);
                 const Result<std::unique_ptr<Device>> device = backend.open(index, {});
-                SKIFF_TRY(device ? print_device(name, **device, backend.priority >= 0 && index == 0)
+                SKIFF_TRY(device ? print_device(name, **device, index == 0, backend.only_when_named(index))
                                  : print_unusable(name, device.error()));
             }
         }
@@ -33,14 +33,16 @@ private:
         return print(fmt::format("{:<12} unusable: {}\n", name, printable(reason.message)));
     }
 
-    Status print_device(std::string_view name, Device& device, bool may_be_default) {
+    Status print_device(std::string_view name, Device& device, bool is_first, bool only_when_named) {
         std::string line = fmt::format("{:<12} {}, {} free", name, printable(device.description()),
                                        format_bytes(device.free_memory()));
         if (bandwidth_) {
             SKIFF_ASSIGN(const double bandwidth, device.measure_read_bandwidth());
             line += fmt::format(", reads {:.1f} GB/s", bandwidth / 1e9);
         }
-        if (may_be_default && !std::exchange(found_default_, true)) line += " (default)";
+        if (only_when_named)
+            line += " (only when named)";
+        else if (is_first && !std::exchange(found_default_, true)) line += " (default)";
         return print(line + "\n");
     }
 

@@ -29,7 +29,7 @@ Result<std::unique_ptr<Device>> open_named(const Backend& backend, int index, co
 
 Result<std::unique_ptr<Device>> open_default(const DeviceOptions& options) {
     for (const Backend& backend : backends()) {
-        if (backend.priority < 0) break;
+        if (backend.only_when_named(0)) continue;
         if (const Result<int> count = backend.count_devices(); !count) {
             log_message(LogLevel::debug, "skipping {}: {}", backend.name, count.error().message);
             continue;

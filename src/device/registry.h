@@ -24,6 +24,10 @@ struct Backend {
     // Fails with the reason when the back end has no usable device.
     Result<int> (*count_devices)();
     Result<std::unique_ptr<Device>> (*open)(int index, const DeviceOptions& options);
+    // Whether a device only imitates a GPU. It may be asked of device 0 before counting, and should be quick.
+    bool (*is_software)(int index) = nullptr;
+
+    bool only_when_named(int index) const { return priority < 0 || (is_software && is_software(index)); }
 };
 
 void register_backend(const Backend& backend);

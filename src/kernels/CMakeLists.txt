@@ -1,4 +1,6 @@
+find_path(SPIRV_HEADERS spirv/unified1/spirv.hpp REQUIRED)
 skiff_module(kernels USES device)
+target_include_directories(skiff_kernels SYSTEM PRIVATE ${SPIRV_HEADERS})
 # The loops over lanes must be vectorized for tests to be quick.
 if(NOT SKIFF_SANITIZE)
     set_source_files_properties(interpreter/registers.cpp PROPERTIES COMPILE_OPTIONS -O3)

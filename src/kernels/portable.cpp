@@ -15,6 +15,19 @@ concept NeedsScratch = requires(const Kind& kind, const portable::Job& job) { po
 
 }  // namespace
 
+Extent locate(const Argument& argument, const Step& step, const Bounds& bounds, const Bindings& bindings) {
+    Extent whole = {bindings.counts, symbol_count * sizeof(int32_t)};
+    if (argument.source == Argument::scratch) {
+        whole = {step.scratch.resolve(bindings), step.kernel.scratch_bytes};
+    } else if (argument.source != Argument::counts) {
+        const bool is_input = argument.source == Argument::input;
+        const TensorType& type = (is_input ? step.node.inputs : step.node.outputs)[argument.index].type;
+        whole = {(is_input ? step.inputs : step.outputs)[argument.index].resolve(bindings),
+                 stored_bytes(type.format, type.elements(bounds))};
+    }
+    return {whole.place + argument.offset, round_up(whole.bytes, 4) - argument.offset};
+}
+
 bool has_portable(const Node& node) {
     const auto is_plain = [](const Value& value) { return value.type.layout == Layout::plain; };
     return (!is_fused(node) || node.as<op::ResidualNorm>()) && std::ranges::all_of(node.inputs, is_plain) &&

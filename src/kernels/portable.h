@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/ops.h"
+#include "device/plan.h"
 
 namespace skiff {
 
@@ -21,6 +21,13 @@ struct Argument {
     int index = 0;       // the node's input slot or output
     int64_t offset = 0;  // bytes
 };
+
+// The memory that an argument stands for, to the end of its tensor.
+struct Extent {
+    BufferRef place;
+    int64_t bytes;
+};
+Extent locate(const Argument& argument, const Step& step, const Bounds& bounds, const Bindings& bindings);
 
 struct PortableLaunch {
     std::shared_ptr<const kl::Program> program;
@@ -46,5 +53,8 @@ bool has_portable(const Node& node);
 // The scratch_bytes of that kernel, as cheaply.
 int64_t portable_scratch_bytes(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
 PortableKernel build_portable(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
+
+// For measuring bandwidth: reads an input of whole mebibytes, and writes its output only if the words differ.
+PortableKernel build_read_test(int64_t bytes, const GpuTraits& gpu);
 
 }  // namespace skiff

@@ -33,9 +33,11 @@ int64_t Program::workgroup_memory_bytes() const {
 }
 
 Recording::Recording(std::string name, int workgroup_size, Target target)
-    : program_{std::move(name), workgroup_size, target} {
-    SKIFF_ASSERT(!active && std::has_single_bit<unsigned>(target.subgroup_size));
-    SKIFF_ASSERT(workgroup_size > 0 && workgroup_size % target.subgroup_size == 0);
+    : Recording(Program{std::move(name), workgroup_size, target}) {}
+
+Recording::Recording(Program program) : program_(std::move(program)), visible_(program_.registers.size(), true) {
+    SKIFF_ASSERT(!active && std::has_single_bit<unsigned>(program_.target.subgroup_size));
+    SKIFF_ASSERT(program_.workgroup_size > 0 && program_.workgroup_size % program_.target.subgroup_size == 0);
     active = this;
 }
 

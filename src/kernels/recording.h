@@ -11,6 +11,7 @@ namespace skiff::kl {
 class Recording {
 public:
     Recording(std::string name, int workgroup_size, Target target);
+    explicit Recording(Program program);  // goes on with it; all its registers count as visible
     Recording(const Recording&) = delete;
     Recording& operator=(const Recording&) = delete;
     ~Recording();

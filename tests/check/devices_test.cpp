@@ -26,7 +26,7 @@ std::vector<Target> targets() {
     std::vector<Target> all;
     for (const Backend& backend : backends())
         for (const bool reference : {false, true})
-            if (backend.priority >= 0) all.push_back({std::string(backend.name), reference});
+            if (!backend.only_when_named(0)) all.push_back({std::string(backend.name), reference});
     return all;
 }
 

@@ -49,9 +49,9 @@ def refusal(*arguments, **options):
 
 @functools.cache
 def usable_devices():
-    """All but the interpreter, which is too slow for whole models."""
+    """All but the interpreter and software drivers, which are too slow for whole models."""
     lines = [line for line in skiff("devices").stdout.splitlines() if "unusable:" not in line]
-    return [line.split()[0] for line in lines if not line.startswith("interpreter")]
+    return [line.split()[0] for line in lines if not line.endswith("(only when named)")]
 
 
 def logits_of(folder, tokens, *arguments, **options):

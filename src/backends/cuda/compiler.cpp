@@ -1,6 +1,6 @@
 #include "backends/cuda/compiler.h"
 
-#include "backends/cuda/shared_library.h"
+#include "base/shared_library.h"
 #include "base/log.h"
 #include "base/strings.h"
 #include "kernels/disk_cache.h"

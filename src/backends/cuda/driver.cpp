@@ -1,6 +1,6 @@
 #include "backends/cuda/driver.h"
 
-#include "backends/cuda/shared_library.h"
+#include "base/shared_library.h"
 
 namespace skiff::cuda {
 namespace {

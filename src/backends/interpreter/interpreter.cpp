@@ -61,16 +61,15 @@ public:
                             bytes, gpu_.workgroup_memory_bytes);
             std::vector<std::span<std::byte>> buffers;
             for (const Argument& argument : launch.arguments) {
-                auto [place, bytes] = locate(schedule().steps[index], argument, bindings);
+                auto [place, bytes] = locate(argument, schedule().steps[index], schedule().bounds, bindings);
                 // Of several parts of the scratch, each ends where the next begins.
                 for (const Argument& other : launch.arguments)
                     if (argument.source == Argument::scratch && other.source == Argument::scratch &&
                         other.offset > argument.offset)
-                        bytes = std::min(bytes, other.offset);
-                if (place.offset % 16 != 0) return fail("a tensor at offset {} is misaligned", place.offset);
+                        bytes = std::min(bytes, other.offset - argument.offset);
+                if ((place.offset - argument.offset) % 16 != 0) return fail("a tensor at offset {} is misaligned", place.offset);
                 // Kernels are held to their tensors, not to the buffers that these lie in.
-                buffers.push_back(
-                    InterpreterBuffer::at_most(place + argument.offset, round_up(bytes, 4) - argument.offset));
+                buffers.push_back(InterpreterBuffer::at_most(place, bytes));
             }
             SKIFF_TRY(kl::interpret(*launch.program, launch.workgroups, buffers));
         }
@@ -78,15 +77,6 @@ public:
     }
 
 private:
-    std::pair<BufferRef, int64_t> locate(const Step& step, const Argument& argument, const Bindings& bindings) const {
-        if (argument.source == Argument::counts) return {bindings.counts, symbol_count * sizeof(int32_t)};
-        if (argument.source == Argument::scratch) return {step.scratch.resolve(bindings), step.kernel.scratch_bytes};
-        const bool is_input = argument.source == Argument::input;
-        const TensorType& type = (is_input ? step.node.inputs : step.node.outputs)[argument.index].type;
-        return {(is_input ? step.inputs : step.outputs)[argument.index].resolve(bindings),
-                stored_bytes(type.format, type.elements(schedule().bounds))};
-    }
-
     GpuTraits gpu_;
     std::vector<PortableKernel> kernels_;
 };

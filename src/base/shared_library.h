@@ -7,7 +7,7 @@
 
 #include "base/result.h"
 
-namespace skiff::cuda {
+namespace skiff {
 
 // Opened at run time, and never closed: drivers do not survive that.
 class SharedLibrary {
@@ -35,4 +35,4 @@ private:
     std::string name_;
 };
 
-}  // namespace skiff::cuda
+}  // namespace skiff

@@ -1,0 +1,4 @@
+# Only the headers are needed: the loader is opened at run time.
+find_path(VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
+skiff_module(vulkan USES kernels TEST_USES check)
+target_include_directories(skiff_vulkan SYSTEM PUBLIC ${VULKAN_HEADERS})
