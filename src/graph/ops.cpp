@@ -334,6 +334,15 @@ OutputTypes Shortlist::check(Inputs inputs) const {
 
 }  // namespace op
 
+Op::Op(OpKinds<PointerToOne> source)
+    : variant(std::visit([](auto* kind) { return variant(std::move(*kind)); }, source)) {}
+Op::Op() = default;
+Op::Op(const Op&) = default;
+Op::Op(Op&&) noexcept = default;
+Op& Op::operator=(const Op&) = default;
+Op& Op::operator=(Op&&) noexcept = default;
+Op::~Op() = default;
+
 std::string_view op_name(const Op& op) {
     return std::visit([](const auto& kind) { return kind.name; }, op);
 }

@@ -482,11 +482,33 @@ struct Shortlist {
 
 }  // namespace op
 
-using Op = std::variant<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum,
-                        op::Gather, op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum,
-                        op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::CausalConv, op::StateScan, op::HyperWeights,
-                        op::GatedSum, op::HyperUpdate, op::TopK, op::Shortlist, op::Delay, op::PoolTokens, op::Indexer,
-                        op::SparseAttention, op::NgramEmbedding>;
+template <template <class...> class List>
+using OpKinds = List<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum,
+                     op::Gather, op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum,
+                     op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::CausalConv,
+                     op::StateScan, op::HyperWeights, op::GatedSum, op::HyperUpdate, op::TopK, op::Shortlist, op::Delay,
+                     op::PoolTokens, op::Indexer, op::SparseAttention, op::NgramEmbedding>;
+
+// One op of any kind. Its members are defined out of line: compiling them for every kind would otherwise take a fifth
+// of the time of each file that builds a graph.
+class Op : public OpKinds<std::variant> {
+    template <class... Kinds>
+    using PointerToOne = std::variant<Kinds*...>;
+
+public:
+    template <class Kind>
+        requires requires { Kind::name; }
+    Op(Kind kind) : Op(OpKinds<PointerToOne>(&kind)) {}
+    Op();
+    Op(const Op&);
+    Op(Op&&) noexcept;
+    Op& operator=(const Op&);
+    Op& operator=(Op&&) noexcept;
+    ~Op();
+
+private:
+    explicit Op(OpKinds<PointerToOne> source);  // moves from it
+};
 
 std::string_view op_name(const Op& op);
 
