@@ -102,7 +102,8 @@ int physical_cores(const std::string& root) {
     std::set<int64_t> first_siblings;
     for (size_t cpu = 0; cpu < 8 * bytes; cpu++) {
         if (!CPU_ISSET_S(cpu, bytes, allowed.data())) continue;
-        const std::string path = fmt::format("{}/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", root, cpu);
+        const std::string path =
+            fmt::format("{}/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", root, cpu);
         first_siblings.insert(leading_number(contents(path)).value_or(cpu));
     }
     return static_cast<int>(first_siblings.size());

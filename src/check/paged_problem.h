@@ -67,7 +67,8 @@ public:
 
     // Adds an empty step.
     Problem finish(Op op, std::vector<Value> inputs) {
-        for (const Value& output : problem_.graph.apply_all(std::move(op), std::move(inputs))) problem_.graph.add_output(output);
+        for (const Value& output : problem_.graph.apply_all(std::move(op), std::move(inputs)))
+            problem_.graph.add_output(output);
         problem_.add_launch({});
         return std::move(problem_);
     }

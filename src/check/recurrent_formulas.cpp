@@ -23,7 +23,8 @@ Status run_sequences(const NodeTensors& node, const std::function<void(int64_t, 
     const int64_t size = std::ssize(slots.values) / slots.shape[0];
     Values& updated = node.out(Kind::new_state).values = slots.values;
     for (int64_t s = 0; s < sequences.shape[0]; s++) {
-        const int64_t first = sequences.index(s * sequences.width()), count = sequences.index(s * sequences.width() + 1);
+        const int64_t first = sequences.index(s * sequences.width()),
+                      count = sequences.index(s * sequences.width() + 1);
         const int64_t read = node.in(Kind::reads).index(s);
         if (read >= slots.shape[0]) return fail("there is no slot {}", read);
         Values state(size);
@@ -57,7 +58,8 @@ void advance_head(const StateScan& op, const NodeTensors& node, const ScanSizes&
     if (raw)
         for (double& step : steps) step = softplus(step + node.in(StateScan::step_bias).values[h]);
     for (int64_t c = 0; c < sizes.key_size; c++)
-        decays[c] = std::exp(steps[c % sizes.steps] * node.in(StateScan::rates).values[h * sizes.rates + c % sizes.rates]);
+        decays[c] =
+            std::exp(steps[c % sizes.steps] * node.in(StateScan::rates).values[h * sizes.rates + c % sizes.rates]);
     const double strength = !op.delta_rule ? steps[0] : raw ? sigmoid(gates[sizes.steps]) : gates[sizes.steps];
 
     for (int64_t r = 0; r < sizes.value_size; r++) {
@@ -97,7 +99,8 @@ Status evaluate_op(const StateScan& op, const NodeTensors& node) {
     const ScanSizes sizes(op, node.inputs());
     node.out(StateScan::result).values.resize(node.in(StateScan::values).values.size());
     return run_sequences<StateScan>(node, [&](int64_t t, Values& state) {
-        for (int64_t h = 0; h < sizes.heads; h++) advance_head(op, node, sizes, t, h, &state[h * sizes.head_elements()]);
+        for (int64_t h = 0; h < sizes.heads; h++)
+            advance_head(op, node, sizes, t, h, &state[h * sizes.head_elements()]);
     });
 }
 

@@ -40,7 +40,8 @@ Result<Case> read_sinkhorn(const Entry& entry) {
 Result<Case> read_stream_sum(const Entry& entry, bool gated) {
     SKIFF_ASSIGN(const FileTensor x, entry.floats("x", {any_size, any_size, any_size}));
     SKIFF_ASSIGN(FileTensor out, entry.floats("out", {x.shape[0], x.shape[2]}));
-    SKIFF_ASSIGN(const FileTensor mix, gated ? entry.floats("gate", x.shape) : entry.floats("weights", {any_size, any_size}));
+    SKIFF_ASSIGN(const FileTensor mix,
+                 gated ? entry.floats("gate", x.shape) : entry.floats("weights", {any_size, any_size}));
     if (!gated) return constant_case(entry, op::WeightedSum{}, {x, mix}, std::move(out.values));
     SKIFF_ASSIGN(const float scale, entry.number("scale"));
     return constant_case(entry, op::GatedSum{scale}, {x, mix}, std::move(out.values));
@@ -64,7 +65,8 @@ Result<Case> read_top_k(const Entry& entry) {
     SKIFF_ASSIGN(const FileTensor out, read_tensor(entry.file, entry.key("out"), {x.shape[0], k}));
     if (out.format != i32) return fail("the places are {}, not i32", info(out.format).name);
     std::vector<float> places(out.shape[0] * out.shape[1]);
-    for (size_t i = 0; i < places.size(); i++) places[i] = static_cast<float>(load_unaligned<int32_t>(&out.stored.bytes[4 * i]));
+    for (size_t i = 0; i < places.size(); i++)
+        places[i] = static_cast<float>(load_unaligned<int32_t>(&out.stored.bytes[4 * i]));
     return constant_case(entry, op::TopK{k}, {x}, std::move(places));
 }
 
@@ -83,20 +85,24 @@ Result<Case> read_indexer(const Entry& entry) {
     PagedProblem step(std::vector(streams * tokens, Extent{1, static_cast<int32_t>(length)}), entry.tolerance);
     Random random("pages");
     const auto group = step.group(random);
-    const Value keys = step.plane(group, k.format == f32 || is_cache_format(k.format) ? k.format : f32, 1, width, [&](int64_t count) {
-        std::vector<float> rows(count);
-        for (int64_t row = 0; row < streams * tokens; row++)
-            std::copy_n(&k.values[row / tokens * length * width], length * width, &rows[row * length * width]);
-        return rows;
-    });
+    const Value keys =
+        step.plane(group, k.format == f32 || is_cache_format(k.format) ? k.format : f32, 1, width, [&](int64_t count) {
+            std::vector<float> rows(count);
+            for (int64_t row = 0; row < streams * tokens; row++)
+                std::copy_n(&k.values[row / tokens * length * width], length * width, &rows[row * length * width]);
+            return rows;
+        });
     std::vector<float> masks;
-    for (int64_t stream = 0; stream < streams; stream++) masks.insert(masks.end(), mask.values.begin(), mask.values.end());
+    for (int64_t stream = 0; stream < streams; stream++)
+        masks.insert(masks.end(), mask.values.begin(), mask.values.end());
     Graph& graph = step.problem().graph;
-    const std::vector<Value> chosen = graph.apply_all(
-        op::Indexer{length}, {step.input(f32, {Symbol::tokens, heads, width}, std::move(q.values)),
-                              step.input(f32, {Symbol::tokens, heads}, std::move(weights.values)), keys, step.sequences(), group.page_table});
+    const std::vector<Value> chosen =
+        graph.apply_all(op::Indexer{length}, {step.input(f32, {Symbol::tokens, heads, width}, std::move(q.values)),
+                                              step.input(f32, {Symbol::tokens, heads}, std::move(weights.values)), keys,
+                                              step.sequences(), group.page_table});
     SKIFF_TRY(graph.status());
-    graph.add_output(graph.add(chosen[op::Indexer::scores], step.input(f32, {Symbol::tokens, length}, std::move(masks))));
+    graph.add_output(
+        graph.add(chosen[op::Indexer::scores], step.input(f32, {Symbol::tokens, length}, std::move(masks))));
     return whole_tensor_case(entry, std::move(step.problem()), std::move(out.values));
 }
 

@@ -29,13 +29,15 @@ void add_token_op(SweepBuilder& sweep, SweepSize size, const std::string& name, 
         Problem problem = token_problem(tokens, tolerance);
         std::vector<Value> inputs(shapes.size());
         std::ranges::transform(shapes, inputs.begin(), [&](const Shape& shape) {
-            return shape[0].is_symbol() ? problem.step_input(f32, shape) : problem.constant(shape, fill(random, shape[0].size));
+            return shape[0].is_symbol() ? problem.step_input(f32, shape)
+                                        : problem.constant(shape, fill(random, shape[0].size));
         });
         for (const Value& output : problem.graph.apply_all(op, inputs)) problem.graph.add_output(output);
         for (const int32_t count : counts_up_to(tokens)) {
             problem.add_launch({count});
             for (const Value& input : inputs)
-                if (input.type.shape[0].is_symbol()) problem.feed(input, fill(random, count * input.type.inner_elements()));
+                if (input.type.shape[0].is_symbol())
+                    problem.feed(input, fill(random, count * input.type.inner_elements()));
         }
         return problem;
     });
@@ -45,7 +47,8 @@ void add_hyper_connections(SweepBuilder& sweep, SweepSize size, int64_t tokens, 
     const auto fill = [](Random& random, int64_t count) { return random.bell(count, 2); };
     const Dim t = Symbol::tokens;
     const std::string name = fmt::format("{}x{}", n, width);
-    add_token_op(sweep, size, name, tokens, op::HyperWeights{n, n == 4 ? 20 : 1, 1e-4f}, {{t, (2 + n) * n}, {3}, {(2 + n) * n}}, fill);
+    add_token_op(sweep, size, name, tokens, op::HyperWeights{n, n == 4 ? 20 : 1, 1e-4f},
+                 {{t, (2 + n) * n}, {3}, {(2 + n) * n}}, fill);
     add_token_op(sweep, size, name, tokens, op::GatedSum{0.3f}, {{t, n, width}, {t, n, width}}, fill);
     add_token_op(sweep, size, name, tokens, op::HyperUpdate{}, {{t, width}, {t, n, width}, {t, n}, {t, n, n}}, fill);
     add_token_op(sweep, size, name + "/identity", tokens, op::HyperUpdate{}, {{t, width}, {t, n, width}, {t, n}}, fill);
@@ -53,8 +56,10 @@ void add_hyper_connections(SweepBuilder& sweep, SweepSize size, int64_t tokens, 
 
 void add_top_k(SweepBuilder& sweep) {
     using Fill = std::function<std::vector<float>(Random&, int64_t)>;
-    const auto add = [&](SweepSize size, const std::string& kind, const Fill& fill, int64_t tokens, int64_t width, int64_t k) {
-        add_token_op(sweep, size, fmt::format("{}/{}of{}", kind, k, width), tokens, op::TopK{k}, {{Symbol::tokens, width}}, fill, 0);
+    const auto add = [&](SweepSize size, const std::string& kind, const Fill& fill, int64_t tokens, int64_t width,
+                         int64_t k) {
+        add_token_op(sweep, size, fmt::format("{}/{}of{}", kind, k, width), tokens, op::TopK{k},
+                     {{Symbol::tokens, width}}, fill, 0);
     };
     const auto drawn_from = [](const std::vector<float>& choices) -> Fill {
         return [choices](Random& random, int64_t count) {
@@ -91,7 +96,8 @@ struct IndexerCase {
 
 // Small integers make every score exact, so the choice is too, and ties abound.
 void add_indexer(SweepBuilder& sweep, const IndexerCase& test) {
-    const std::string name = fmt::format("indexer/{}/{}x{}/k{}/n{}", info(test.format).name, test.heads, test.width, test.op.k, test.extents[0].length);
+    const std::string name = fmt::format("indexer/{}/{}x{}/k{}/n{}", info(test.format).name, test.heads, test.width,
+                                         test.op.k, test.extents[0].length);
     sweep.add(test.size, name, [test](Random& random) {
         PagedProblem step(test.extents, 0, test.spare_pages);
         const auto group = step.group(random, test.op.tokens_per_entry);
@@ -105,9 +111,11 @@ void add_indexer(SweepBuilder& sweep, const IndexerCase& test) {
         const int64_t rows = step.tokens() * test.heads;
         std::vector<float> queries = integers(random, rows * test.width, -2, 2);
         for (float& query : queries) query *= test.query_unit;
-        return step.finish(test.op, {step.input(f32, {Symbol::tokens, test.heads, test.width}, std::move(queries)),
-                                     test.heads == 4 ? Value() : step.input(f32, {Symbol::tokens, test.heads}, integers(random, rows, -2, 3)),
-                                     keys, step.sequences(), group.page_table});
+        return step.finish(
+            test.op,
+            {step.input(f32, {Symbol::tokens, test.heads, test.width}, std::move(queries)),
+             test.heads == 4 ? Value() : step.input(f32, {Symbol::tokens, test.heads}, integers(random, rows, -2, 3)),
+             keys, step.sequences(), group.page_table});
     });
 }
 
@@ -138,37 +146,44 @@ std::vector<int32_t> random_choice(Random& random, const SparseCase& test) {
 }
 
 void add_sparse_attention(SweepBuilder& sweep, const SparseCase& test) {
-    sweep.add(test.size, fmt::format("sparse_attention/{}/{}", test.name, info(test.keys).name), [test](Random& random) {
-        using enum op::SparseAttention::Input;
-        PagedProblem step(test.extents, tolerance_for(f16));
-        std::vector<Value> inputs(input_count);
-        inputs[queries] = step.input(f32, {Symbol::tokens, test.heads, test.width}, random.bell(step.tokens() * test.heads * test.width));
-        inputs[sequences] = step.sequences();
-        if (test.chosen >= 0) {
-            const auto group = step.group(random, test.op.tokens_per_entry);
-            inputs[page_table] = group.page_table;
-            inputs[keys] = step.plane(group, test.keys, test.cache_heads, test.width, bell(random));
-            if (test.values) inputs[values] = step.plane(group, *test.values, test.cache_heads, test.op.value_size, bell(random));
-        }
-        if (test.chosen > 0) inputs[chosen] = step.input(i32, {Symbol::tokens, test.chosen}, random_choice(random, test));
-        if (test.op.window > 0) {
-            const auto group = step.group(random, 1, test.op.window);
-            inputs[recent_table] = group.page_table;
-            inputs[recent] = step.plane(group, test.keys, test.cache_heads, test.width, bell(random));
-            inputs[sinks] = step.problem().constant({test.heads}, random.bell(test.heads, 3));
-        }
-        return step.finish(test.op, inputs);
-    });
+    sweep.add(test.size, fmt::format("sparse_attention/{}/{}", test.name, info(test.keys).name),
+              [test](Random& random) {
+                  using enum op::SparseAttention::Input;
+                  PagedProblem step(test.extents, tolerance_for(f16));
+                  std::vector<Value> inputs(input_count);
+                  inputs[queries] = step.input(f32, {Symbol::tokens, test.heads, test.width},
+                                               random.bell(step.tokens() * test.heads * test.width));
+                  inputs[sequences] = step.sequences();
+                  if (test.chosen >= 0) {
+                      const auto group = step.group(random, test.op.tokens_per_entry);
+                      inputs[page_table] = group.page_table;
+                      inputs[keys] = step.plane(group, test.keys, test.cache_heads, test.width, bell(random));
+                      if (test.values)
+                          inputs[values] =
+                              step.plane(group, *test.values, test.cache_heads, test.op.value_size, bell(random));
+                  }
+                  if (test.chosen > 0)
+                      inputs[chosen] = step.input(i32, {Symbol::tokens, test.chosen}, random_choice(random, test));
+                  if (test.op.window > 0) {
+                      const auto group = step.group(random, 1, test.op.window);
+                      inputs[recent_table] = group.page_table;
+                      inputs[recent] = step.plane(group, test.keys, test.cache_heads, test.width, bell(random));
+                      inputs[sinks] = step.problem().constant({test.heads}, random.bell(test.heads, 3));
+                  }
+                  return step.finish(test.op, inputs);
+              });
 }
 
-void add_pooling(SweepBuilder& sweep, SweepSize size, op::PoolTokens op, bool gated, int64_t width, const std::vector<Extent>& extents) {
+void add_pooling(SweepBuilder& sweep, SweepSize size, op::PoolTokens op, bool gated, int64_t width,
+                 const std::vector<Extent>& extents) {
     sweep.add(size, fmt::format("pool_tokens/{}x{}", op.ratio, width), [=](Random& random) {
         PagedProblem step(extents, f32_tolerance);
         const auto group = step.group(random, 1, op.ratio * (op.overlap ? 2 : 1));
-        return step.finish(op, {step.plane(group, f32, 1, width, bell(random)),
-                                gated ? step.plane(group, f32, 1, width, bell(random, 4)) : Value(),
-                                gated ? step.problem().constant({op.ratio, width}, random.bell(op.ratio * width)) : Value(),
-                                step.sequences(), group.page_table});
+        return step.finish(op,
+                           {step.plane(group, f32, 1, width, bell(random)),
+                            gated ? step.plane(group, f32, 1, width, bell(random, 4)) : Value(),
+                            gated ? step.problem().constant({op.ratio, width}, random.bell(op.ratio * width)) : Value(),
+                            step.sequences(), group.page_table});
     });
 }
 
@@ -191,9 +206,12 @@ void add_ngrams(SweepBuilder& sweep, SweepSize size, Format format, int64_t widt
         constexpr int64_t tokens = 12, length = 4, rows = 90, separator = 250000;
         PagedProblem step({{tokens, tokens}}, f32_tolerance);
         const op::NgramEmbedding op = {{{2, 0, 29}, {3, 29, 31}, {4, 60, 30}},
-                                       {random.bits(), random.bits(), random.bits(), random.bits()}, separator};
-        return step.finish(op, {step.problem().constant(format, {rows, width}, random.stored(format, rows * width, 1), Use::table),
-                                step.input(f32, {Symbol::tokens, length}, integers(random, tokens * length, separator - 2, separator + 1))});
+                                       {random.bits(), random.bits(), random.bits(), random.bits()},
+                                       separator};
+        return step.finish(
+            op, {step.problem().constant(format, {rows, width}, random.stored(format, rows * width, 1), Use::table),
+                 step.input(f32, {Symbol::tokens, length},
+                            integers(random, tokens * length, separator - 2, separator + 1))});
     });
 }
 
@@ -206,17 +224,17 @@ void add_sparse_cases(SweepBuilder& sweep) {
     add_hyper_connections(sweep, full, 257, 4, 4096);
     add_top_k(sweep);
 
-    for (const IndexerCase& test : std::vector<IndexerCase>{
-             {small, f16, 6, 24, {5}, {{2, 40}, {1, 3}}},
-             {quick, f32, 3, 20, {7}, {{4, 70}, {2, 2}}},
-             {quick, q8_0, 4, 64, {6, 4}, {{18, 18}, {1, 300}, {3, 131}}},
-             {quick, q4_0, 64, 128, {33}, {{2, 100}}},
-             {quick, f16, 32, 32, {9}, {{3, 75}}, 1, 0x1p20f},
-             // Its bounds allow so many keys that the scores take several slabs.
-             {quick, f16, 2, 2, {40}, {{11, 90}, {8, 50}}, 2040},
-             {full, f16, 64, 128, {2048}, {{1, 131072}}},
-             {full, q8_0, 32, 128, {512, 4}, {{300, 9000}, {1, 20000}}},
-             {full, f16, 4, 16, {2048}, {{600, 70000}}}})
+    for (const IndexerCase& test :
+         std::vector<IndexerCase>{{small, f16, 6, 24, {5}, {{2, 40}, {1, 3}}},
+                                  {quick, f32, 3, 20, {7}, {{4, 70}, {2, 2}}},
+                                  {quick, q8_0, 4, 64, {6, 4}, {{18, 18}, {1, 300}, {3, 131}}},
+                                  {quick, q4_0, 64, 128, {33}, {{2, 100}}},
+                                  {quick, f16, 32, 32, {9}, {{3, 75}}, 1, 0x1p20f},
+                                  // Its bounds allow so many keys that the scores take several slabs.
+                                  {quick, f16, 2, 2, {40}, {{11, 90}, {8, 50}}, 2040},
+                                  {full, f16, 64, 128, {2048}, {{1, 131072}}},
+                                  {full, q8_0, 32, 128, {512, 4}, {{300, 9000}, {1, 20000}}},
+                                  {full, f16, 4, 16, {2048}, {{600, 70000}}}})
         add_indexer(sweep, test);
 
     for (const SparseCase& test : std::vector<SparseCase>{

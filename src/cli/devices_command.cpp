@@ -42,7 +42,8 @@ private:
         }
         if (only_when_named)
             line += " (only when named)";
-        else if (is_first && !std::exchange(found_default_, true)) line += " (default)";
+        else if (is_first && !std::exchange(found_default_, true))
+            line += " (default)";
         return print(line + "\n");
     }
 

@@ -87,7 +87,8 @@ private:
                     choosing<Pooling>(pooling_, {pooling_names.begin(), pooling_names.end()}));
         flags.value("--attention", "TYPE", "causal or non-causal (default: the model's)",
                     choosing<bool>(context_flags_.options.task.causal, {"non-causal", "causal"}));
-        flags.value("--embd-normalize", "N", "-1 for none, 0 for the range of int16, or a p-norm (default: the model's)",
+        flags.value("--embd-normalize", "N",
+                    "-1 for none, 0 for the range of int16, or a p-norm (default: the model's)",
                     [this](const std::string& text) -> Status {
                         SKIFF_ASSIGN(norm_, parse_integer(text, no_norm));
                         return {};
@@ -98,7 +99,8 @@ private:
     }
 
     Result<std::vector<JoinedTexts>> tokenize(const Embedder& embedder, std::span<const std::string_view> texts) const {
-        const std::string query = prompt_.unescaped(query_.value_or("")), separator = prompt_.unescaped(pair_separator_);
+        const std::string query = prompt_.unescaped(query_.value_or("")),
+                          separator = prompt_.unescaped(pair_separator_);
         std::vector<JoinedTexts> inputs;
         for (const std::string_view text : texts) {
             const std::vector<std::string_view> parts = query_ ? std::vector<std::string_view>{query, text}

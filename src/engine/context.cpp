@@ -14,8 +14,11 @@ namespace {
 
 Result<ModelInfo> describe(const ModelFile& file, const TracedModel& traced) {
     const int64_t output_size = traced.model.graph.outputs()[0].type.width();
-    ModelInfo model = {.vocabulary_size = traced.vocabulary_size.value_or(output_size), .output_size = output_size,
-                       .trained_context_tokens = traced.trained_context, .encoder = traced.encoder, .causal = traced.causal};
+    ModelInfo model = {.vocabulary_size = traced.vocabulary_size.value_or(output_size),
+                       .output_size = output_size,
+                       .trained_context_tokens = traced.trained_context,
+                       .encoder = traced.encoder,
+                       .causal = traced.causal};
     if (!traced.long_context_inputs.empty()) model.long_rope_above = traced.long_context_inputs[0].threshold;
     SKIFF_ASSIGN(model.family, file.metadata().get_string("general.architecture"));
     for (const StoredTensor& tensor : file.tensors()) {

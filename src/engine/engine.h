@@ -34,8 +34,8 @@ struct Completion {
     int64_t prompt_tokens = 0;
     int64_t cached_tokens = 0;  // of the prompt, which were not computed again
     int64_t generated_tokens = 0;
-    int64_t drafted_tokens = 0;   // guesses that were checked
-    int64_t accepted_tokens = 0;  // those that were right
+    int64_t drafted_tokens = 0;     // guesses that were checked
+    int64_t accepted_tokens = 0;    // those that were right
     double prompt_seconds = 0;      // from its first step to the first token
     double generation_seconds = 0;  // from the first token to the last
 };

@@ -66,8 +66,8 @@ struct SlotSource {};
 using InputSource = std::variant<StepSource, WeightLoader, PageSource, SlotSource>;
 
 struct ModelGraph {
-    Graph graph;                       // in plain layouts; its one output is f32[outputs, width], usually logits
-    std::vector<InputSource> sources;  // one for each input
+    Graph graph;                              // in plain layouts; its one output is f32[outputs, width], usually logits
+    std::vector<InputSource> sources;         // one for each input
     std::vector<Paging> groups = {Paging()};  // the first holds every token, and may have no planes
 };
 

@@ -66,8 +66,8 @@ OutputTypes StateScan::check(Inputs inputs) const {
     SKIFF_TRY(expect_shape(inputs[queries], "q", Format::f32, inputs[keys].type.shape));
     const int64_t gate_count = !delta_rule ? 1 : sizes.steps == sizes.key_size ? sizes.key_size + 1 : 2;
     SKIFF_TRY(expect_shape(inputs[gates], "the gate list", Format::f32, {tokens, sizes.heads, gate_count}));
-    SKIFF_TRY(
-        expect_shape(inputs[rates], "the rate list", Format::f32, {sizes.heads, sizes.rates == 1 ? 1 : sizes.key_size}));
+    SKIFF_TRY(expect_shape(inputs[rates], "the rate list", Format::f32,
+                           {sizes.heads, sizes.rates == 1 ? 1 : sizes.key_size}));
     SKIFF_TRY(expect_optional(inputs[step_bias], "the step bias", {sizes.heads}));
     SKIFF_TRY(expect_optional(inputs[skip], "the skip list", {sizes.heads}));
     SKIFF_TRY(expect_slots<StateScan>(inputs, tokens, {sizes.heads, sizes.value_size, sizes.key_size}));

@@ -6,7 +6,8 @@
 namespace skiff {
 
 // From the projections of x to the output projection.
-Value gated_attention(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings);
+Value gated_attention(ModelBuilder& model, const std::string& prefix, const Value& x,
+                      const AttentionSettings& settings);
 
 // For a family that attends in its own way, and then calls sigmoid_gate(). Queries and keys have their norm and rope.
 struct GatedHeads {

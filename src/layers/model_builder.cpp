@@ -176,8 +176,9 @@ int64_t ModelBuilder::elements_of(const std::string& name) const {
     return tensor ? std::reduce(tensor->shape.begin(), tensor->shape.end(), int64_t{1}, std::multiplies()) : 0;
 }
 
-std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape, Holds holds) {
- std::optional<SourceTensor> tensor = source_.tensor(name);
+std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const std::vector<int64_t>& shape,
+                                               Holds holds) {
+    std::optional<SourceTensor> tensor = source_.tensor(name);
     if (!tensor)
         set_error(fail("tensor {} is missing", name));
     else if (describe(tensor->shape) != describe(shape))

@@ -26,7 +26,7 @@ struct TracedModel {
     int64_t trained_context = 0;
     std::optional<int64_t> vocabulary_size;  // where the output is not logits
     bool encoder = false;
-    bool causal = true;  // if not, a sequence must lie in one step
+    bool causal = true;              // if not, a sequence must lie in one step
     bool learned_positions = false;  // then no context can be longer than the trained one
 
     // An input that has other contents when the context is longer than `threshold`.

@@ -69,7 +69,8 @@ struct RowRuns {
 Value pick_rows(ModelBuilder& model, const std::string& name, const std::vector<std::optional<SourceTensor>>& tensors,
                 const std::vector<RowRuns>& sets, int64_t repeats, int64_t columns, bool turns) {
     if (!model.ok()) return {};
-    const bool same_format = std::ranges::all_of(tensors, [&](const auto& t) { return t->format == tensors[0]->format; });
+    const bool same_format =
+        std::ranges::all_of(tensors, [&](const auto& t) { return t->format == tensors[0]->format; });
     const Format format = same_format ? tensors[0]->format : Format::f32;
     int64_t rows = 0;
     for (const RowRuns& runs : sets) rows += runs.count * repeats;
@@ -120,9 +121,10 @@ std::pair<Value, Value> input_matrices(ModelBuilder& model, const std::string& p
         return {model.matrix(prefix + "attn_qkv.weight", (2 * key + value) * settings.groups, width),
                 model.matrix(prefix + "attn_gate.weight", settings.inner_width, width)};
     const std::optional<SourceTensor> tensor = model.take(joined, {period * settings.groups, width});
-    return {pick_rows(model, joined + "[0]", {tensor}, {{0, key, period}, {key, key, period}, {2 * key, value, period}},
-                      settings.groups, width, false),
-            pick_rows(model, joined + "[1]", {tensor}, {{2 * key + value, value, period}}, settings.groups, width, false)};
+    return {
+        pick_rows(model, joined + "[0]", {tensor}, {{0, key, period}, {key, key, period}, {2 * key, value, period}},
+                  settings.groups, width, false),
+        pick_rows(model, joined + "[1]", {tensor}, {{2 * key + value, value, period}}, settings.groups, width, false)};
 }
 
 }  // namespace
@@ -145,7 +147,8 @@ Value mamba(ModelBuilder& model, const std::string& prefix, const Value& x, cons
     const int64_t inner = settings.inner_width, rank = settings.heads;
     const std::vector<Value> projected = joined_linear(model, prefix + "ssm_in", x, {inner, inner});
     const Value values = convolve(model, prefix, projected[0], settings.taps, {inner})[0];
-    std::vector<Value> parts = joined_linear(model, prefix + "ssm_x", values, {rank, settings.key_size, settings.key_size});
+    std::vector<Value> parts =
+        joined_linear(model, prefix + "ssm_x", values, {rank, settings.key_size, settings.key_size});
     if (model.flag("ssm.dt_b_c_rms", false))
         for (Value& part : parts) part = graph.apply(op::Norm{settings.epsilon}, {part});
     const Value steps = graph.matmul(parts[0], model.matrix(prefix + "ssm_dt.weight", inner, rank));
@@ -162,7 +165,8 @@ Value mamba2(ModelBuilder& model, const std::string& prefix, const Value& x, con
     const std::vector<Value> projected =
         joined_linear(model, prefix + "ssm_in", x, {inner, inner + 2 * keys, settings.heads});
     const std::vector<Value> parts = convolve(model, prefix, projected[1], settings.taps, {inner, keys, keys});
-    const Value mixed = scan(model, prefix, {}, {parts[2], parts[1], parts[0], projected[2]}, settings.heads, groups, 1);
+    const Value mixed =
+        scan(model, prefix, {}, {parts[2], parts[1], parts[0], projected[2]}, settings.heads, groups, 1);
 
     const Shape rows = {Symbol::tokens, inner};
     Value y = graph.apply(op::Activation{op::Activation::silu}, {projected[0], graph.view(mixed, rows)});
@@ -189,9 +193,11 @@ Value gated_delta_net(ModelBuilder& model, const std::string& prefix, const Valu
                             .cycle_groups = options.cycle_groups,
                             .norm_epsilon = settings.epsilon,
                             .scale = 1 / std::sqrt(static_cast<float>(settings.key_size))};
-    const Value mixed = scan(model, prefix, rule, {parts[0], parts[1], parts[2], gates}, settings.heads, settings.groups, 1);
+    const Value mixed =
+        scan(model, prefix, rule, {parts[0], parts[1], parts[2], gates}, settings.heads, settings.groups, 1);
 
-    const Value normed = graph.view(rms_norm(model, prefix + "ssm_norm", mixed, settings.epsilon), {Symbol::tokens, inner});
+    const Value normed =
+        graph.view(rms_norm(model, prefix + "ssm_norm", mixed, settings.epsilon), {Symbol::tokens, inner});
     const Value gated = options.output_gate == DeltaNetOptions::silu
                             ? graph.apply(op::Activation{op::Activation::silu}, {output_gate, normed})
                             : sigmoid_gate(graph, normed, output_gate);

@@ -25,7 +25,8 @@ void trace_hybrid(ModelBuilder& model, const DeltaNetOptions& delta_net) {
                                                           : gated_attention(model, prefix, normed, attention));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "post_attention_norm", x, epsilon);
-        x = graph.add(x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
+        x = graph.add(
+            x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
     }
     output_logits(model, rms_norm(model, "output_norm", x, epsilon), embedding);
 }

@@ -208,7 +208,8 @@ Result<std::span<float>> Runtime::read_logits(int64_t first_row, int64_t rows) {
 
 Result<std::span<const op::Shortlist::Entry>> Runtime::read_shortlists(int64_t rows) {
     using Entry = op::Shortlist::Entry;
-    const std::span<std::byte> bytes = host_shortlists_->bytes().first(rows * shortlist_bytes(graph_.outputs()[0].type));
+    const std::span<std::byte> bytes =
+        host_shortlists_->bytes().first(rows * shortlist_bytes(graph_.outputs()[0].type));
     SKIFF_TRY(read(bytes, {shortlists_.get()}));
     return std::span(reinterpret_cast<const Entry*>(bytes.data()), bytes.size() / sizeof(Entry));
 }

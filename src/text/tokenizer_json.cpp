@@ -265,7 +265,8 @@ Status VocabularyReader::read_model(const Json& model) {
     // Room for gaps and added tokens, but not for one wild id to claim gigabytes.
     id_limit_ = std::ssize(field(model, "vocab")) + (1 << 20);
     // The first files had no type.
-    if (field(model, "type") == "WordPiece" || model.contains("max_input_chars_per_word")) return read_word_pieces(model);
+    if (field(model, "type") == "WordPiece" || model.contains("max_input_chars_per_word"))
+        return read_word_pieces(model);
     if (const Json& type = field(model, "type"); !type.is_null() && type != "BPE") return unsupported(text_of(type));
     for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
         if (!field(model, affix).is_null() && !text_of(model.at(affix)).empty()) return unsupported(affix);
@@ -463,7 +464,8 @@ Status with_json(const std::string& path, Read read) {
 
 Result<Vocabulary> read_folder_vocabulary(const std::string& folder) {
     if (!exists(folder + "/tokenizer.json")) {
-        const bool has_other = exists(folder + "/tokenizer.model") || exists(folder + "/vocab.json") || exists(folder + "/vocab.txt");
+        const bool has_other =
+            exists(folder + "/tokenizer.model") || exists(folder + "/vocab.json") || exists(folder + "/vocab.txt");
         return fail("{} has no tokenizer.json{}", folder,
                     has_other ? "; transformers' save_pretrained() makes one from the files that are there" : "");
     }
@@ -472,7 +474,8 @@ Result<Vocabulary> read_folder_vocabulary(const std::string& folder) {
     for (const char* name : {"/tokenizer_config.json", "/special_tokens_map.json"}) {
         SKIFF_TRY(with_json(folder + name, [&](const Json& json) { return reader.read_settings(json); }));
     }
-    SKIFF_TRY(with_json(folder + "/sentence_bert_config.json", [&](const Json& json) { return reader.read_sentence_settings(json); }));
+    SKIFF_TRY(with_json(folder + "/sentence_bert_config.json",
+                        [&](const Json& json) { return reader.read_sentence_settings(json); }));
     const char* config = exists(folder + "/generation_config.json") ? "/generation_config.json" : "/config.json";
     SKIFF_TRY(with_json(folder + config, [&](const Json& json) { return reader.read_token_ids(json); }));
     return reader.take();

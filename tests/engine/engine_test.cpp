@@ -24,9 +24,7 @@ Request scripted(const std::vector<Token>& script, int64_t max_tokens = -1) {
 
 class EngineTest : public OnEachDevice {
 protected:
-    void expect_greedy(const Request& request, const Reply& reply) const {
- expect_greedy_on(*load(), request, reply);
-    }
+    void expect_greedy(const Request& request, const Reply& reply) const { expect_greedy_on(*load(), request, reply); }
 };
 
 TEST_P(EngineTest, BatchedRequestsEqualEachAlone) {

@@ -23,7 +23,8 @@ TinyModel mixture() {
     model.set("expert_count", experts).set("expert_used_count", 2).add(block + "ffn_gate_inp.weight", {experts, width});
     for (const char* projection : {"ffn_gate", "ffn_up", "ffn_down"}) {
         const std::vector<int64_t> shape = shape_of(projection);
-        model.remove(block + projection + ".weight").add(block + projection + "_exps.weight", {experts, shape[0], shape[1]});
+        model.remove(block + projection + ".weight")
+            .add(block + projection + "_exps.weight", {experts, shape[0], shape[1]});
     }
     return model;
 }
@@ -84,8 +85,9 @@ TEST_P(Experts, AGroupTakesItsBestExpertAlong) {
 
 TEST_P(Experts, ATableMayNameAnExpertTwice) {
     TinyModel model = mixture_ending_in_dense();
-    model.tensors.push_back(tensor_from_bytes({block + "ffn_gate_tid2eid.weight", Format::i32, {TinyShape::vocabulary, 2}},
-                                              SharedBytes::adopt(std::vector<int32_t>(2 * TinyShape::vocabulary, 3))));
+    model.tensors.push_back(
+        tensor_from_bytes({block + "ffn_gate_tid2eid.weight", Format::i32, {TinyShape::vocabulary, 2}},
+                          SharedBytes::adopt(std::vector<int32_t>(2 * TinyShape::vocabulary, 3))));
     EXPECT_LT(distance_between(model, dense()), batching_tolerance);
 }
 
@@ -121,7 +123,8 @@ TEST_P(Experts, EachMayHaveAScale) {
     std::vector<float> down = folded.values(block + "ffn_down_exps.weight");
     for (size_t i = 0; i < down.size(); i++) down[i] *= scales[i / (width * hidden)];
     folded.add(block + "ffn_down_exps.weight", {experts, width, hidden}, down);
-    EXPECT_LT(distance_between(mixture().add(block + "ffn_down_exps.scale", {experts}, scales), folded), batching_tolerance);
+    EXPECT_LT(distance_between(mixture().add(block + "ffn_down_exps.scale", {experts}, scales), folded),
+              batching_tolerance);
 }
 
 RUN_ON_EACH_DEVICE(Experts);
@@ -141,7 +144,8 @@ TEST(ExpertTrace, BadSettingsAreNamed) {
     EXPECT_TRUE(fails_with(trace(mixture().set("expert_count", 3)), "ffn_gate_inp.weight has shape"));
     EXPECT_TRUE(fails_with(trace(mixture().set("expert_group_count", 3).set("expert_group_used_count", 1)), "groups"));
     EXPECT_TRUE(fails_with(trace(mixture().set("expert_shared_count", 1)), "ffn_gate_shexp.weight is missing"));
-    EXPECT_TRUE(fails_with(trace(mixture().add(block + "ffn_gate_tid2eid.weight", {TinyShape::vocabulary, 2})), "not i32"));
+    EXPECT_TRUE(
+        fails_with(trace(mixture().add(block + "ffn_gate_tid2eid.weight", {TinyShape::vocabulary, 2})), "not i32"));
 }
 
 TEST(ExpertTrace, GptOssHoldsOnlyAWindowInItsSlidingLayers) {

@@ -25,7 +25,8 @@ struct Reply {
 
 // Drives an engine, and gathers its events by request.
 struct Session {
-    explicit Session(std::unique_ptr<Context> context, Speculator speculator = {}) : engine(std::move(context), byte_tokenizer(), std::move(speculator)) {}
+    explicit Session(std::unique_ptr<Context> context, Speculator speculator = {})
+        : engine(std::move(context), byte_tokenizer(), std::move(speculator)) {}
 
     RequestId submit(const Request& request) { return must(engine.submit(request)); }
 
@@ -64,16 +65,16 @@ struct Session {
 
 // Each token must be the best one for a fresh sequence. Kernels may break a near tie either way.
 inline void expect_greedy_on(Context& context, const Request& request, const Reply& reply) {
-        ASSERT_EQ(std::ssize(reply.tokens), request.max_tokens);
-        EXPECT_EQ(reply.completion->reason, FinishReason::max_tokens);
-        std::vector<Token> tokens = request.prompt;
-        tokens.insert(tokens.end(), reply.tokens.begin(), reply.tokens.end() - 1);
-        Logits logits = logits_alone(context, tokens, reply.tokens.size());
-        for (size_t i = 0; i < reply.tokens.size(); i++) {
-            const auto row = std::span(logits).subspan(i * TinyShape::vocabulary, TinyShape::vocabulary);
-            if (request.ignore_end_of_generation) row[end_token] = -INFINITY;
-            ASSERT_NEAR(row[reply.tokens[i]], std::ranges::max(row), 4 * batching_tolerance) << "token " << i;
-        }
+    ASSERT_EQ(std::ssize(reply.tokens), request.max_tokens);
+    EXPECT_EQ(reply.completion->reason, FinishReason::max_tokens);
+    std::vector<Token> tokens = request.prompt;
+    tokens.insert(tokens.end(), reply.tokens.begin(), reply.tokens.end() - 1);
+    Logits logits = logits_alone(context, tokens, reply.tokens.size());
+    for (size_t i = 0; i < reply.tokens.size(); i++) {
+        const auto row = std::span(logits).subspan(i * TinyShape::vocabulary, TinyShape::vocabulary);
+        if (request.ignore_end_of_generation) row[end_token] = -INFINITY;
+        ASSERT_NEAR(row[reply.tokens[i]], std::ranges::max(row), 4 * batching_tolerance) << "token " << i;
+    }
 }
 
 }  // namespace skiff::test

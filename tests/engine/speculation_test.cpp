@@ -120,7 +120,8 @@ TEST(Speculation, KeepsTheDistribution) {
     for (Token token = 0; token < letters; token++) request.sampling.logit_bias.push_back({token, 40});
 
     // The second and third tokens are guessed.
-    Session session(load_plain(file), following([](auto, int64_t position) { return static_cast<Token>(position % 2); }));
+    Session session(load_plain(file),
+                    following([](auto, int64_t position) { return static_cast<Token>(position % 2); }));
     std::map<std::vector<Token>, int> counts;
     int64_t accepted = 0;
     for (int seed = 0; seed < samples; seed++) {

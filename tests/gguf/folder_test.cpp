@@ -126,9 +126,12 @@ TEST_F(Folder, LlamaInterleavesQueryAndKeyRows) {
 }
 
 TEST_F(Folder, BertKeepsItsClassifierAndDropsPreTrainingHeads) {
-    const ModelFile file = must(open(
-        config("bert", R"("architectures":["BertForSequenceClassification"],"id2label":{"1":"b","0":"a"})"),
-        {{"bert.embeddings.LayerNorm.gamma", {4}}, {"bert.pooler.dense.bias", {4}}, {"classifier.bias", {2}}, {"cls.predictions.bias", {3}}}));
+    const ModelFile file =
+        must(open(config("bert", R"("architectures":["BertForSequenceClassification"],"id2label":{"1":"b","0":"a"})"),
+                  {{"bert.embeddings.LayerNorm.gamma", {4}},
+                   {"bert.pooler.dense.bias", {4}},
+                   {"classifier.bias", {2}},
+                   {"cls.predictions.bias", {3}}}));
     EXPECT_THAT(names(file), ElementsAre("token_embd_norm.weight", "cls.bias", "cls.output.bias"));
     EXPECT_EQ(setting(file, "pooling_type"), "4");
     EXPECT_THAT(must(file.metadata().get_strings("bert.classifier.output_labels")), ElementsAre("a", "b"));

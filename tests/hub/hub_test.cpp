@@ -155,8 +155,10 @@ TEST_F(Hub, TakesOnlyWhatAFolderNeeds) {
 }
 
 TEST_F(Hub, TakesTheModulesOfSentenceTransformers) {
-    publish_names({"config.json", "model.safetensors", "modules.json", "sentence_bert_config.json", "1_Pooling/config.json", "onnx/config.json"});
-    EXPECT_THAT(files_under(must(fetch())), ElementsAre("1_Pooling/config.json", "config.json", "model.safetensors", "modules.json", "sentence_bert_config.json"));
+    publish_names({"config.json", "model.safetensors", "modules.json", "sentence_bert_config.json",
+                   "1_Pooling/config.json", "onnx/config.json"});
+    EXPECT_THAT(files_under(must(fetch())), ElementsAre("1_Pooling/config.json", "config.json", "model.safetensors",
+                                                        "modules.json", "sentence_bert_config.json"));
 }
 
 TEST_F(Hub, SaysWhenARepositoryHasNoModel) {

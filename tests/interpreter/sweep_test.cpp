@@ -58,7 +58,8 @@ TEST(PortableKernels, ProductsWithF32Weights) { expect_all_pass(gpus[4], quick_c
 
 TEST(PortableKernels, ConformanceFiles) {
     SKIP_WITHOUT_SHARED("conformance");
-    for (const std::string file : {"flash_attn.gguf", "rope.gguf", "glu.gguf", "hyper_connection.gguf", "lightning_indexer.gguf", "top_k.gguf"})
+    for (const std::string file :
+         {"flash_attn.gguf", "rope.gguf", "glu.gguf", "hyper_connection.gguf", "lightning_indexer.gguf", "top_k.gguf"})
         expect_all_pass(gpus[4], test::must(read_cases(test::shared_path("conformance/ops/" + file))));
 }
 

@@ -89,7 +89,8 @@ TEST_F(TokenizerJson, GathersSpecialTokensFromTheOtherFiles) {
 TEST_F(TokenizerJson, NamesWhatItDoesNotSupport) {
     EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "Unigram")"), "model: 'Unigram' is not supported"));
     EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "WordPiece")"), "only after 'BertPreTokenizer'"));
-    EXPECT_TRUE(fails_with(read(byte_level + R"(, "normalizer": {"type": "BertNormalizer"})"), "only with 'WordPiece'"));
+    EXPECT_TRUE(
+        fails_with(read(byte_level + R"(, "normalizer": {"type": "BertNormalizer"})"), "only with 'WordPiece'"));
     EXPECT_TRUE(fails_with(read(byte_level, R"(, "end_of_word_suffix": "</w>")"), "'end_of_word_suffix'"));
     EXPECT_TRUE(fails_with(read(byte_level, R"(, "dropout": 0.1)"), "'dropout'"));
     EXPECT_TRUE(fails_with(read(R"("normalizer": {"type": "NFKC"})"), "normalizer: 'NFKC'"));

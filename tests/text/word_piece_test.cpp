@@ -15,7 +15,8 @@ Tokenizer word_piece(const std::string& normalizer_options = "", const std::stri
     const std::string json = R"({
         "added_tokens": [{"id": 0, "content": "[UNK]", "special": true}, {"id": 1, "content": "[CLS]", "special": true},
                          {"id": 2, "content": "[SEP]", "special": true}],
-        "normalizer": {"type": "BertNormalizer")" + normalizer_options + R"(},
+        "normalizer": {"type": "BertNormalizer")" +
+                             normalizer_options + R"(},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
         "model": {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##",

@@ -30,7 +30,6 @@ Result<std::byte*> map_addresses(int64_t bytes) {
     const int64_t slack = bytes >= huge_page ? huge_page : 0;
     void* mapped = mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) {
-        
         if (const auto left = available_address_space())
             return fail("{} under the limit on address space (ulimit -v)", out_of_memory(bytes + slack, *left).message);
         return out_of_memory(bytes, available_memory());
@@ -121,7 +120,7 @@ Result<std::unique_ptr<Buffer>> Memory::reserve(int64_t bytes) {
 
 Result<std::unique_ptr<Buffer>> Memory::allocate(int64_t bytes) {
     SKIFF_ASSIGN(auto buffer, reserve(bytes));
-SKIFF_TRY(buffer->commit(bytes));
+    SKIFF_TRY(buffer->commit(bytes));
     return buffer;
 }
 

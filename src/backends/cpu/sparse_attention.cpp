@@ -118,10 +118,11 @@ private:
 
     void run(const Call& call, const Slab& slab) const {
         const int64_t group = tile_heads / heads_, groups = ceil_div(slab.tokens, group);
-        call.pool().for_each(groups * ceil_div(visible(slab, slab.tokens - 1), segment_keys), [&](int64_t item, int thread) {
-            const int64_t row = item % groups * group;
-            score(call, slab, row, std::min(group, slab.tokens - row), item / groups * segment_keys, thread);
-        });
+        call.pool().for_each(
+            groups * ceil_div(visible(slab, slab.tokens - 1), segment_keys), [&](int64_t item, int thread) {
+                const int64_t row = item % groups * group;
+                score(call, slab, row, std::min(group, slab.tokens - row), item / groups * segment_keys, thread);
+            });
         call.for_rows(slab.tokens, 4 * slab.stride, [&](int64_t row, int) {
             const std::span<const float> scores(slab.scores + row * slab.stride, visible(slab, row));
             const int64_t count = std::min(op_.k, std::ssize(scores));
@@ -138,10 +139,12 @@ private:
         if (begin >= end) return;
         const int64_t first_head = (slab.first_token + row) * heads_, stride = stride_for(width_);
         const Workspace space(call, thread, stride);
-        KeyTile tile = space.meet(call.input(Indexer::queries) + first_head * width_, tokens * heads_, width_, 1, stride);
+        KeyTile tile =
+            space.meet(call.input(Indexer::queries) + first_head * width_, tokens * heads_, width_, 1, stride);
         float weights[tile_heads];
         std::ranges::fill(weights, 1.0f);
-        if (const float* given = call.input(Indexer::weights)) std::copy_n(given + first_head, tokens * heads_, weights);
+        if (const float* given = call.input(Indexer::weights))
+            std::copy_n(given + first_head, tokens * heads_, weights);
 
         const PlaneRows keys(call, Indexer::keys, Indexer::page_table, slab.first_entry);
         const WidenRow widen = routines_.row_widener(keys.type().format);
@@ -260,7 +263,8 @@ private:
         if (call.input(op_.recent)) {
             const PlaneRows recent(call, op_.recent, op_.recent_table, place.first_entry, block.cache_head);
             const int64_t count = std::min(op_.window, place.position + 1), first = place.position + 1 - count;
-            for (int64_t i = split * count / splits_; i < (split + 1) * count / splits_; i++) add(recent, recent, first + i);
+            for (int64_t i = split * count / splits_; i < (split + 1) * count / splits_; i++)
+                add(recent, recent, first + i);
         }
         if (tile.count > 0) flush();
     }

@@ -1,7 +1,7 @@
 #include "backends/cuda/compiler.h"
 
-#include "base/shared_library.h"
 #include "base/log.h"
+#include "base/shared_library.h"
 #include "base/strings.h"
 #include "kernels/disk_cache.h"
 

@@ -67,7 +67,8 @@ public:
                     if (argument.source == Argument::scratch && other.source == Argument::scratch &&
                         other.offset > argument.offset)
                         bytes = std::min(bytes, other.offset - argument.offset);
-                if ((place.offset - argument.offset) % 16 != 0) return fail("a tensor at offset {} is misaligned", place.offset);
+                if ((place.offset - argument.offset) % 16 != 0)
+                    return fail("a tensor at offset {} is misaligned", place.offset);
                 // Kernels are held to their tensors, not to the buffers that these lie in.
                 buffers.push_back(InterpreterBuffer::at_most(place, bytes));
             }

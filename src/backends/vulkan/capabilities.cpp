@@ -79,7 +79,8 @@ void ask(VkPhysicalDevice physical, const std::vector<VkExtensionProperties>& ex
     if (has_extension(extensions, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) chain(features.core, features.dot);
     if (has_extension(extensions, matrix_extension)) chain(features.core, features.matrices);
     if (has_extension(extensions, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(properties.core, properties.nvidia);
-    if (has_extension(extensions, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) chain(properties.core, properties.amd);
+    if (has_extension(extensions, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
+        chain(properties.core, properties.amd);
     vk.GetPhysicalDeviceFeatures2(physical, &features.core);
     vk.GetPhysicalDeviceProperties2(physical, &properties.core);
 }

@@ -7,11 +7,12 @@ namespace skiff::vulkan {
 bool Hazards::needs_barrier(std::span<const Touch> touches) {
     // Thousands of independent copies would make the search quadratic.
     constexpr size_t most_pending = 256;
-    const bool needed = pending_.size() > most_pending || std::ranges::any_of(touches, [&](const Touch& next) {
-        return std::ranges::any_of(pending_, [&](const Touch& earlier) {
-            return (next.writes || earlier.writes) && next.begin < earlier.end && earlier.begin < next.end;
+    const bool needed =
+        pending_.size() > most_pending || std::ranges::any_of(touches, [&](const Touch& next) {
+            return std::ranges::any_of(pending_, [&](const Touch& earlier) {
+                return (next.writes || earlier.writes) && next.begin < earlier.end && earlier.begin < next.end;
+            });
         });
-    });
     if (needed) pending_.clear();
     pending_.insert(pending_.end(), touches.begin(), touches.end());
     return needed;

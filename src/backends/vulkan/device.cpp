@@ -18,8 +18,9 @@ public:
 
     std::string description() const override {
         const Capabilities& capabilities = gpu_->capabilities();
-        return fmt::format("{} ({}subgroups of {}{}{}; {})", gpu_->name(), capabilities.is_software() ? "software, " : "",
-                           traits_.subgroup_size, capabilities.spirv.native.integer_dot ? ", integer dot" : "",
+        return fmt::format("{} ({}subgroups of {}{}{}; {})", gpu_->name(),
+                           capabilities.is_software() ? "software, " : "", traits_.subgroup_size,
+                           capabilities.spirv.native.integer_dot ? ", integer dot" : "",
                            traits_.matrix_tiles ? ", matrices" : "", capabilities.driver);
     }
     int64_t free_memory() const override { return gpu_->free_memory(); }
@@ -27,10 +28,12 @@ public:
     Result<double> measure_read_bandwidth() override {
         constexpr int64_t mebibyte = 1 << 20, repeats = 8;
         const int64_t most = std::min(free_memory(), gpu_->capabilities().largest_allocation) / 2;
-        const int64_t bytes = std::min(most / mebibyte, gpu_->capabilities().is_software() ? int64_t{64} : 2048) * mebibyte;
+        const int64_t bytes =
+            std::min(most / mebibyte, gpu_->capabilities().is_software() ? int64_t{64} : 2048) * mebibyte;
         SKIFF_ASSIGN(const auto data, allocate(bytes));
         SKIFF_ASSIGN(const auto result, allocate(tensor_alignment));
-        SKIFF_ASSIGN(const auto plan, plan_of(build_read_test(bytes, traits_), {Format::f32, {bytes / 4}}, {Format::f32, {1}}));
+        SKIFF_ASSIGN(const auto plan,
+                     plan_of(build_read_test(bytes, traits_), {Format::f32, {bytes / 4}}, {Format::f32, {1}}));
         const Bindings bindings = {{{data.get()}}, {{result.get()}}};
         SKIFF_ASSIGN(const auto stream, create_stream());
         SKIFF_TRY(stream->fill({data.get()}, std::byte{0x9e}, bytes));

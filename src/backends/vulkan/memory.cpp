@@ -60,7 +60,8 @@ private:
     }
 
     void find_address() {
-        const VkBufferDeviceAddressInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = handle};
+        const VkBufferDeviceAddressInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                                .buffer = handle};
         address = vk.GetBufferDeviceAddress(gpu_.device(), &info);
     }
 

@@ -9,13 +9,15 @@ namespace skiff::vulkan {
 class GpuBuffer : public Buffer {
 public:
     VkBuffer handle = VK_NULL_HANDLE;
-    int64_t start = 0;          // within the handle, which small weights share
+    int64_t start = 0;            // within the handle, which small weights share
     VkDeviceAddress address = 0;  // of `start`
     std::span<std::byte> mapped;  // unless it is in Place::device
 };
 
 inline const GpuBuffer& buffer_of(BufferRef place) { return *static_cast<const GpuBuffer*>(place.buffer); }
-inline VkDeviceAddress address_of(BufferRef place) { return place.buffer ? buffer_of(place).address + place.offset : 0; }
+inline VkDeviceAddress address_of(BufferRef place) {
+    return place.buffer ? buffer_of(place).address + place.offset : 0;
+}
 
 Result<std::unique_ptr<GpuBuffer>> allocate_buffer(Gpu& gpu, int64_t bytes, Place place = Place::device);
 // Without sparse buffers, all of it is allocated at once.

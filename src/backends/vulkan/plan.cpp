@@ -78,7 +78,8 @@ Result<RecordedPlan::Recording> RecordedPlan::record(const Bindings& bindings, V
             std::vector<VkDeviceAddress> addresses;
             std::vector<Touch> touches;
             for (size_t i = 0; i < dispatch.arguments.size(); i++) {
-                const auto [place, bytes] = locate(dispatch.arguments[i], schedule().steps[step], schedule().bounds, bindings);
+                const auto [place, bytes] =
+                    locate(dispatch.arguments[i], schedule().steps[step], schedule().bounds, bindings);
                 addresses.push_back(address_of(place));
                 touches.push_back(Touch::of(place, bytes, dispatch.writes[i]));
             }

@@ -83,8 +83,8 @@ public:
         SKIFF_ASSIGN(const auto recording, static_cast<RecordedPlan&>(plan).record_timed(bindings, queries.get()));
         SKIFF_TRY(submit(recording.commands, VK_NULL_HANDLE));
         SKIFF_TRY(finish());
-        SKIFF_TRY(check(vk.GetQueryPoolResults(gpu_.device(), queries.get(), 0, count, 8 * ticks.size(), ticks.data(), 8,
-                                               VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+        SKIFF_TRY(check(vk.GetQueryPoolResults(gpu_.device(), queries.get(), 0, count, 8 * ticks.size(), ticks.data(),
+                                               8, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
                         "timing steps"));
         const uint64_t valid = ~uint64_t{0} >> (64 - capabilities.timestamp_bits);
         const double tick_seconds = capabilities.properties.limits.timestampPeriod * 1e-9;

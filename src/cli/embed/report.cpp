@@ -12,7 +12,8 @@ using Row = EmbeddingReport::Row;
 
 std::string join(std::span<const float> values, std::string_view separator, int width, int decimals) {
     std::string text;
-    for (const float value : values) text += fmt::format("{}{:{}.{}f}", text.empty() ? "" : separator, value, width, decimals);
+    for (const float value : values)
+        text += fmt::format("{}{:{}.{}f}", text.empty() ? "" : separator, value, width, decimals);
     return text;
 }
 
@@ -32,7 +33,8 @@ float cosine(std::span<const float> a, std::span<const float> b) {
 
 std::string similarities(const EmbeddingReport& report, const Row& row, std::string_view separator) {
     std::vector<float> values(report.rows.size());
-    std::ranges::transform(report.rows, values.begin(), [&](const Row& other) { return cosine(row.values, other.values); });
+    std::ranges::transform(report.rows, values.begin(),
+                           [&](const Row& other) { return cosine(row.values, other.values); });
     return join(values, separator, 6, 2);
 }
 

@@ -36,7 +36,10 @@ Result<Answer> stream_answer(Engine& engine, RequestId request) {
 std::string describe_speed(const Completion& completion) {
     const std::string cached =
         completion.cached_tokens > 0 ? fmt::format(" ({} cached)", completion.cached_tokens) : "";
-    const std::string drafts = completion.drafted_tokens > 0 ? fmt::format(" | drafts: {} of {} accepted", completion.accepted_tokens, completion.drafted_tokens) : "";
+    const std::string drafts =
+        completion.drafted_tokens > 0
+            ? fmt::format(" | drafts: {} of {} accepted", completion.accepted_tokens, completion.drafted_tokens)
+            : "";
     // The first token comes from the prompt's last step, so it counts towards the prompt's time.
     return fmt::format("[prompt: {} tokens{}{} | generation: {} tokens{}{}]", completion.prompt_tokens, cached,
                        rate(completion.prompt_tokens - completion.cached_tokens, completion.prompt_seconds),

@@ -15,7 +15,8 @@ Result<std::optional<Chunk>> DraftModel::catch_up(const Draft& draft) {
     if (!followers_.contains(draft.sequence)) followers_[draft.sequence] = {context_->reuse_prefix(settled)};
     auto& [sequence, agreed] = followers_[draft.sequence];
 
-    agreed = std::ranges::mismatch(settled.subspan(agreed), cache.tokens(sequence).subspan(agreed)).in1 - settled.begin();
+    agreed =
+        std::ranges::mismatch(settled.subspan(agreed), cache.tokens(sequence).subspan(agreed)).in1 - settled.begin();
     agreed = cache.restorable_length(sequence, agreed);
     SKIFF_TRY(context_->truncate(sequence, agreed));
 
@@ -46,7 +47,8 @@ Status DraftModel::propose(Context& /*target*/, std::span<Draft> drafts) {
             if (guess) going[chunk]->guesses.push_back(*guess);
             return {};
         }));
-        std::erase_if(going, [&](Draft* draft) { return std::ssize(draft->guesses) < guessed || guessed == draft->limit; });
+        std::erase_if(going,
+                      [&](Draft* draft) { return std::ssize(draft->guesses) < guessed || guessed == draft->limit; });
         chunks.clear();
         for (const Draft* draft : going)
             chunks.push_back({followers_[draft->sequence].sequence, std::span(draft->guesses).last(1), 1, guessed});

@@ -64,7 +64,8 @@ Result<Speculator> Speculator::load(const SpeculationOptions& options, const Tok
     speculator.min_tokens_ = std::max<int64_t>(options.min_tokens, 1);
     if (options.lookup) {
         const auto chosen = options.lookup_max_tokens ? options.lookup_max_tokens : options.max_tokens;
-        speculator.add(std::make_unique<PromptLookup>(options.lookup_match), draft_length(chosen, default_lookup_tokens));
+        speculator.add(std::make_unique<PromptLookup>(options.lookup_match),
+                       draft_length(chosen, default_lookup_tokens));
     }
     if (options.draft_file) {
         const Status status = speculator.add_from_file(options, tokenizer, target);

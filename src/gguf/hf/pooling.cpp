@@ -19,12 +19,9 @@ struct Mode {
 };
 
 constexpr Mode modes[] = {
-    {"pooling_mode_mean_tokens", "mean", Pooling::mean},
-    {"pooling_mode_cls_token", "cls", Pooling::cls},
-    {"pooling_mode_lasttoken", "lasttoken", Pooling::last},
-    {"pooling_mode_max_tokens", "max"},
-    {"pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"},
-    {"pooling_mode_weightedmean_tokens", "weightedmean"},
+    {"pooling_mode_mean_tokens", "mean", Pooling::mean},           {"pooling_mode_cls_token", "cls", Pooling::cls},
+    {"pooling_mode_lasttoken", "lasttoken", Pooling::last},        {"pooling_mode_max_tokens", "max"},
+    {"pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"}, {"pooling_mode_weightedmean_tokens", "weightedmean"},
 };
 
 Result<Pooling> read_pooling(const std::string& path) {

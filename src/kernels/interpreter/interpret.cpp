@@ -245,7 +245,7 @@ private:
     }
 
     Status move_tile(const Instruction& instruction, uint32_t first, float* elements) {
-        const uint32_t *positions = operand(instruction, 0) + first;
+        const uint32_t* positions = operand(instruction, 0) + first;
         if (std::count(positions, positions + width_, positions[0]) != width_)
             return fail("the invocations of subgroup {} disagree on a tile's position", first / width_);
         CheckedMemory& memory = checked_[instruction.memories[1]];

@@ -95,7 +95,9 @@ private:
     }
 
     // Positions are signed: without a causal mask there may be more queries than keys.
-    I32 first_visible(const FlashRow& row) const { return op_.window ? max(I32(row.position) - (op_.window - 1), 0) : 0; }
+    I32 first_visible(const FlashRow& row) const {
+        return op_.window ? max(I32(row.position) - (op_.window - 1), 0) : 0;
+    }
     I32 end_visible(const Band& band, const FlashRow& row) const {
         return op_.causal ? I32(row.position) + 1 : I32(band.length);
     }
@@ -113,7 +115,9 @@ private:
             };
             meet({[&](U32 key, U32 column) { return load(keys_, key, column); },
                   [&](U32 key, U32 column) { return load(values_, key, column); },
-                  [&](const FlashRow& row, U32 key, F32 product) { return score_for(band, row, page_key + key, product); },
+                  [&](const FlashRow& row, U32 key, F32 product) {
+                      return score_for(band, row, page_key + key, product);
+                  },
                   min(end_key - page_key, page_tokens)});
         };
         // Splits take the pages in turn.
@@ -153,9 +157,7 @@ private:
 
 }  // namespace
 
-int64_t scratch_bytes(const Attention& /*op*/, const Job& job) {
-    return sizes_for(job).scratch_bytes(job);
-}
+int64_t scratch_bytes(const Attention& /*op*/, const Job& job) { return sizes_for(job).scratch_bytes(job); }
 
 Launches build(const Attention& op, const Job& job) {
     const Sizes sizes = sizes_for(job);

@@ -75,7 +75,9 @@ Launches build(const op::CacheWrite& /*op*/, const Job& job) {
         const Index head = block / row_blocks % heads, slot = U32(slots[block / (heads * row_blocks)]);
         const Index row = (slot / page_tokens * heads + head) * page_tokens + slot % page_tokens;
         const Index destination = (row * row_blocks + block % row_blocks) * halves.size();
-        when(slot != UINT32_MAX, [&] { for (size_t i = 0; i < halves.size(); i++) cache.store_half(destination + i, halves[i]); });
+        when(slot != UINT32_MAX, [&] {
+            for (size_t i = 0; i < halves.size(); i++) cache.store_half(destination + i, halves[i]);
+        });
     })};
 }
 

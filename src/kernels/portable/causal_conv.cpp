@@ -61,7 +61,8 @@ Launches build(const CausalConv& op, const Job& job) {
                     for (int j = 0; j < taps; j++) sum = fma(weights[j], window[i + j], sum);
                     write_result(token, op.silu ? sum * sigmoid(sum) : sum);
                     slots.written_by(token, [&](Index slot) {
-                        for (int j = 0; j < history; j++) slots.state()[slot + j * channels + channel] = window[i + 1 + j];
+                        for (int j = 0; j < history; j++)
+                            slots.state()[slot + j * channels + channel] = window[i + 1 + j];
                     });
                 });
             }

@@ -27,15 +27,15 @@ F32 final_factor(F32 maximum, F32 sum, const std::optional<Input<F32>>& sinks, U
     return choose(sum == 0, 0, kept / sum);
 }
 
-    // Fills `rows` rows of a chunk with load(row, column within the chunk).
-    void stage(const Shared<F32>& destination, int rows, const std::function<Run(U32, U32)>& load) {
-        constexpr int runs = chunk / run_length;
-        loop(invocation(), rows * runs, flash_group_size, [&](U32 item) {
-            const U32 row = item / runs, offset = item % runs * run_length;
-            const Run values = load(row, offset);
-            for (int i = 0; i < run_length; i += 4) destination.store4(row * stride + offset + i, four_of(values, i));
-        });
-    }
+// Fills `rows` rows of a chunk with load(row, column within the chunk).
+void stage(const Shared<F32>& destination, int rows, const std::function<Run(U32, U32)>& load) {
+    constexpr int runs = chunk / run_length;
+    loop(invocation(), rows * runs, flash_group_size, [&](U32 item) {
+        const U32 row = item / runs, offset = item % runs * run_length;
+        const Run values = load(row, offset);
+        for (int i = 0; i < run_length; i += 4) destination.store4(row * stride + offset + i, four_of(values, i));
+    });
+}
 
 }  // namespace
 
@@ -50,7 +50,8 @@ int most_team_rows(const Job& job) {
     constexpr int most_rows = 8, most_accumulators = 72;
     const int64_t reduction_bytes = 2 * 4 * most_rows * flash_group_size / job.gpu.subgroup_size;
     const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - reduction_bytes) / (4 * stride) - flash_keys;
-    const int64_t most = std::min<int64_t>({most_rows, most_accumulators / (4 * ceil_div(job.output().width(), chunk)), spare_rows / flash_teams});
+    const int64_t most = std::min<int64_t>(
+        {most_rows, most_accumulators / (4 * ceil_div(job.output().width(), chunk)), spare_rows / flash_teams});
     return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
@@ -112,7 +113,8 @@ void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::fu
         });
         weigh(rows, tile, scores);
         for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++) {
-            stage(by_key_, flash_keys, [&](U32 key, U32 offset) { return tile.load_value(key, offset + value_chunk * chunk); });
+            stage(by_key_, flash_keys,
+                  [&](U32 key, U32 offset) { return tile.load_value(key, offset + value_chunk * chunk); });
             barrier();
             add_values(value_chunk, tile.key_count);
             barrier();
@@ -122,66 +124,66 @@ void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::fu
 }
 
 void FlashBand::add_products(const Array<F32>& scores, U32 width) const {
-        loop(0, width, 4, [&](U32 offset) {
-            const auto load_key = [&](int k) { return by_key_.load4(own_key(k) * stride + offset); };
-            const Four<Four<F32>> keys = {load_key(0), load_key(1), load_key(2), load_key(3)};
-            for (int r = 0; r < sizes_.team_rows; r++) {
-                const Four<F32> query = by_row_.load4(own_place(r) * stride + offset);
-                for (int k = 0; k < 4; k++) {
-                    F32 score = scores[r * 4 + k];
-                    for (int i = 0; i < 4; i++) score = fma(query[i], keys[k][i], score);
-                    scores[r * 4 + k] = score;
-                }
+    loop(0, width, 4, [&](U32 offset) {
+        const auto load_key = [&](int k) { return by_key_.load4(own_key(k) * stride + offset); };
+        const Four<Four<F32>> keys = {load_key(0), load_key(1), load_key(2), load_key(3)};
+        for (int r = 0; r < sizes_.team_rows; r++) {
+            const Four<F32> query = by_row_.load4(own_place(r) * stride + offset);
+            for (int k = 0; k < 4; k++) {
+                F32 score = scores[r * 4 + k];
+                for (int i = 0; i < 4; i++) score = fma(query[i], keys[k][i], score);
+                scores[r * 4 + k] = score;
             }
-        });
-    }
+        }
+    });
+}
 
-    // One step of the online softmax. It leaves the tile's weights in by_row_.
+// One step of the online softmax. It leaves the tile's weights in by_row_.
 void FlashBand::weigh(const std::vector<FlashRow>& rows, const FlashTile& tile, const Array<F32>& scores) const {
-        std::vector<F32> maxima;
-        for (int r = 0; r < sizes_.team_rows; r++) {
-            maxima.push_back(maxima_[r]);
-            for (int k = 0; k < 4; k++) {
-                scores[r * 4 + k] = tile.score(rows[r], own_key(k), scores[r * 4 + k]);
-                maxima[r] = max(maxima[r], scores[r * 4 + k]);
-            }
-        }
-        team_reduce(Reduction::max, flash_team_size, maxima);
-        for (int r = 0; r < sizes_.team_rows; r++) {
-            const F32 shift = shift_for(maxima[r]), kept = exp(maxima_[r] - shift);
-            maxima_[r] = maxima[r];
-            sums_[r] *= kept;
-            for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++)
-                for (int i = 0; i < 4; i++) column(r, value_chunk, i) *= kept;
-            for (int k = 0; k < 4; k++) {
-                const F32 weight = exp(scores[r * 4 + k] - shift);
-                sums_[r] += weight;
-                by_row_[own_place(r) * stride + own_key(k)] = weight;
-            }
+    std::vector<F32> maxima;
+    for (int r = 0; r < sizes_.team_rows; r++) {
+        maxima.push_back(maxima_[r]);
+        for (int k = 0; k < 4; k++) {
+            scores[r * 4 + k] = tile.score(rows[r], own_key(k), scores[r * 4 + k]);
+            maxima[r] = max(maxima[r], scores[r * 4 + k]);
         }
     }
+    team_reduce(Reduction::max, flash_team_size, maxima);
+    for (int r = 0; r < sizes_.team_rows; r++) {
+        const F32 shift = shift_for(maxima[r]), kept = exp(maxima_[r] - shift);
+        maxima_[r] = maxima[r];
+        sums_[r] *= kept;
+        for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++)
+            for (int i = 0; i < 4; i++) column(r, value_chunk, i) *= kept;
+        for (int k = 0; k < 4; k++) {
+            const F32 weight = exp(scores[r * 4 + k] - shift);
+            sums_[r] += weight;
+            by_row_[own_place(r) * stride + own_key(k)] = weight;
+        }
+    }
+}
 
 void FlashBand::add_values(int value_chunk, U32 key_count) const {
-        loop(0, key_count, 4, [&](U32 key) {
-            const auto load_value = [&](int k) { return by_key_.load4((key + k) * stride + member_ * 4); };
-            const Four<Four<F32>> values = {load_value(0), load_value(1), load_value(2), load_value(3)};
-            for (int r = 0; r < sizes_.team_rows; r++) {
-                const Four<F32> weights = by_row_.load4(own_place(r) * stride + key);
-                for (int i = 0; i < 4; i++) {
-                    F32 sum = column(r, value_chunk, i);
-                    for (int k = 0; k < 4; k++) sum = fma(weights[k], values[k][i], sum);
-                    column(r, value_chunk, i) = sum;
-                }
+    loop(0, key_count, 4, [&](U32 key) {
+        const auto load_value = [&](int k) { return by_key_.load4((key + k) * stride + member_ * 4); };
+        const Four<Four<F32>> values = {load_value(0), load_value(1), load_value(2), load_value(3)};
+        for (int r = 0; r < sizes_.team_rows; r++) {
+            const Four<F32> weights = by_row_.load4(own_place(r) * stride + key);
+            for (int i = 0; i < 4; i++) {
+                F32 sum = column(r, value_chunk, i);
+                for (int k = 0; k < 4; k++) sum = fma(weights[k], values[k][i], sum);
+                column(r, value_chunk, i) = sum;
             }
-        });
-    }
+        }
+    });
+}
 
 void FlashBand::write_rows(const std::vector<FlashRow>& rows) const {
-        std::vector<F32> sums;
-        sums.reserve(sizes_.team_rows);
-        for (int r = 0; r < sizes_.team_rows; r++) sums.push_back(sums_[r]);
-        team_reduce(Reduction::sum, flash_team_size, sums);
-        for (int r = 0; r < sizes_.team_rows; r++) {
+    std::vector<F32> sums;
+    sums.reserve(sizes_.team_rows);
+    for (int r = 0; r < sizes_.team_rows; r++) sums.push_back(sums_[r]);
+    team_reduce(Reduction::sum, flash_team_size, sums);
+    for (int r = 0; r < sizes_.team_rows; r++) {
         const FlashOutput::Write write = output_.begin_row(rows[r], maxima_[r], sums[r], member_ == 0);
         for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++)
             for (int i = 0; i < 4; i++) write(member_ * 4 + (value_chunk * chunk + i), column(r, value_chunk, i));
@@ -190,7 +192,7 @@ void FlashBand::write_rows(const std::vector<FlashRow>& rows) const {
 
 // One invocation for each element of the result. The sink enters here, once.
 PortableLaunch merge_splits(const Job& job, int sink_slot) {
- const int64_t heads = job.output().size(1), width = job.output().width();
+    const int64_t heads = job.output().size(1), width = job.output().width();
     Launch launch(job, "attention_merge", 64);
     const auto partials = launch.bind<Input<F32>>({Argument::scratch});
     const auto sinks = launch.optional_input<F32>(sink_slot);

@@ -32,7 +32,8 @@ struct Slabs {
 
 Slabs slabs_for(const Indexer& op, const Job& job) {
     constexpr int64_t scores_per_unit = 1 << 19;
-    const auto longest = static_cast<uint64_t>(std::min(op.most_entries(job.node.inputs, job.bounds), op::TopK::max_width));
+    const auto longest =
+        static_cast<uint64_t>(std::min(op.most_entries(job.node.inputs, job.bounds), op::TopK::max_width));
     const auto stride = static_cast<int64_t>(std::bit_ceil(longest));
     const int64_t all = std::max<int64_t>(job.output().shape[0].bound(job.bounds), 1);
     const int64_t count = ceil_div(all, std::max<int64_t>(job.gpu.compute_units * scores_per_unit / stride, 1));
@@ -80,7 +81,8 @@ public:
             barrier();
             std::vector<FactorTile> query_tiles;
             for (int run = 0; run < runs_ && !is_exact(); run++)
-                query_tiles.emplace_back(FactorTile::left, query_words_, own_row() * stride_ + run * run_length / 2, stride_);
+                query_tiles.emplace_back(FactorTile::left, query_words_, own_row() * stride_ + run * run_length / 2,
+                                         stride_);
             loop(sequences_.sequence_of(begin), sequences_.sequence_of(end - 1) + 1, 1,
                  [&](U32 sequence) { score_sequence(query_tiles, slab, begin, end, sequence); });
         });
@@ -99,7 +101,8 @@ private:
 
     void store_halves(const Shared<U32>& words, U32 row, U32 run, const Halves& halves) const {
         for (int i = 0; i < run_length / 2; i += 4)
-            words.store4(row * stride_ + run * (run_length / 2) + i, {halves[i], halves[i + 1], halves[i + 2], halves[i + 3]});
+            words.store4(row * stride_ + run * (run_length / 2) + i,
+                         {halves[i], halves[i + 1], halves[i + 2], halves[i + 3]});
     }
 
     // A head is divided by a power of two so that f16 cannot overflow, and its weight makes up for that.
@@ -125,14 +128,15 @@ private:
 
     void multiply_tiles(const std::vector<FactorTile>& query_tiles, const KeyRow& key_row) const {
         loop(invocation(), step_keys * runs_, workgroup_size(), [&](U32 item) {
-            store_halves(key_words_, item / runs_, item % runs_, keys_.load_halves(key_row(item / runs_), item % runs_ * run_length));
+            store_halves(key_words_, item / runs_, item % runs_,
+                         keys_.load_halves(key_row(item / runs_), item % runs_ * run_length));
         });
         barrier();
         for (int key = 0; key < step_keys; key += tile_size) {
             const SumTile sum;
             for (int run = 0; run < runs_; run++)
-                sum.multiply_add(query_tiles[run],
-                                 FactorTile(FactorTile::right, key_words_, key * stride_ + run * run_length / 2, stride_));
+                sum.multiply_add(query_tiles[run], FactorTile(FactorTile::right, key_words_,
+                                                              key * stride_ + run * run_length / 2, stride_));
             sum.store(products_, own_row() * product_stride + key, product_stride);
         }
     }
@@ -157,7 +161,9 @@ private:
         const U32 last_position = span[2] - (span[0] + span[1] - last) - 1;
         const U32 visible = choose(first < last, min((last_position + 1) / op_.tokens_per_entry, slabs_.stride), 0);
         loop(workgroup_id(2) * step_keys, visible, workgroup_count(2) * step_keys, [&](U32 first_key) {
-            const KeyRow key_row = [&](U32 key) { return slot_of(page_table_, span[3], min(first_key + key, visible - 1)); };
+            const KeyRow key_row = [&](U32 key) {
+                return slot_of(page_table_, span[3], min(first_key + key, visible - 1));
+            };
             if (is_exact())
                 multiply_exactly(begin, end, key_row);
             else

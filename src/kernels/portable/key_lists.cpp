@@ -55,14 +55,16 @@ PortableLaunch KeyLists::record(const std::function<void(const RowAt&, const Wal
         const TokenPlace place = sequences_.locate(token_);
         const auto row_at = [&](U32 row) -> FlashRow {
             const U32 head = workgroup_index() % bands_.parts() * bands_.rows + row;
-            return {head < bands_.sharing, token_, cache_head_ * bands_.sharing + min(head, bands_.sharing - 1), place.position};
+            return {head < bands_.sharing, token_, cache_head_ * bands_.sharing + min(head, bands_.sharing - 1),
+                    place.position};
         };
         attend(row_at, [&](const std::function<void(const KeyList&)>& visit) {
             if (entries_) visit(entry_list(place));
             if (!recent_) return;
             // From the last split, which has had the fewest tiles.
-            visit(list_of(*recent_, place, workgroup_count(2) - 1 - workgroup_id(2), min(place.position + 1, op_.window),
-                          place.position, [&](U32 item) { return place.position - item; }));
+            visit(list_of(*recent_, place, workgroup_count(2) - 1 - workgroup_id(2),
+                          min(place.position + 1, op_.window), place.position,
+                          [&](U32 item) { return place.position - item; }));
         });
     });
     return launch_.finish(tokens.bound(job_.bounds) * bands_.per_token(), bands_.splits);

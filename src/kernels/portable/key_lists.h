@@ -23,9 +23,9 @@ struct KeyList {
     const Matrix& values;  // the same object where a key begins with its value
     U32 turn;              // of this split
     U32 items;
-    U32 any_entry;                            // one that has been written, unless there are no items
-    std::function<U32(U32 item)> entry_of;    // or none; it takes items past the end too
-    std::function<U32(U32 entry)> row_of;  // in the planes
+    U32 any_entry;                          // one that has been written, unless there are no items
+    std::function<U32(U32 item)> entry_of;  // or none; it takes items past the end too
+    std::function<U32(U32 entry)> row_of;   // in the planes
 };
 
 class KeyLists {

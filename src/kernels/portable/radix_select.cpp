@@ -105,8 +105,8 @@ private:
     const SelectedRow& row_;
     U32 begin_, end_;
     Shared<U32> counters_;
-    Var<U32> threshold_{0};  // the known digits
-    Var<F32> ties_;          // how many ranks that begin with them are to be taken
+    Var<U32> threshold_{0};                        // the known digits
+    Var<F32> ties_;                                // how many ranks that begin with them are to be taken
     Var<F32> earlier_above_{0}, earlier_ties_{0};  // in the chunks before this one
 };
 
@@ -122,7 +122,8 @@ int64_t RadixSelect::scratch_words() const { return chunks_ == 1 ? 0 : rows_ * p
 
 std::vector<PortableLaunch> RadixSelect::launches(int64_t first_word, const FindRow& find_row) const {
     Launches all;
-    for (int known = chunks_ == 1 ? passes : 0; known <= passes; known++) all.push_back(record(known, first_word, find_row));
+    for (int known = chunks_ == 1 ? passes : 0; known <= passes; known++)
+        all.push_back(record(known, first_word, find_row));
     return all;
 }
 
@@ -166,7 +167,9 @@ PortableLaunch RadixSelect::record(int known_digits, int64_t first_word, const F
     if (is_last) {
         when(row.exists && row.length <= k_, [&] {
             loop(chunk * workgroup_size() + invocation(), k_, chunks * workgroup_size(), [&](U32 place) {
-                when(place < row.length, [&] { row.write(place, place, row.value(place)); }, [&] { row.write_absent(place); });
+                when(
+                    place < row.length, [&] { row.write(place, place, row.value(place)); },
+                    [&] { row.write_absent(place); });
             });
         });
     }

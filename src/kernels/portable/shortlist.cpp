@@ -34,7 +34,8 @@ Launches build(const Shortlist& /*op*/, const Job& job) {
     const int64_t width = type.width(), segments = Shortlist::segments(width), laps = ceil_div(width, segments);
     const int64_t groups = ceil_div(segments, group_segments);
     const int team_size = laps > max_team_size ? max_team_size : 8;
-    const int64_t loads = std::min<int64_t>(ceil_div(laps, team_size), max_loads_at_once), stride = team_size * segments;
+    const int64_t loads = std::min<int64_t>(ceil_div(laps, team_size), max_loads_at_once),
+                  stride = team_size * segments;
 
     Launch launch(job, "shortlist", group_segments * team_size);
     const Input<F32> input = launch.input<F32>(Shortlist::logits);

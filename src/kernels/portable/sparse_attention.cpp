@@ -78,7 +78,9 @@ PortableLaunch attend_in_f32(const SparseAttention& op, const Job& job, const Si
 
 }  // namespace
 
-int64_t scratch_bytes(const SparseAttention& op, const Job& job) { return sizes_for(op, job).flash().scratch_bytes(job); }
+int64_t scratch_bytes(const SparseAttention& op, const Job& job) {
+    return sizes_for(op, job).flash().scratch_bytes(job);
+}
 
 Launches build(const SparseAttention& op, const Job& job) {
     const Sizes sizes = sizes_for(op, job);

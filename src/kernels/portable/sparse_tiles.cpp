@@ -96,7 +96,8 @@ private:
         for (int first = 0; first < key_runs_; first += shape_.teams()) {
             const auto load = [&](int k) {
                 const FlashRow row = row_at(member_ + k * team_size);
-                Run values = queries_.load_or_zeros(true, Index(row.token) * heads_ + row.head, (team_ + first) * run_length);
+                Run values =
+                    queries_.load_or_zeros(true, Index(row.token) * heads_ + row.head, (team_ + first) * run_length);
                 for (F32& value : values) value = value * op_.scale;
                 return to_halves(values);
             };
@@ -136,7 +137,8 @@ private:
                 const auto row = [&](int k) { return list.row_of(choose(seen[k], entries[k], list.any_entry)); };
                 const std::array<U32, 2> rows = {row(0), row(1)};
                 const std::vector<RunPair> keys = load_runs(list.keys, rows, key_runs_);
-                const std::vector<RunPair> values = &list.values == &list.keys ? keys : load_runs(list.values, rows, value_runs_);
+                const std::vector<RunPair> values =
+                    &list.values == &list.keys ? keys : load_runs(list.values, rows, value_runs_);
                 score(queries, keys);
                 weigh(seen);
                 add_values(values, results);
@@ -152,7 +154,8 @@ private:
             barrier();
             for (int run = 0; run < chunk_runs(first, key_runs_); run += slices)
                 for (int k = 0; k < 2; k++)
-                    sums[k].multiply_add(queries[(first + run) / slices], staged_rows(FactorTile::right, k * team_size, run));
+                    sums[k].multiply_add(queries[(first + run) / slices],
+                                         staged_rows(FactorTile::right, k * team_size, run));
         }
         for (int k = 0; k < 2; k++)
             sums[k].store(scores_, (slice_ * shape_.rows + tile_row_) * score_stride + k * team_size, score_stride);
@@ -194,12 +197,14 @@ private:
             if (first == 0) {
                 for (const SumTile& result : results) result.scale_rows(kept_, tile_row_);
                 for (int k = 0; k < 2; k++)
-                    weights.emplace_back(FactorTile::left, weights_, tile_row_ * pair_stride + k * run_words, pair_stride);
+                    weights.emplace_back(FactorTile::left, weights_, tile_row_ * pair_stride + k * run_words,
+                                         pair_stride);
             }
             for (int run = 0; run < chunk_runs(first, value_runs_); run += slices) {
                 const U32 columns = (slice_ + run) * (run_length * pair_stride);
                 for (int k = 0; k < 2; k++)
-                    results[(first + run) / slices].multiply_add(weights[k], {FactorTile::right, chunk_, columns + k * run_words, pair_stride});
+                    results[(first + run) / slices].multiply_add(
+                        weights[k], {FactorTile::right, chunk_, columns + k * run_words, pair_stride});
             }
             barrier();
         }

@@ -55,10 +55,10 @@ struct Chunks {
     int64_t count = piece_bound(job, chunk), scratch_bytes = 0;
 
     Records vectors = place(sizes.groups, (1 + squares) * vector_words);  // q, k transposed, and k
-    Records overlaps = place(sizes.groups, squares * square_words);       // q . k, and k . k
-    Records lengths = place(sizes.groups, length_count * chunk);
-    Records mixes = place(sizes.heads, squares * square_words);  // what takes w to the result, and the inverse
-    Records factors = place(sizes.heads, factor_count * chunk);
+    Records overlaps = place(sizes.groups, squares* square_words);        // q . k, and k . k
+    Records lengths = place(sizes.groups, length_count* chunk);
+    Records mixes = place(sizes.heads, squares* square_words);  // what takes w to the result, and the inverse
+    Records factors = place(sizes.heads, factor_count* chunk);
 
     Records place(int64_t per_chunk, int words) {
         return {std::exchange(scratch_bytes, scratch_bytes + count * per_chunk * words * 4), per_chunk, words};
@@ -116,7 +116,8 @@ PortableLaunch prepare_vectors(const Chunks& chunks) {
         std::vector<Vector> own;
         for (int first = 0; first < chunk; first += RowProducts::rows) {
             const U32 token = RowProducts::own_row() + first;
-            const Index row = (Index(tokens.first + min(token, tokens.count - 1)) * chunks.sizes.groups + group) * width;
+            const Index row =
+                (Index(tokens.first + min(token, tokens.count - 1)) * chunks.sizes.groups + group) * width;
             for (const Length kind : {query_length, key_length})
                 own.push_back({kind, token, load_share(sources[kind], row, width)});
         }
@@ -130,7 +131,8 @@ PortableLaunch prepare_vectors(const Chunks& chunks) {
                 const Octet words = pack_octet(vector.share, i);
                 const U32 index = RowProducts::column(i) / octet;
                 if (vector.kind == key_length) products.set_matrix_octet(width, vector.token, index, words);
-                if (vector.kind < chunks.squares) vectors.store4(octet_position(matrix, chunk, vector.token, index), words);
+                if (vector.kind < chunks.squares)
+                    vectors.store4(octet_position(matrix, chunk, vector.token, index), words);
             }
         }
         for (const Vector& vector : own) {
@@ -175,7 +177,8 @@ PortableLaunch prepare_mixes(const Chunks& chunks) {
     const Shared<F32> log_decays(chunk), totals(chunk), columns(chunks.op.delta_rule ? chunk * chunk : 1);
 
     return for_chunks(launch, chunks, chunks.sizes.heads, [&](U32 number, const TokenSpan& tokens, U32 head) {
-        const U32 i = invocation(), token = tokens.first + min(i, tokens.count - 1), group = chunks.sizes.group_of(head);
+        const U32 i = invocation(), token = tokens.first + min(i, tokens.count - 1),
+                  group = chunks.sizes.group_of(head);
         const F32 step = gates.step(token, head, 0);
         const F32 strength = choose(i < tokens.count, gates.strength(token, head, step), 0);
         log_decays[i] = choose(i < tokens.count, max(step * gates.rate(head, 0), lowest_log_decay), 0);
@@ -301,7 +304,8 @@ private:
 
         Share added = values;
         if (delta_rule) {
-            const Share known = multiply(state_unit, keys, chunk, width_), writes = factor(write), erases = factor(erase);
+            const Share known = multiply(state_unit, keys, chunk, width_), writes = factor(write),
+                        erases = factor(erase);
             for (int i = 0; i < octet; i++) added[i] = writes[i] * values[i] - erases[i] * known[i];
         } else {
             barrier();

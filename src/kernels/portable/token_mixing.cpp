@@ -67,7 +67,8 @@ Launches build(const op::GatedSum& op, const Job& job) {
 // An invocation takes one column of all streams, so that each is read once.
 Launches build(const op::HyperUpdate& op, const Job& job) {
     Launch launch(job, "hyper_update", group_size);
-    const auto x = launch.input<F32>(op.x), streams = launch.input<F32>(op.streams), writes = launch.input<F32>(op.writes);
+    const auto x = launch.input<F32>(op.x), streams = launch.input<F32>(op.streams),
+               writes = launch.input<F32>(op.writes);
     const auto carries = launch.optional_input<F32>(op.carries);
     const Output<F32> output = launch.output();
     const int64_t n = job.output().size(1), width = job.output().width();

@@ -161,8 +161,9 @@ private:
         module_.require(matrices::capability, "SPV_KHR_cooperative_matrix");
         const uint32_t role = space == Space::left_tile ? 0 : space == Space::right_tile ? 1 : 2;
         Tile tile = {0, space == Space::right_tile ? k : m, space == Space::left_tile ? k : n};
-        tile.type = module_.type(matrices::type, {space == Space::sum_tile ? float_ : half(), number(spv::ScopeSubgroup),
-                                                  number(tile.piece_rows), number(tile.piece_columns), number(role)});
+        tile.type =
+            module_.type(matrices::type, {space == Space::sum_tile ? float_ : half(), number(spv::ScopeSubgroup),
+                                          number(tile.piece_rows), number(tile.piece_columns), number(role)});
         tile.pieces.resize(tile_size * tile_size / (tile.piece_rows * tile.piece_columns));
         for (Id& piece : tile.pieces) piece = local(tile.type);
         return tile;
@@ -181,19 +182,18 @@ private:
             } else if (memory.space == Space::local) {
                 memories_[id] = local(array_of(element, memory.size));
             } else {
-                memories_[id] =
-                    global(spv::StorageClassWorkgroup, in_fours_[id]
-                                                           ? array_of(vector_of(element, 4), (memory.size + 3) / 4)
-                                                           : array_of(element, memory.size));
+                memories_[id] = global(spv::StorageClassWorkgroup,
+                                       in_fours_[id] ? array_of(vector_of(element, 4), (memory.size + 3) / 4)
+                                                     : array_of(element, memory.size));
             }
         }
     }
 
     void declare_entry(Id function) {
         if (has_tiles_) module_.require(spv::CapabilityVulkanMemoryModel);
-        module_.add(
-            Section::header, spv::OpMemoryModel,
-            {spv::AddressingModelPhysicalStorageBuffer64, has_tiles_ ? spv::MemoryModelVulkan : spv::MemoryModelGLSL450});
+        module_.add(Section::header, spv::OpMemoryModel,
+                    {spv::AddressingModelPhysicalStorageBuffer64,
+                     has_tiles_ ? spv::MemoryModelVulkan : spv::MemoryModelGLSL450});
         Words entry = with_text({spv::ExecutionModelGLCompute, function}, "main");
         entry.insert(entry.end(), interface_.begin(), interface_.end());
         module_.add(Section::header, spv::OpEntryPoint, entry);
@@ -253,7 +253,8 @@ private:
             return emit(spv::OpStore, {buffer_pointer(address, position, 2, type), value(spv::OpUConvert, type, {bits}),
                                        spv::MemoryAccessAlignedMask, 2});
         }
-        const Id word = buffer_pointer(address, value(spv::OpShiftRightLogical, long_, {position, number(1)}), 4, word_);
+        const Id word =
+            buffer_pointer(address, value(spv::OpShiftRightLogical, long_, {position, number(1)}), 4, word_);
         const Id side = value(spv::OpBitwiseAnd, word_, {value(spv::OpUConvert, word_, {position}), number(1)});
         const Id shift = value(spv::OpIMul, word_, {side, number(16)});
         const Id mask = value(spv::OpShiftLeftLogical, word_, {number(0xffff), shift});
@@ -276,7 +277,8 @@ private:
         const Tile& tile = tiles_.at(id);
         const bool is_store = instruction.opcode == Opcode::tile_store;
         const bool by_columns = program_.memories[id].space == Space::right_tile;
-        const Id start = use(instruction.operands[0]), layout = number(by_columns ? matrices::column_major : matrices::row_major);
+        const Id start = use(instruction.operands[0]),
+                 layout = number(by_columns ? matrices::column_major : matrices::row_major);
         const auto stride = static_cast<uint32_t>(*program_.registers[instruction.operands[1]].constant);
         for (int row = 0; row < tile_size; row += tile.piece_rows) {
             for (int column = 0; column < tile_size; column += tile.piece_columns) {
@@ -302,7 +304,8 @@ private:
             for (int column = 0; column < tile_size; column += sum.piece_columns) {
                 Id total = piece(sum, row, column);
                 for (int k = 0; k < tile_size; k += left.piece_columns)
-                    total = value(matrices::multiply_add, sum.type, {piece(left, row, k), piece(right, k, column), total});
+                    total =
+                        value(matrices::multiply_add, sum.type, {piece(left, row, k), piece(right, k, column), total});
                 emit(spv::OpStore, {sum.at(row, column), total});
             }
         }
@@ -320,7 +323,8 @@ private:
     Id unpack_f16(Id word) {
         unpacks_halves_ = true;
         if (!features_.native.nearest_f16)
-            return value(spv::OpCompositeExtract, float_, {call(GLSLstd450UnpackHalf2x16, vector_of(float_, 2), {word}), 0});
+            return value(spv::OpCompositeExtract, float_,
+                         {call(GLSLstd450UnpackHalf2x16, vector_of(float_, 2), {word}), 0});
         const Id halves = value(spv::OpBitcast, vector_of(half(), 2), {word});
         return value(spv::OpFConvert, float_, {value(spv::OpCompositeExtract, half(), {halves, 0})});
     }
@@ -354,7 +358,8 @@ private:
         const Type result = type_at(instruction.result);
         const Type operand = in.empty() ? result : type_at(instruction.operands[0]);
         const Id type = type_of(result);
-        const bool is_float = operand == Type::f32, is_signed = operand == Type::i32, is_bool = operand == Type::boolean;
+        const bool is_float = operand == Type::f32, is_signed = operand == Type::i32,
+                   is_bool = operand == Type::boolean;
         const auto pick = [&](auto for_float, auto for_signed, auto for_unsigned) {
             return is_float ? for_float : is_signed ? for_signed : for_unsigned;
         };
@@ -385,7 +390,8 @@ private:
             case Opcode::not_equal:
                 return value(is_bool ? OpLogicalNotEqual : is_float ? OpFUnordNotEqual : OpINotEqual, type, in);
             case Opcode::less: return value(pick(OpFOrdLessThan, OpSLessThan, OpULessThan), type, in);
-            case Opcode::less_equal: return value(pick(OpFOrdLessThanEqual, OpSLessThanEqual, OpULessThanEqual), type, in);
+            case Opcode::less_equal:
+                return value(pick(OpFOrdLessThanEqual, OpSLessThanEqual, OpULessThanEqual), type, in);
             case Opcode::choose: return value(OpSelect, type, in);
             case Opcode::convert: return convert(operand, result, in[0]);
             case Opcode::reinterpret: return value(OpBitcast, type, in);
@@ -477,7 +483,8 @@ private:
             }
             case Opcode::tile_load:
             case Opcode::tile_store: return move_tile(instruction);
-            case Opcode::tile_multiply_add: return multiply_tiles(tiles_.at(memory), tiles_.at(second), tiles_.at(third));
+            case Opcode::tile_multiply_add:
+                return multiply_tiles(tiles_.at(memory), tiles_.at(second), tiles_.at(third));
             case Opcode::branch: return branch(instruction, in[0]);
             case Opcode::loop: return loop(instruction, in[0], in[1], in[2]);
             default: values_[result] = expression(instruction, in);

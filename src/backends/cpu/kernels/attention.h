@@ -74,7 +74,9 @@ public:
     }
 
     SKIFF_INLINE void prefetch(int64_t token) const { prefetch_ahead<row_bytes>(rows_ + token * stride_, lookahead_); }
-    SKIFF_INLINE F32 get(int64_t token, int column) const { return load_floats<FORMAT>(rows_ + token * stride_ + 2 * column); }
+    SKIFF_INLINE F32 get(int64_t token, int column) const {
+        return load_floats<FORMAT>(rows_ + token * stride_ + 2 * column);
+    }
 
 private:
     static constexpr int row_bytes = 2 * value_columns;
@@ -92,7 +94,8 @@ public:
             const int64_t index = std::min(column / elements + i, work.width / elements - 1);
             const std::byte* block = work.page + index * page_tokens * TRAITS.block_bytes;
             prefetch_ahead<2 * page_tokens>(block, lookahead_);
-            for (int token = 0; token < page_tokens; token += lanes) store(scales_[i] + token, load_f16(block + 2 * token));
+            for (int token = 0; token < page_tokens; token += lanes)
+                store(scales_[i] + token, load_f16(block + 2 * token));
             codes_[i] = block + 2 * page_tokens;
         }
     }
@@ -136,7 +139,8 @@ private:
 template <int ROWS, class Values>
 void add_value_rows(const Values& values, const WeightedValues& work, int64_t first_row, int64_t first_column) {
     constexpr int vectors = std::min(value_columns / lanes, vector_registers / 2 / ROWS);
-    const int64_t tokens = work.tokens, weight_stride = work.weight_stride, sum_stride = round_up(work.width, value_columns);
+    const int64_t tokens = work.tokens, weight_stride = work.weight_stride,
+                  sum_stride = round_up(work.width, value_columns);
     const float* weights = work.weights + first_row * weight_stride;
     float* sums = work.sums + first_row * sum_stride + first_column;
     SKIFF_UNROLL
@@ -173,7 +177,8 @@ void add_values(const WeightedValues& work) {
             add_value_rows<query_tile>(stored, work, 0, column);
         } else {
             const DecodedValues decoded(stored, work.tokens);
-            for (int64_t row = 0; row < work.rows; row += query_tile) add_value_rows<query_tile>(decoded, work, row, column);
+            for (int64_t row = 0; row < work.rows; row += query_tile)
+                add_value_rows<query_tile>(decoded, work, row, column);
         }
     }
 }

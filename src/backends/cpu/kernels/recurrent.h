@@ -68,7 +68,8 @@ inline void prepare_vector(const Scan& work, const float* source, float scale, f
 
 inline void prepare_gates(const Scan& work, int64_t token, int64_t head, TokenUpdate& update) {
     const ScanSizes& sizes = work.sizes;
-    const float *gates = work.gates + (token * sizes.heads + head) * sizes.gates, *rates = work.rates + head * sizes.rates;
+    const float *gates = work.gates + (token * sizes.heads + head) * sizes.gates,
+                *rates = work.rates + head * sizes.rates;
     F32 steps = {}, decays = {};
     for (int64_t c = 0; c < sizes.key_size; c += lanes) {
         const int64_t count = sizes.key_size - c;
@@ -158,7 +159,8 @@ inline void scan_single_rows(const Scan& work, int64_t token, const TokenUpdate&
     float* to = work.run.updated[token];
     for (int64_t first = 0; first < work.heads; first += lanes) {
         const int64_t count = std::min<int64_t>(lanes, work.heads - first);
-        const F32 values = load_some(work.values + at + first, count), gates = load_some(work.gates + at + first, count);
+        const F32 values = load_some(work.values + at + first, count),
+                  gates = load_some(work.gates + at + first, count);
         float steps[lanes], results[lanes] = {};
         store(steps, work.step_bias ? softplus(gates + load_some(work.step_bias + first, count)) : gates);
         for (int64_t i = 0, row = first * width; i < count; i++, row += width) {
@@ -166,7 +168,8 @@ inline void scan_single_rows(const Scan& work, int64_t token, const TokenUpdate&
             F32 sum = {};
             for (int64_t c = 0; c < width; c += lanes) {
                 const F32 decays = exp_unchecked(steps[i] * load_some(work.rates + row + c, width - c));
-                const F32 state = multiply_add(load_some(from + row + c, width - c), decays, added * load(update.key + c));
+                const F32 state =
+                    multiply_add(load_some(from + row + c, width - c), decays, added * load(update.key + c));
                 store_some(to + row + c, state, width - c);
                 sum = multiply_add(state, load(update.query + c), sum);
             }

@@ -33,7 +33,7 @@ constexpr Routines routines = {.panel_rows = panel_rows,
                                .normalize = normalize,
                                .rotate = rotate,
                                .read = read,
-.sparse = sparse_routines};
+                               .sparse = sparse_routines};
 
 }  // namespace
 }  // namespace skiff::cpu

@@ -40,10 +40,12 @@ void widen_blocks(const std::byte* row, int64_t width, float* values) {
     for (const float* end = values + width; values < end; values += traits.block_elements, row += traits.block_bytes) {
         uint32_t codes[traits.block_elements / 4];
         SKIFF_UNROLL
-        for (uint32_t quad = 0; quad < traits.block_elements / 4; quad++) codes[quad] = Accessor::codes(HostBlock{row}, quad);
+        for (uint32_t quad = 0; quad < traits.block_elements / 4; quad++)
+            codes[quad] = Accessor::codes(HostBlock{row}, quad);
         const float scale = Accessor::block_scale(HostBlock{row});
         for (int i = 0; i < traits.block_elements; i += lanes)
-            store(values + i, to_float(load_bytes(reinterpret_cast<const std::byte*>(codes) + i) - traits.code_zero) * scale);
+            store(values + i,
+                  to_float(load_bytes(reinterpret_cast<const std::byte*>(codes) + i) - traits.code_zero) * scale);
     }
 }
 
@@ -137,7 +139,8 @@ inline void attend_keys(const KeyTile& tile, const float* values, int64_t value_
         }
         store(state.maxima + head, maxima);
         store(state.totals + head, totals);
-        for (int64_t at = head; at < value_size * heads; at += heads) store(state.sums + at, load(state.sums + at) * kept);
+        for (int64_t at = head; at < value_size * heads; at += heads)
+            store(state.sums + at, load(state.sums + at) * kept);
     }
     multiply_heads({values, value_size, 1, tile.count, tile.stride, tile.products, heads, state.sums});
 }
