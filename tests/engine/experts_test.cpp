@@ -3,6 +3,7 @@
 
 #include "engine/tiny_model.h"
 #include "engine/trace.h"
+#include "gguf/writer.h"
 #include "graph/passes.h"
 
 namespace skiff::test {
