@@ -29,7 +29,9 @@ constexpr std::array families = {
     Family{"qwen2", trace_qwen2},
     Family{"qwen3", trace_qwen3},
     Family{"qwen35", trace_qwen35},
+    Family{"qwen35moe", trace_qwen35moe},
     Family{"qwen3moe", trace_qwen3moe},
+    Family{"qwen3next", trace_qwen3next},
     // clang-format on
 };
 

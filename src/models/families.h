@@ -8,7 +8,8 @@
 namespace skiff {
 
 // Reads settings and shapes, and no large tensor.
-Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats, Task task = {});
+Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats,
+                                Task task = {});
 
 void trace_bert(ModelBuilder& model);
 void trace_deepseek2(ModelBuilder& model);
@@ -26,5 +27,7 @@ void trace_qwen2(ModelBuilder& model);
 void trace_qwen3(ModelBuilder& model);
 void trace_qwen3moe(ModelBuilder& model);
 void trace_qwen35(ModelBuilder& model);
+void trace_qwen35moe(ModelBuilder& model);
+void trace_qwen3next(ModelBuilder& model);
 
 }  // namespace skiff

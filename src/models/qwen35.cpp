@@ -1,4 +1,5 @@
 // Qwen3-Next and Qwen3.5: most blocks have a Gated Delta Net, and every few have gated attention.
+#include "layers/experts.h"
 #include "layers/gated_attention.h"
 #include "layers/recurrent.h"
 #include "models/families.h"
@@ -6,7 +7,7 @@
 namespace skiff {
 namespace {
 
-void trace_hybrid(ModelBuilder& model, const DeltaNetOptions& delta_net) {
+void trace_hybrid(ModelBuilder& model, const DeltaNetOptions& delta_net, const std::optional<ExpertSettings>& experts) {
     const int64_t width = model.size("embedding_length"), blocks = read_main_blocks(model);
     const RecurrentSettings recurrent = read_recurrent(model);
     const float epsilon = recurrent.epsilon;
@@ -25,14 +26,27 @@ void trace_hybrid(ModelBuilder& model, const DeltaNetOptions& delta_net) {
                                                           : gated_attention(model, prefix, normed, attention));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "post_attention_norm", x, epsilon);
-        x = graph.add(
-            x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
+        if (experts) {
+            x = mixture_of_experts(model, prefix, normed, *experts, x);
+        } else {
+            const int64_t hidden_width = model.block_size("feed_forward_length", block);
+            x = graph.add(x, gated_feed_forward(model, prefix, normed, hidden_width, op::Activation::silu));
+        }
     }
     output_logits(model, rms_norm(model, "output_norm", x, epsilon), embedding);
 }
 
+// Every block has a shared expert, whose width a file need not state.
+ExpertSettings read_hybrid_experts(ModelBuilder& model) {
+    ExpertSettings experts = read_experts(model);
+    if (experts.shared_width == 0) experts.shared_width = model.size("feed_forward_length");
+    return experts;
+}
+
 }  // namespace
 
-void trace_qwen35(ModelBuilder& model) { trace_hybrid(model, {}); }
+void trace_qwen35(ModelBuilder& model) { trace_hybrid(model, {}, std::nullopt); }
+void trace_qwen35moe(ModelBuilder& model) { trace_hybrid(model, {}, read_hybrid_experts(model)); }
+void trace_qwen3next(ModelBuilder& model) { trace_hybrid(model, {.cycle_groups = false}, read_hybrid_experts(model)); }
 
 }  // namespace skiff

@@ -64,7 +64,7 @@ TEST_P(ContextTest, PhiGemmaAndLatentFamiliesMatchTheReference) {
 
 TEST_P(ContextTest, RecurrentFamiliesMatchTheReference) {
     SKIP_WITHOUT_SHARED("conformance/models");
-    for (const char* family : {"mamba", "mamba2", "qwen35"}) check_family(family);
+    for (const char* family : {"mamba", "mamba2", "qwen35", "qwen35moe", "qwen3next"}) check_family(family);
 }
 
 TEST_P(ContextTest, RaggedBatchEqualsEachAlone) {
