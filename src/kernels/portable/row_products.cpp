@@ -7,7 +7,7 @@ namespace {
 
 // The padding spreads rows over memory banks.
 int factor_stride(int width) { return width / 2 + 4; }
-int sum_stride(int width) { return width + 8; }
+int sum_stride(int width) { return width + 4; }
 
 int matrix_words(int longest) { return longest * factor_stride(RowProducts::span); }
 
@@ -25,10 +25,13 @@ std::vector<F32> unpack_octet(const Octet& words) {
 }
 
 RowProducts::RowProducts(int longest)
-    : rows_(rows * factor_stride(longest)), matrix_(matrix_words(longest)), sums_(rows * sum_stride(longest)) {}
+    : rows_(rows * factor_stride(longest)),
+      matrix_(matrix_words(longest)),
+      sums_(rows * sum_stride(longest)),
+      largest_(group_size) {}
 
 int64_t RowProducts::memory_bytes(int longest) {
-    return int64_t{4} * (rows * (factor_stride(longest) + sum_stride(longest)) + matrix_words(longest));
+    return int64_t{4} * (rows * (factor_stride(longest) + sum_stride(longest)) + matrix_words(longest) + group_size);
 }
 
 std::vector<Octet> RowProducts::fetch(const Input<U32>& buffer, Index matrix, int height, int width) {
@@ -52,39 +55,46 @@ F32 RowProducts::matrix_element(int width, U32 row, U32 column) const {
     return unpack_f16(matrix_[row * factor_stride(width) + column / 2].get() >> (column % 2 * 16));
 }
 
-F32 RowProducts::set_rows(Share share) const {
+F32 RowProducts::unit_of(const Share& share) const {
     F32 largest = 0;
     for (const F32 value : share) largest = max(largest, abs(value));
-    // The power of two in which the largest lies between 2^14 and 2^15.
-    const U32 unit = (max(bits_of(team_reduce(Reduction::max, members, largest)) >> 23, 15) - 14) << 23;
-    const F32 inverse_unit = float_from_bits((254 << 23) - unit);
+    largest_[invocation()] = largest;
+    barrier();
+    for (int other = 0; other < members; other++) largest = max(largest, largest_[own_row() + other * rows].get());
+    // In it, the largest lies between 2^14 and 2^15.
+    return float_from_bits((max(bits_of(largest) >> 23, 15) - 14) << 23);
+}
+
+void RowProducts::set_rows(Share share, F32 unit) const {
+    const F32 inverse_unit = float_from_bits((254 << 23) - bits_of(unit));
     for (F32& value : share) value = value * inverse_unit;
-    const int stride = factor_stride(static_cast<int>(share.size()) * members);
-    for (int i = 0; i < std::ssize(share); i += octet)
-        rows_.store4(own_row() * stride + column(i) / 2, pack_octet(share, i));
-    return float_from_bits(unit);
+    const int size = static_cast<int>(share.size());
+    for (int i = 0; i < size; i += octet)
+        set_row_octet(size * members, own_row(), column(i) / octet, pack_octet(share, i));
+}
+
+void RowProducts::set_row_octet(int width, U32 row, U32 index, const Octet& words) const {
+    rows_.store4(row * factor_stride(width) + index * 4, words);
 }
 
 RowProducts::Share RowProducts::multiply(F32 unit, int height, int width) const {
     constexpr int row_tiles = rows / tile_size;
-    const int tiles = row_tiles * height / tile_size, subgroups = group_size / subgroup_size();
     const int stride = factor_stride(width);
     barrier();
-    for (int first = 0; first < tiles; first += subgroups) {
-        const U32 tile = invocation() / subgroup_size() + first;
-        const auto compute = [&] {
-            const U32 row = tile % row_tiles * tile_size, matrix_row = tile / row_tiles * tile_size;
-            const SumTile sum;
-            for (int word = 0; word < width / 2; word += tile_size / 2)
-                sum.multiply_add(FactorTile(FactorTile::left, rows_, row * stride + word, stride),
-                                 FactorTile(FactorTile::right, matrix_, matrix_row * stride + word, stride));
-            sum.store(sums_, row * sum_stride(height) + matrix_row, sum_stride(height));
-        };
-        if (first + subgroups <= tiles)
-            compute();
-        else
-            when(tile < tiles, compute);
-    }
+    // Workgroup memory sets the pace, so a subgroup uses each tile of the matrix for all rows, even if others then
+    // idle.
+    loop(invocation() / subgroup_size() * tile_size, height, group_size / subgroup_size() * tile_size,
+         [&](U32 matrix_row) {
+             const std::array<SumTile, row_tiles> sums;
+             for (int word = 0; word < width / 2; word += tile_size / 2) {
+                 const FactorTile right(FactorTile::right, matrix_, matrix_row * stride + word, stride);
+                 for (int i = 0; i < row_tiles; i++)
+                     sums[i].multiply_add(FactorTile(FactorTile::left, rows_, i * tile_size * stride + word, stride),
+                                          right);
+             }
+             for (int i = 0; i < row_tiles; i++)
+                 sums[i].store(sums_, matrix_row + i * tile_size * sum_stride(height), sum_stride(height));
+         });
     barrier();
     Share share;
     for (int i = 0; i < height / members; i += 4)

@@ -81,10 +81,10 @@ PortableLaunch for_chunks(Launch& launch, const Chunks& chunks, int64_t items,
 }
 
 template <class Buffer, class Position>
-Share load_share(const Buffer& buffer, Position row, int width) {
+Share load_share(const Buffer& buffer, Position row, int width, U32 member = RowProducts::member()) {
     Share share;
     for (int i = 0; i < width / RowProducts::members; i += 4)
-        for (const F32 value : buffer.load4(row + RowProducts::column(i))) share.push_back(value);
+        for (const F32 value : buffer.load4(row + RowProducts::column(i, member))) share.push_back(value);
     return share;
 }
 
@@ -110,36 +110,42 @@ PortableLaunch prepare_vectors(const Chunks& chunks) {
     return for_chunks(launch, chunks, chunks.sizes.groups, [&](U32 number, const TokenSpan& tokens, U32 group) {
         struct Vector {
             Length kind;
-            U32 token;  // in the chunk
+            int first;  // the first token of those that the workgroup has together
             Share share;
         };
+        // Here the members of a row are neighbours, as its elements are.
+        const U32 row = invocation() / RowProducts::members, member = invocation() % RowProducts::members;
+        const auto index_of = [&](int element) { return RowProducts::column(element, member) / octet; };
         std::vector<Vector> own;
         for (int first = 0; first < chunk; first += RowProducts::rows) {
-            const U32 token = RowProducts::own_row() + first;
-            const Index row =
-                (Index(tokens.first + min(token, tokens.count - 1)) * chunks.sizes.groups + group) * width;
+            const Index token = tokens.first + min(row + first, tokens.count - 1);
             for (const Length kind : {query_length, key_length})
-                own.push_back({kind, token, load_share(sources[kind], row, width)});
+                own.push_back(
+                    {kind, first,
+                     load_share(sources[kind], (token * chunks.sizes.groups + group) * width, width, member)});
         }
         const Index record = chunks.vectors.at(number, group);
         for (Vector& vector : own) {
+            const U32 token = row + vector.first;
             const F32 length = normalize(chunks.op, vector.share);
-            when(RowProducts::member() == 0,
-                 [&] { lengths[chunks.lengths.at(number, group) + (vector.token + vector.kind * chunk)] = length; });
+            when(member == 0,
+                 [&] { lengths[chunks.lengths.at(number, group) + (token + vector.kind * chunk)] = length; });
             const Index matrix = record + 2 * vector.kind * chunks.vector_words;
             for (int i = 0; i < std::ssize(vector.share); i += octet) {
                 const Octet words = pack_octet(vector.share, i);
-                const U32 index = RowProducts::column(i) / octet;
-                if (vector.kind == key_length) products.set_matrix_octet(width, vector.token, index, words);
+                if (vector.kind == key_length) products.set_matrix_octet(width, token, index_of(i), words);
                 if (vector.kind < chunks.squares)
-                    vectors.store4(octet_position(matrix, chunk, vector.token, index), words);
+                    vectors.store4(octet_position(matrix, chunk, token, index_of(i)), words);
             }
         }
         for (const Vector& vector : own) {
             if (vector.kind >= chunks.squares) continue;
-            const Share dots = products.multiply(products.set_rows(vector.share), chunk, width);
+            for (int i = 0; i < std::ssize(vector.share); i += octet)
+                products.set_row_octet(width, row, index_of(i), pack_octet(vector.share, i));
+            const Share dots = products.multiply(1, chunk, width);
             const Index matrix = chunks.overlaps.at(number, group) + vector.kind * square_words;
-            overlaps.store4(octet_position(matrix, chunk, vector.token, RowProducts::member()), pack_octet(dots, 0));
+            overlaps.store4(octet_position(matrix, chunk, RowProducts::own_row() + vector.first, RowProducts::member()),
+                            pack_octet(dots, 0));
         }
         loop(invocation(), width * chunk / octet, RowProducts::group_size, [&](U32 item) {
             const U32 column = item % width, index = item / width;
@@ -298,7 +304,7 @@ private:
         for (int i = 0; i < share_size(); i++) state.push_back(state_[i]);
         for (int i = 0; i < share_size(); i += 4)
             queries.push_back({queries_[i], queries_[i + 1], queries_[i + 2], queries_[i + 3]});
-        const F32 state_unit = products_.set_rows(state);
+        const F32 state_unit = set_rows(state);
         const Share recalled = multiply(state_unit, queries, chunk, width_);
         when(invocation() < factor_loads, [&] { own_factors_.store4(invocation() * 4, some_factors); });
 
@@ -313,9 +319,10 @@ private:
             for (int i = 0; i < octet; i++) added[i] = writes[i] * values[i];
         }
         const std::vector<Octet> transposed_keys = fetch_vectors(number, 1);
-        if (delta_rule) added = multiply(products_.set_rows(added), inverse, chunk, chunk);
+        if (delta_rule) added = multiply(set_rows(added), inverse, chunk, chunk);
 
-        const Share mixed = multiply(products_.set_rows(added), mix, chunk, chunk);
+        const F32 added_unit = set_rows(added);
+        const Share mixed = multiply(added_unit, mix, chunk, chunk);
         fetch_queries(next_number);
         const Share reads = factor(read), from_start = factor(decay_from_start), to_end = factor(decay_to_end);
         const F32 chunk_decay = own_factors_[decay_from_start * chunk + chunk - 1];
@@ -325,10 +332,16 @@ private:
             added[i] = added[i] * to_end[i];
         }
 
-        const Share gained = multiply(products_.set_rows(added), transposed_keys, width_, chunk);
+        products_.set_rows(added, added_unit);
+        const Share gained = multiply(added_unit, transposed_keys, width_, chunk);
         for (int i = 0; i < share_size(); i++) state_[i] = fma(chunk_decay, state[i], gained[i]);
     }
 
+    F32 set_rows(const Share& share) const {
+        const F32 unit = products_.unit_of(share);
+        products_.set_rows(share, unit);
+        return unit;
+    }
     Share multiply(F32 unit, const std::vector<Octet>& matrix, int height, int width) const {
         products_.set_matrix(matrix, height, width);
         return products_.multiply(unit, height, width);
