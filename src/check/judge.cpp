@@ -39,6 +39,30 @@ Status check_rows(std::span<const float> got, std::span<const float> want, int64
     return {};
 }
 
+Outcome compare_outputs(const Problem& problem, const Run& run, const std::vector<Outputs>& expected, Rows rows) {
+    Outcome outcome = {Outcome::passed, 0, problem.tolerance, run.kernels};
+    for (size_t launch = 0; launch < problem.launches.size(); launch++) {
+        for (size_t i = 0; i < problem.graph.outputs().size(); i++) {
+            const std::vector<float>&got = run.outputs[launch][i], &want = expected[launch][i];
+            SKIFF_ASSERT(got.size() == want.size());
+            const TensorType& type = problem.graph.outputs()[i].type;
+            const int64_t width = type.rank() > 1 ? type.width() : 1;
+            const double error = relative_error(got, want);
+            outcome.error = std::max(outcome.error, error);
+            Status right;
+            if (error > (type.format == Format::i32 ? 0 : problem.tolerance))
+                right = Error{worst_element(got, want, width)};
+            else if (rows == Rows::checked)
+                right = check_rows(got, want, width, problem.tolerance);
+            if (right || outcome.verdict == Outcome::failed) continue;
+            outcome.verdict = Outcome::failed;
+            outcome.note = fmt::format("launch {} with {} tokens, output {}: {}", launch,
+                                       problem.launches[launch].counts[0], i, right.error().message);
+        }
+    }
+    return outcome;
+}
+
 }  // namespace
 
 double tolerance_for(Format format) {
@@ -66,28 +90,11 @@ Outcome judge(Device& device, const Problem& problem, Rows rows) {
     if (const Status room = check_room(device, problem); !room) return Outcome::not_supported(room.error().message);
     const Result<Run> run = run_problem(device, problem);
     if (!run) return Outcome::of_error(run.error());
+    return compare_outputs(problem, *run, *expected, rows);
+}
 
-    Outcome outcome = {Outcome::passed, 0, problem.tolerance, run->kernels};
-    for (size_t launch = 0; launch < problem.launches.size(); launch++) {
-        for (size_t i = 0; i < problem.graph.outputs().size(); i++) {
-            const std::vector<float>&got = run->outputs[launch][i], &want = (*expected)[launch][i];
-            SKIFF_ASSERT(got.size() == want.size());
-            const TensorType& type = problem.graph.outputs()[i].type;
-            const int64_t width = type.rank() > 1 ? type.width() : 1;
-            const double error = relative_error(got, want);
-            outcome.error = std::max(outcome.error, error);
-            Status right;
-            if (error > (type.format == Format::i32 ? 0 : problem.tolerance))
-                right = Error{worst_element(got, want, width)};
-            else if (rows == Rows::checked)
-                right = check_rows(got, want, width, problem.tolerance);
-            if (right || outcome.verdict == Outcome::failed) continue;
-            outcome.verdict = Outcome::failed;
-            outcome.note = fmt::format("launch {} with {} tokens, output {}: {}", launch,
-                                       problem.launches[launch].counts[0], i, right.error().message);
-        }
-    }
-    return outcome;
+Outcome compare(const Problem& problem, const Run& run, const std::vector<Outputs>& expected) {
+    return compare_outputs(problem, run, expected, Rows::checked);
 }
 
 }  // namespace skiff::checks

@@ -45,6 +45,11 @@ bool is_poison(std::span<const std::byte> bytes) {
     return std::ranges::all_of(bytes, [](std::byte byte) { return byte == poison; });
 }
 
+double median(std::vector<double> values) {
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+}
+
 class Runner {
 public:
     Runner(Device& device, std::unique_ptr<Stream> stream, const Problem& problem)
@@ -54,7 +59,8 @@ public:
     // After an error, work may still be using the members.
     ~Runner() { static_cast<void>(stream_->finish()); }
 
-    Result<Run> run(std::byte spare) {
+    // Without `repeats`, nothing is timed.
+    Result<Run> run(std::byte spare, int repeats) {
         SKIFF_ASSIGN(Plan* const plan, prepare(graph_, problem_.bounds, bindings_));
         for (size_t i = 0; i < problem_.sources.size(); i++) {
             SKIFF_ASSIGN(const BufferRef input, place(graph_.inputs()[i].value.type, problem_.sources[i], spare));
@@ -69,7 +75,13 @@ public:
             if (std::ranges::count(run.kernels, step.kernel.name) == 0) run.kernels.push_back(step.kernel.name);
         for (const Launch& launch : problem_.launches) {
             SKIFF_TRY(feed(launch));
-            SKIFF_TRY(launch_and_read(*plan, launch));
+            if (repeats > 0) {
+                SKIFF_ASSIGN(run.times, time(*plan, repeats));
+            } else {
+                SKIFF_TRY(poison_results(*plan));
+                SKIFF_TRY(stream_->launch(*plan, bindings_));
+            }
+            SKIFF_TRY(read_results(*plan, launch));
             SKIFF_ASSIGN(Outputs outputs, real_outputs(launch));
             run.outputs.push_back(std::move(outputs));
         }
@@ -153,18 +165,50 @@ private:
         return stream_->write(bindings_.counts, std::as_bytes(std::span(launch.counts)));
     }
 
-    Status launch_and_read(Plan& plan, const Launch& launch) {
-        const int64_t workspace_bytes = plan.schedule().workspace_bytes;
-        SKIFF_TRY(stream_->fill(bindings_.workspace, poison, workspace_bytes + guard_bytes));
+    Status poison_results(const Plan& plan) {
+        SKIFF_TRY(stream_->fill(bindings_.workspace, poison, plan.schedule().workspace_bytes + guard_bytes));
         read_outputs_.resize(graph_.outputs().size());
         for (size_t i = 0; i < read_outputs_.size(); i++) {
             read_outputs_[i].resize(size_of(graph_.outputs()[i].type) + guard_bytes);
             SKIFF_TRY(stream_->fill(bindings_.outputs[i], poison, std::ssize(read_outputs_[i])));
         }
-        SKIFF_TRY(stream_->launch(plan, bindings_));
+        return {};
+    }
+
+    Result<std::vector<LaunchTime>> time_launches(Plan& plan, int repeats) {
+        std::vector<LaunchTime> launches;
+        auto* const timer = dynamic_cast<LaunchTimer*>(stream_.get());
+        std::vector<std::vector<double>> samples;
+        for (int repeat = 0; timer && repeat < repeats; repeat++) {
+            SKIFF_ASSIGN(launches, timer->profile_launches(plan, bindings_));
+            samples.resize(launches.size());
+            for (size_t i = 0; i < launches.size(); i++) samples[i].push_back(launches[i].seconds);
+        }
+        for (size_t i = 0; i < launches.size(); i++) launches[i].seconds = median(samples[i]);
+        return launches;
+    }
+
+    Result<std::vector<StepTime>> time(Plan& plan, int repeats) {
+        SKIFF_ASSIGN(const std::vector<LaunchTime> launches, time_launches(plan, repeats));
+        const std::vector<Step>& steps = plan.schedule().steps;
+        std::vector<std::vector<double>> samples(steps.size());
+        for (int repeat = 0; repeat < repeats; repeat++) {
+            SKIFF_TRY(poison_results(plan));
+            SKIFF_ASSIGN(const std::vector<double> seconds, stream_->profile(plan, bindings_));
+            for (size_t i = 0; i < steps.size(); i++) samples[i].push_back(seconds[i]);
+        }
+        std::vector<StepTime> times(steps.size());
+        for (size_t i = 0; i < steps.size(); i++) times[i] = {op_name(steps[i].node.op), median(samples[i])};
+        for (const LaunchTime& launch : launches)
+            if (std::ranges::count(launches, launch.step, &LaunchTime::step) > 1)
+                times[launch.step].launches.push_back(launch);
+        return times;
+    }
+
+    Status read_results(const Plan& plan, const Launch& launch) {
         for (size_t i = 0; i < read_outputs_.size(); i++)
             SKIFF_TRY(stream_->read(read_outputs_[i], bindings_.outputs[i]));
-        SKIFF_TRY(stream_->read(read_guard_, bindings_.workspace + workspace_bytes));
+        SKIFF_TRY(stream_->read(read_guard_, bindings_.workspace + plan.schedule().workspace_bytes));
         SKIFF_TRY(stream_->finish());
         if (!is_poison(read_guard_)) return fail("a kernel wrote past the workspace, with {} tokens", launch.counts[0]);
         return {};
@@ -197,12 +241,20 @@ private:
     std::array<std::byte, guard_bytes> read_guard_ = {};
 };
 
+Result<Run> run_repeatedly(Device& device, const Problem& problem, std::byte spare, int repeats) {
+    SKIFF_TRY(problem.graph.status());
+    SKIFF_ASSIGN(auto stream, device.create_stream());
+    return Runner(device, std::move(stream), problem).run(spare, repeats);
+}
+
 }  // namespace
 
 Result<Run> run_problem(Device& device, const Problem& problem, std::byte spare) {
-    SKIFF_TRY(problem.graph.status());
-    SKIFF_ASSIGN(auto stream, device.create_stream());
-    return Runner(device, std::move(stream), problem).run(spare);
+    return run_repeatedly(device, problem, spare, 0);
+}
+
+Result<Run> time_problem(Device& device, const Problem& problem, int repeats) {
+    return run_repeatedly(device, problem, poison, repeats);
 }
 
 Status check_room(Device& device, const Problem& problem) {

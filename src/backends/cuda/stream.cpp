@@ -5,6 +5,7 @@
 
 #include "backends/cuda/memory.h"
 #include "backends/cuda/select.h"
+#include "device/launch_timer.h"
 
 namespace skiff::cuda {
 namespace {
@@ -57,15 +58,28 @@ public:
         return {};
     }
 
+    // Without their times.
+    std::vector<LaunchTime> list_launches() const {
+        std::vector<LaunchTime> list;
+        for (size_t step = 0; step < schedule().steps.size(); step++)
+            for (size_t i = step_starts_[step]; i < step_starts_[step + 1]; i++)
+                list.push_back({step, launches_[i].entry});
+        return list;
+    }
+
+    Status enqueue_launch(size_t index, const Step& step, const Bindings& bindings, Handle stream,
+                          bool after_a_kernel) const {
+        const Launch& launch = launches_[index];
+        std::vector<uint64_t> values;
+        values.reserve(launch.parameters.size());
+        for (const Parameter& parameter : launch.parameters) values.push_back(resolve(parameter, step, bindings));
+        return gpu_.start(functions_[index], launch, std::move(values), stream,
+                          after_a_kernel && starts_early(launch, step));
+    }
+
     Status enqueue_step(size_t index, const Bindings& bindings, Handle stream, bool after_a_kernel) const {
-        const Step& step = schedule().steps[index];
-        for (size_t i = step_starts_[index]; i < step_starts_[index + 1]; i++, after_a_kernel = true) {
-            std::vector<uint64_t> values;
-            for (const Parameter& parameter : launches_[i].parameters)
-                values.push_back(resolve(parameter, step, bindings));
-            SKIFF_TRY(gpu_.start(functions_[i], launches_[i], std::move(values), stream,
-                                 after_a_kernel && starts_early(launches_[i], step)));
-        }
+        for (size_t i = step_starts_[index]; i < step_starts_[index + 1]; i++, after_a_kernel = true)
+            SKIFF_TRY(enqueue_launch(i, schedule().steps[index], bindings, stream, after_a_kernel));
         return {};
     }
 
@@ -92,7 +106,7 @@ private:
     Bindings recorded_bindings_;
 };
 
-class GpuStream : public Stream {
+class GpuStream : public Stream, public LaunchTimer {
 public:
     GpuStream(const Gpu& gpu, Owned stream) : gpu_(gpu), stream_(std::move(stream)) {}
     ~GpuStream() override { gpu_.enter().finish_stream(stream_.get()); }
@@ -118,10 +132,27 @@ public:
     }
     Status finish() override { return check(gpu_.enter().finish_stream(stream_.get()), "running kernels"); }
 
-    // The events are part of a graph, so that the host's pace does not show. They do keep steps from overlapping.
     Result<std::vector<double>> profile(Plan& plan, const Bindings& bindings) override {
+        return time_each(plan.schedule().steps.size(), [&](size_t step) {
+            return static_cast<GraphPlan&>(plan).enqueue_step(step, bindings, stream_.get(), false);
+        });
+    }
+
+    Result<std::vector<LaunchTime>> profile_launches(Plan& plan, const Bindings& bindings) override {
+        const auto& graph = static_cast<const GraphPlan&>(plan);
+        std::vector<LaunchTime> times = graph.list_launches();
+        const auto enqueue = [&](size_t i) {
+            return graph.enqueue_launch(i, plan.schedule().steps[times[i].step], bindings, stream_.get(), false);
+        };
+        SKIFF_ASSIGN(const std::vector<double> seconds, time_each(times.size(), enqueue));
+        for (size_t i = 0; i < times.size(); i++) times[i].seconds = seconds[i];
+        return times;
+    }
+
+private:
+    // The events are part of a graph, so that the host's pace does not show. They do keep steps from overlapping.
+    Result<std::vector<double>> time_each(size_t steps, const std::function<Status(size_t)>& enqueue_step) {
         const Driver& cuda = gpu_.enter();
-        const size_t steps = plan.schedule().steps.size();
         std::vector<Owned> events;
         while (events.size() <= steps) {
             SKIFF_ASSIGN(Owned event, create_event());
@@ -131,8 +162,7 @@ public:
             constexpr unsigned as_graph_node = 1;
             for (size_t step = 0; step <= steps; step++) {
                 SKIFF_TRY(check(cuda.record_event(events[step].get(), stream_.get(), as_graph_node), "timing a step"));
-                if (step < steps)
-                    SKIFF_TRY(static_cast<GraphPlan&>(plan).enqueue_step(step, bindings, stream_.get(), false));
+                if (step < steps) SKIFF_TRY(enqueue_step(step));
             }
             return {};
         };
@@ -149,7 +179,6 @@ public:
         return seconds;
     }
 
-private:
     const Gpu& gpu_;
     Owned stream_;
 };
