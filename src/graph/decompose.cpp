@@ -44,14 +44,8 @@ Expression activate(const op::Activation& activation, const Expression& x) {
 }
 
 Value expand(Graph& graph, const op::Activation& activation, Inputs inputs) {
-    Expression x = Expression::operand(0), up = Expression::operand(1);
-    if (!inputs[op::Activation::up]) return graph.map(activate(activation, x), {inputs[op::Activation::x]});
-    if (activation.is_clamped()) {
-        x = min(x, activation.limit);
-        up = min(max(up, -activation.limit), activation.limit);
-    }
-    if (activation.kind == op::Activation::swiglu_oai) up = up + 1;
-    return graph.map(activate(activation, x) * up, {inputs[op::Activation::x], inputs[op::Activation::up]});
+    const Value &x = inputs[op::Activation::x], &up = inputs[op::Activation::up];
+    return up ? graph.map(formula_of(activation, true), {x, up}) : graph.map(formula_of(activation, false), {x});
 }
 
 Value expand(Graph& graph, const op::WeightedSum& /*sum*/, Inputs inputs) {
@@ -72,6 +66,17 @@ Value expand(Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+Expression formula_of(const op::Activation& activation, bool is_gated) {
+    Expression x = Expression::operand(0), up = Expression::operand(1);
+    if (!is_gated) return activate(activation, x);
+    if (activation.is_clamped()) {
+        x = min(x, activation.limit);
+        up = min(max(up, -activation.limit), activation.limit);
+    }
+    if (activation.kind == op::Activation::swiglu_oai) up = up + 1;
+    return activate(activation, x) * up;
+}
 
 void decompose(Graph& graph, const Claims& claims) {
     const std::vector<Node> original = graph.nodes();

@@ -16,4 +16,7 @@ void fuse(Graph& graph, const Claims& claims);
 // Replaces each composite that the device does not claim with primitives.
 void decompose(Graph& graph, const Claims& claims);
 
+// Of operand 0 as its x, and if it is gated operand 1 as its up.
+Expression formula_of(const op::Activation& activation, bool is_gated);
+
 }  // namespace skiff

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/portable/kernels.h"
+#include "kernels/strips.h"
 
 namespace skiff {
 namespace {
@@ -12,6 +13,18 @@ concept HasKernel = requires(const Kind& kind, const portable::Job& job) { porta
 
 template <class Kind>
 concept NeedsScratch = requires(const Kind& kind, const portable::Job& job) { portable::scratch_bytes(kind, job); };
+
+bool is_in_strips(const Value& value) { return value.type.layout == strips_layout; }
+
+bool is_product_of_strips(const Node& node) {
+    using op::MatMul;
+    const auto* product = node.as<MatMul>();
+    if (!product) return false;
+    const auto weights = std::span(node.inputs).subspan(MatMul::weight, MatMul::weight_count(node.inputs));
+    return std::ranges::all_of(weights, is_in_strips) && !node.inputs[MatMul::norm_bias] &&
+           !(product->norm && product->norm->centered) &&
+           (!product->activation || weights.front().type.format == weights.back().type.format);
+}
 
 }  // namespace
 
@@ -23,14 +36,18 @@ Extent locate(const Argument& argument, const Step& step, const Bounds& bounds, 
         const bool is_input = argument.source == Argument::input;
         const TensorType& type = (is_input ? step.node.inputs : step.node.outputs)[argument.index].type;
         whole = {(is_input ? step.inputs : step.outputs)[argument.index].resolve(bindings),
-                 stored_bytes(type.format, type.elements(bounds))};
+                 portable_bytes(type, bounds)};
     }
     return {whole.place + argument.offset, round_up(whole.bytes, 4) - argument.offset};
 }
 
 bool has_portable(const Node& node) {
     const auto is_plain = [](const Value& value) { return value.type.layout == Layout::plain; };
-    return (!is_fused(node) || node.as<op::ResidualNorm>()) && std::ranges::all_of(node.inputs, is_plain) &&
+    if (is_product_of_strips(node) || (node.as<op::Gather>() && is_in_strips(node.inputs[op::Gather::table])))
+        return true;
+    const bool has_fused_form =
+        node.as<op::ResidualNorm>() || node.as<op::PrepareAttention>() || node.as<op::Attention>();
+    return (!is_fused(node) || has_fused_form) && std::ranges::all_of(node.inputs, is_plain) &&
            std::visit([]<class Kind>(const Kind&) { return HasKernel<Kind>; }, node.op);
 }
 

@@ -1,4 +1,4 @@
-// The kernels that every GPU back end can run, on plain layouts.
+// The kernels that every GPU back end can run, on plain layouts and that of strips.h.
 #pragma once
 
 #include <array>
@@ -45,7 +45,8 @@ struct GpuTraits {
     int compute_units;
     int64_t workgroup_memory_bytes;
     bool reference_attention = false;
-    bool matrix_tiles = true;  // whether the printer has cooperative matrices; CUDA's always does
+    bool matrix_tiles = true;    // whether the printer has cooperative matrices; CUDA's always does
+    bool plain_weights = false;  // rules out the layout of strips.h
 };
 
 // Whether build_portable() has a kernel for the node. It traces nothing, and so is cheap.

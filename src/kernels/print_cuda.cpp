@@ -239,7 +239,8 @@ private:
             case Opcode::tile_load: return line("tile_load(m{}, m{} + {}, {});", memory, second, in[0], in[1]);
             case Opcode::tile_multiply_add: return line("tile_multiply_add(m{}, m{}, m{});", memory, second, third);
             case Opcode::tile_scale_rows: return line("tile_scale_rows(m{}, m{} + {});", memory, second, in[0]);
-            case Opcode::tile_store: return line("tile_store(m{}, m{} + {}, {});", memory, second, in[0], in[1]);
+            case Opcode::tile_store:
+                return line("tile_store(m{}, (float*)m{} + {}, {});", memory, second, in[0], in[1]);
             case Opcode::branch:
                 line("if ({}) {{", in[0]);
                 block(instruction.body);

@@ -23,6 +23,19 @@ std::optional<uint64_t> identity_of(Opcode opcode) {
     }
 }
 
+// The result for two unsigned constants. What is an error on the device stays one.
+std::optional<uint32_t> fold(Opcode opcode, uint32_t a, uint32_t b) {
+    switch (opcode) {
+        case Opcode::add: return a + b;
+        case Opcode::subtract: return a - b;
+        case Opcode::multiply: return a * b;
+        case Opcode::divide: return b != 0 ? std::optional(a / b) : std::nullopt;
+        case Opcode::remainder: return b != 0 ? std::optional(a % b) : std::nullopt;
+        case Opcode::less: return a < b;
+        default: return std::nullopt;
+    }
+}
+
 }  // namespace
 
 int64_t Program::workgroup_memory_bytes() const {
@@ -66,9 +79,13 @@ int Recording::new_register(Type type) {
 }
 
 int Recording::compute(Opcode opcode, Type type, std::initializer_list<int> operands) {
+    const auto operand = [&](int i) { return program_.registers[operands.begin()[i]]; };
+    if (opcode == Opcode::choose && operand(0).constant) return operands.begin()[*operand(0).constant ? 1 : 2];
+    if (operands.size() == 2 && operand(0).type == Type::u32 && operand(0).constant && operand(1).constant)
+        if (const auto folded = fold(opcode, *operand(0).constant, *operand(1).constant))
+            return constant(type, *folded);
     const std::optional<uint64_t> identity = identity_of(opcode);
-    if (identity && type != Type::f32 && program_.registers[operands.begin()[1]].constant == identity)
-        return *operands.begin();
+    if (identity && type != Type::f32 && operand(1).constant == identity) return *operands.begin();
     const int result = new_register(type);
     append({opcode, result, operands});
     return result;

@@ -56,14 +56,23 @@ void SumTile::scale_rows(const Shared<F32>& factors, U32 position) const {
         Recording::current().append({Opcode::tile_scale_rows, -1, {position.id()}, {memory_, factors.memory()}});
 }
 
-void SumTile::store(const Shared<F32>& destination, U32 position, int stride) const {
+template <class S>
+void SumTile::store(const Shared<S>& destination, U32 position, int stride) const {
     if (plain_) {
-        for_own_elements(
-            [&](int i, U32 row, U32 column) { destination[position + row * stride + column] = (*plain_)[i]; });
+        for_own_elements([&](int i, U32 row, U32 column) {
+            const F32 sum = (*plain_)[i];
+            if constexpr (S::type == Type::f32)
+                destination[position + row * stride + column] = sum;
+            else
+                destination[position + row * stride + column] = bits_of(sum);
+        });
     } else {
         Recording::current().append(
             {Opcode::tile_store, -1, {position.id(), U32(stride).id()}, {memory_, destination.memory()}});
     }
 }
+
+template void SumTile::store(const Shared<F32>&, U32, int) const;
+template void SumTile::store(const Shared<U32>&, U32, int) const;
 
 }  // namespace skiff::kl

@@ -29,7 +29,9 @@ public:
     void multiply_add(const FactorTile& left, const FactorTile& right) const;
     // Multiplies row i by factors[position + i].
     void scale_rows(const Shared<F32>& factors, U32 position) const;
-    void store(const Shared<F32>& destination, U32 position, int stride) const;
+    // Memory of U32 gets the bits.
+    template <class S>
+    void store(const Shared<S>& destination, U32 position, int stride) const;
 
 private:
     int memory_ = -1;

@@ -9,12 +9,16 @@ namespace skiff::checks {
 namespace {
 
 constexpr std::array<GpuTraits, 6> gpus = {{
-    {.subgroup_size = 1, .compute_units = 1, .workgroup_memory_bytes = 32 << 10},
+    {.subgroup_size = 1, .compute_units = 1, .workgroup_memory_bytes = 32 << 10, .plain_weights = true},
     {.subgroup_size = 4, .compute_units = 2, .workgroup_memory_bytes = 24 << 10, .matrix_tiles = false},
     {.subgroup_size = 8, .compute_units = 1, .workgroup_memory_bytes = 32 << 10, .reference_attention = true},
     {.subgroup_size = 16, .compute_units = 3, .workgroup_memory_bytes = 64 << 10},
     {.subgroup_size = 32, .compute_units = 8, .workgroup_memory_bytes = 48 << 10},
-    {.subgroup_size = 64, .compute_units = 2, .workgroup_memory_bytes = 64 << 10, .matrix_tiles = false},
+    {.subgroup_size = 64,
+     .compute_units = 2,
+     .workgroup_memory_bytes = 64 << 10,
+     .matrix_tiles = false,
+     .plain_weights = true},
 }};
 
 // Runs every `step`th case.
@@ -47,7 +51,24 @@ INSTANTIATE_TEST_SUITE_P(Subgroups, EveryGpu, testing::Range<size_t>(0, gpus.siz
 
 TEST(PortableKernels, KnownFaultsOfAttention) { expect_all_pass(gpus[4], quick_cases("fault/")); }
 
-TEST(PortableKernels, ProductsOfActivationsBeyondF16) { expect_all_pass(gpus[4], quick_cases("matmul/extremes/")); }
+TEST(PortableKernels, ProductsOfActivationsBeyondF16) {
+    GpuTraits gpu = gpus[4];
+    expect_all_pass(gpu, quick_cases("matmul/extremes/"));
+    gpu.plain_weights = true;
+    expect_all_pass(gpu, quick_cases("matmul/extremes/q"));
+}
+
+// The subgroups' size decides how they share out the tiles.
+TEST(PortableKernels, FusedPromptsOnTiles) {
+    for (const int size : {8, 16, 32, 64}) {
+        const GpuTraits gpu = {size, 2, size == 8 ? 32 << 10 : 48 << 10};
+        expect_all_pass(gpu,
+                        quick_cases(size % 32 ? "matmul/bias/q8_0/201x576/t40" : "matmul/residual/q6_K/200x768/t40"));
+        expect_all_pass(gpu, quick_cases("attention/chain/q4_0-q8_0/d80-80/h3-3/s2/t71/"));
+    }
+    expect_all_pass(gpus[4], quick_cases("matmul/rms_silu_gated/q4_K+q4_K/600+600x768/t40"));
+    expect_all_pass(gpus[4], quick_cases("matmul/rms_qkv/q4_K+q4_K+q6_K/400+32+32x768/t40"));
+}
 
 TEST(PortableKernels, SparseAttentionAndItsChoiceOfKeys) {
     for (const std::string_view kind : {"top_k/", "indexer/", "sparse_attention/", "pool_tokens/"})

@@ -90,7 +90,7 @@ TEST(Portable, DeclinesWhatDecomposesOrIsFusedOrRepacked) {
     EXPECT_FALSE(has_portable(node_of(op::Activation{op::Activation::silu}, {{Format::f32, {4, 4}}})));
     Node node = matmul(Format::q4_0, 8, 32);
     EXPECT_TRUE(has_portable(node));
-    node.inputs[op::MatMul::weight].type.layout = Layout{1};
+    node.inputs[op::MatMul::weight].type.layout = Layout{2};
     EXPECT_FALSE(has_portable(node));
     node = matmul(Format::q4_0, 8, 32);
     node.op = op::MatMul{.norm = op::Norm{1e-5f}};

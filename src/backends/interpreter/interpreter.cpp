@@ -9,6 +9,7 @@
 #include "base/numeric.h"
 #include "base/strings.h"
 #include "kernels/interpret.h"
+#include "kernels/strips.h"
 
 namespace skiff {
 namespace {
@@ -145,9 +146,15 @@ public:
         SKIFF_TRY(buffer->commit(bytes));
         return buffer;
     }
-    Result<std::unique_ptr<Buffer>> load(const TensorType& /*type*/, const SharedBytes& source) override {
-        SKIFF_ASSIGN(auto buffer, allocate(std::ssize(source.bytes)));
-        SKIFF_TRY(InterpreterStream().write({buffer.get()}, source.bytes));
+
+    Layout layout_for(const TensorType& type, Use use) const override { return portable_layout(type, use, gpu_); }
+    int64_t bytes_for(const TensorType& type, const Bounds& bounds) const override {
+        return portable_bytes(type, bounds);
+    }
+    Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
+        SKIFF_ASSIGN(auto buffer, allocate(bytes_for(type, {})));
+        InterpreterStream stream;
+        SKIFF_TRY(upload_portable(stream, {buffer.get()}, type, source.bytes));
         source.release();
         return buffer;
     }
@@ -170,7 +177,8 @@ Result<std::unique_ptr<Device>> open_interpreter(int /*index*/, const DeviceOpti
     return make_interpreter({.subgroup_size = 32,
                              .compute_units = 1,
                              .workgroup_memory_bytes = 48 << 10,
-                             .reference_attention = options.reference_attention});
+                             .reference_attention = options.reference_attention,
+                             .plain_weights = options.reference_kernels});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "backends/vulkan/plan.h"
 #include "backends/vulkan/stream.h"
 #include "device/registry.h"
+#include "kernels/strips.h"
 
 namespace skiff {
 namespace vulkan {
@@ -49,14 +50,16 @@ public:
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override { return erased(reserve_buffer(*gpu_, bytes)); }
     Result<std::unique_ptr<HostBuffer>> allocate_host(int64_t bytes) override { return pinned_.allocate(*gpu_, bytes); }
 
+    Layout layout_for(const TensorType& type, Use use) const override { return portable_layout(type, use, traits_); }
+    int64_t bytes_for(const TensorType& type, const Bounds& bounds) const override {
+        return portable_bytes(type, bounds);
+    }
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
         if (!uploads_) {
             SKIFF_ASSIGN(uploads_, create_stream());
         }
         SKIFF_ASSIGN(auto buffer, weights_.allocate(*gpu_, bytes_for(type, {})));
-        const Status written = uploads_->write({buffer.get()}, source.bytes);
-        SKIFF_TRY(uploads_->finish());
-        SKIFF_TRY(written);
+        SKIFF_TRY(upload_portable(*uploads_, {buffer.get()}, type, source.bytes));
         source.release();
         return buffer;
     }
@@ -123,6 +126,7 @@ Result<std::unique_ptr<Device>> open_gpu(int index, const DeviceOptions& options
     VkPhysicalDevice physical = (*physical_devices())[index];
     SKIFF_ASSIGN(Capabilities capabilities, capabilities_of(physical));
     capabilities.traits.reference_attention = options.reference_attention;
+    capabilities.traits.plain_weights = options.reference_kernels;
     SKIFF_ASSIGN(auto gpu, Gpu::open(physical, std::move(capabilities)));
     SKIFF_ASSIGN(auto pipelines, Pipelines::create(*gpu));
     return std::make_unique<VulkanDevice>(std::move(gpu), std::move(pipelines));

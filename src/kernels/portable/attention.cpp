@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/portable/flash.h"
+#include "kernels/portable/flash_tiles.h"
 #include "kernels/portable/kernels.h"
 
 namespace skiff::portable {
@@ -16,6 +16,7 @@ constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 struct Sizes : FlashSizes {
     int64_t cache_heads, sharing;  // `sharing` heads read each cache head
     int64_t bands;                 // an upper bound
+    bool on_tiles;
 };
 
 Sizes sizes_for(const Job& job) {
@@ -24,7 +25,13 @@ Sizes sizes_for(const Job& job) {
     Sizes sizes = {{}, cache_heads, heads / cache_heads};
 
     const int64_t queries = job.output().shape[0].is_symbol() ? std::min(tokens, job.bounds.sequence_tokens) : tokens;
-    if (queries * sizes.sharing >= 64) sizes.team_rows = most_team_rows(job);
+    const TensorType& values = job.input(job.node.as<Attention>()->value_slot());
+    if (const auto rows = TiledBand::choose_rows(job, job.input(Attention::keys), values, queries * sizes.sharing)) {
+        sizes.on_tiles = true;
+        sizes.team_rows = *rows / flash_teams;
+    } else if (queries * sizes.sharing >= 64) {
+        sizes.team_rows = most_team_rows(job);
+    }
     const int64_t sequences = job.input(Attention::sequences).shape[0].bound(job.bounds);
     sizes.bands = tokens * sizes.sharing / sizes.band_rows() + sequences;
 
@@ -49,14 +56,19 @@ public:
         : op_(op),
           job_(job),
           sizes_(sizes),
-          launch_(job, "attention", flash_group_size),
-          flash_(launch_, job, sizes, Attention::queries, Attention::sinks),
+          launch_(job, sizes.on_tiles ? "attention_tiles" : "attention",
+                  sizes.on_tiles ? TiledBand::group_size(sizes.band_rows(), job.gpu.subgroup_size) : flash_group_size),
           keys_(launch_, job, Attention::keys),
           values_(op.latent_size ? keys_ : Matrix(launch_, job, Attention::values)),
           sequences_(launch_.input<U32>(Attention::sequences)),
           page_table_(launch_.input<U32>(Attention::page_table)),
           bias_(launch_.optional_input<F32>(Attention::bias)),
-          slopes_(launch_.optional_input<F32>(Attention::slopes)) {}
+          slopes_(launch_.optional_input<F32>(Attention::slopes)) {
+        if (sizes.on_tiles)
+            tiled_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
+        else
+            flash_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks);
+    }
 
     PortableLaunch record() {
         const U32 sequence_count = launch_.real_size(job_.input(Attention::sequences).shape[0]);
@@ -105,27 +117,38 @@ private:
     void attend(const Band& band) const {
         const U32 first_key = U32(first_visible(row_at(band, 0)));
         const U32 end_key = U32(max(end_visible(band, row_at(band, sizes_.band_rows())), 0));
-        const auto meet_page = [&](const FlashBand::Meet& meet, U32 entry) {
-            const Index page = page_table_[band.first_entry + entry];
-            const Index page_row = (page * sizes_.cache_heads + band.cache_head) * page_tokens;
-            const U32 page_key = entry * page_tokens;
-            const auto load = [&](const Matrix& cache, U32 key, U32 column) {
-                const Bool seen = page_key + key >= first_key && page_key + key < end_key;
-                return cache.load_or_zeros(seen, page_row + key, column);
-            };
-            meet({[&](U32 key, U32 column) { return load(keys_, key, column); },
-                  [&](U32 key, U32 column) { return load(values_, key, column); },
-                  [&](const FlashRow& row, U32 key, F32 product) {
-                      return score_for(band, row, page_key + key, product);
-                  },
-                  min(end_key - page_key, page_tokens)});
-        };
-        // Splits take the pages in turn.
-        const auto walk = [&](const FlashBand::Meet& meet) {
+        const auto own_row = [&](U32 place) { return row_at(band, place); };
+        // Splits take the pages in turn. `meet` gets a page's first row in the planes, its first key and its scores.
+        const auto walk = [&](const auto& meet) {
             loop(first_key / page_tokens + workgroup_id(2), ceil_div(end_key, page_tokens), workgroup_count(2),
-                 [&](U32 entry) { meet_page(meet, entry); });
+                 [&](U32 entry) {
+                     const Index page = page_table_[band.first_entry + entry];
+                     const U32 page_key = entry * page_tokens;
+                     meet((page * sizes_.cache_heads + band.cache_head) * page_tokens, page_key,
+                          [&](const FlashRow& row, U32 key, F32 product) {
+                              return score_for(band, row, page_key + key, product);
+                          });
+                 });
         };
-        flash_.attend([&](U32 place) { return row_at(band, place); }, walk);
+        if (tiled_) {
+            return tiled_->attend(own_row, [&](const TiledBand::Meet& meet) {
+                walk([&](Index page_row, U32 page_key, const auto& score) {
+                    const U32 least = max(first_key, page_key) - page_key, most = end_key - 1 - page_key;
+                    meet({[&](U32 key) { return page_row + min(max(key, least), most); }, score});
+                });
+            });
+        }
+        flash_->attend(own_row, [&](const FlashBand::Meet& meet) {
+            walk([&](Index page_row, U32 page_key, const auto& score) {
+                const auto load = [&](const Matrix& cache, U32 key, U32 column) {
+                    const Bool seen = page_key + key >= first_key && page_key + key < end_key;
+                    return cache.load_or_zeros(seen, page_row + key, column);
+                };
+                meet({[&](U32 key, U32 column) { return load(keys_, key, column); },
+                      [&](U32 key, U32 column) { return load(values_, key, column); }, score,
+                      min(end_key - page_key, page_tokens)});
+            });
+        });
     }
 
     F32 score_for(const Band& band, const FlashRow& row, U32 key, F32 product) const {
@@ -149,7 +172,8 @@ private:
     const Job& job_;
     const Sizes& sizes_;
     Launch launch_;
-    FlashBand flash_;
+    std::optional<FlashBand> flash_;
+    std::optional<TiledBand> tiled_;
     Matrix keys_, values_;
     Input<U32> sequences_, page_table_;
     std::optional<Input<F32>> bias_, slopes_;
@@ -162,7 +186,7 @@ int64_t scratch_bytes(const Attention& /*op*/, const Job& job) { return sizes_fo
 Launches build(const Attention& op, const Job& job) {
     const Sizes sizes = sizes_for(job);
     Launches launches = {BandKernel(op, job, sizes).record()};
-    if (sizes.splits > 1) launches.push_back(merge_splits(job, Attention::sinks));
+    if (sizes.merges(job)) launches.push_back(merge_splits(job, Attention::sinks, sizes.splits > 1));
     return launches;
 }
 

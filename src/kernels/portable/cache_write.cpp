@@ -1,5 +1,6 @@
 // The encoders here take the same steps as formats/encode.cpp, so that caches agree bit for bit on every device.
 #include "kernels/portable/kernels.h"
+#include "kernels/portable/steps.h"
 
 namespace skiff::portable {
 namespace {
@@ -56,28 +57,36 @@ Halves encode_block(Format format, const std::vector<F32>& values) {
 
 }  // namespace
 
-// One invocation for each block. Neighbours may share a word, even across tokens, so all stores are of halves.
+CacheWriter::CacheWriter(Launch& launch, const Job& job, int cache_slot, int slots_slot)
+    : type_(job.input(cache_slot)),
+      slots_(launch.input<I32>(slots_slot)),
+      cache_(launch.bind<Output<U32>>({Argument::input, cache_slot})) {}
+
+// Neighbours may share a word, even across tokens, so all stores are of halves.
+void CacheWriter::write_block(U32 slot, U32 head, U32 block, const std::function<F32(U32)>& element) const {
+    const int count = info(type_.format).block_elements;
+    std::vector<F32> values;
+    values.reserve(count);
+    for (int i = 0; i < count; i++) values.push_back(element(block * count + i));
+    const Halves halves = encode_block(type_.format, values);
+    const Index row = (Index(slot / page_tokens) * type_.size(1) + head) * page_tokens + slot % page_tokens;
+    const Index destination = (row * row_blocks() + block) * halves.size();
+    when(slot != UINT32_MAX, [&] {
+        for (size_t i = 0; i < halves.size(); i++) cache_.store_half(destination + i, halves[i]);
+    });
+}
+
+// One invocation for each block.
 Launches build(const op::CacheWrite& /*op*/, const Job& job) {
     Launch launch(job, "cache_write", 64);
     const Input<F32> x = launch.input<F32>(op::CacheWrite::x);
-    const Input<I32> slots = launch.input<I32>(op::CacheWrite::slots);
-    const auto cache = launch.bind<Output<U32>>({Argument::input, op::CacheWrite::cache});
+    const CacheWriter cache(launch, job, op::CacheWrite::cache, op::CacheWrite::slots);
     const TensorType& type = job.input(op::CacheWrite::x);
-    const FormatInfo& format = info(job.output().format);
-    const int64_t heads = type.size(1), row_blocks = type.width() / format.block_elements;
-    return {launch.for_each(type.shape[0], heads * row_blocks, [&](Index block) {
-        std::vector<F32> values;
-        values.reserve(format.block_elements);
-        const Index source = block * format.block_elements;
-        for (int i = 0; i < format.block_elements; i++) values.push_back(x[source + i]);
-        const Halves halves = encode_block(format.format, values);
-
-        const Index head = block / row_blocks % heads, slot = U32(slots[block / (heads * row_blocks)]);
-        const Index row = (slot / page_tokens * heads + head) * page_tokens + slot % page_tokens;
-        const Index destination = (row * row_blocks + block % row_blocks) * halves.size();
-        when(slot != UINT32_MAX, [&] {
-            for (size_t i = 0; i < halves.size(); i++) cache.store_half(destination + i, halves[i]);
-        });
+    const int64_t heads = type.size(1);
+    return {launch.for_each(type.shape[0], heads * cache.row_blocks(), [&](Index block) {
+        const Index row = block / cache.row_blocks();
+        cache.write_block(cache.slot_of(row / heads), U32(row % heads), U32(block % cache.row_blocks()),
+                          [&](U32 column) { return x[row * type.width() + column]; });
     })};
 }
 

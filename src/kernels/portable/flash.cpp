@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/portable/steps.h"
+
 namespace skiff::portable {
 namespace {
 
@@ -10,11 +12,52 @@ constexpr int chunk = flash_keys;  // columns in workgroup memory at a time; a t
 constexpr int stride = chunk + 4;  // the padding spreads rows over memory banks
 constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
-// The scratch of a split: the number of splits, then for each row and split a partial result.
-constexpr int first_partial = 1;
-constexpr int partial_maximum = 0, partial_sum = 1, partial_columns = 2;
+// The scratch of a split: the number of splits, then for each row and split a partial result. Parts are whole fours.
+constexpr int first_partial = 4;
+constexpr int partial_maximum = 0, partial_sum = 1, partial_columns = 4;
 
-int64_t partial_words(int64_t value_width) { return partial_columns + value_width; }
+int64_t partial_words(int64_t value_width) { return partial_columns + round_up(value_width, 4); }
+
+std::optional<op::Hadamard> rotation_of(const Job& job) {
+    const auto* attention = job.node.as<op::Attention>();
+    return attention ? attention->output_rotation : std::nullopt;
+}
+
+// Four columns of a result that is not yet divided by its sum of weights.
+struct Partial {
+    F32 maximum, sum;
+    Four<F32> columns;
+};
+
+Partial merged(const std::vector<Partial>& parts) {
+    Partial total = {minus_infinity, 0, {0, 0, 0, 0}};
+    for (const Partial& part : parts) total.maximum = max(total.maximum, part.maximum);
+    for (const Partial& part : parts) {
+        const F32 kept = exp(part.maximum - shift_for(total.maximum));
+        total.sum = fma(kept, part.sum, total.sum);
+        for (int i = 0; i < 4; i++) total.columns[i] = fma(kept, part.columns[i], total.columns[i]);
+    }
+    return total;
+}
+
+// Merges every `step`th partial from `first` on, `batch` at a time so that their loads overlap.
+Partial merge_some(const std::function<Partial(U32)>& load, U32 first, U32 end, int step, int batch) {
+    Var<F32> maximum(minus_infinity), sum(0);
+    const Array<F32> columns(4, 0);
+    const auto so_far = [&]() -> Partial { return {maximum, sum, {columns[0], columns[1], columns[2], columns[3]}}; };
+    loop(first, end, step * batch, [&](U32 start) {
+        std::vector<Partial> parts = {so_far()};
+        for (int i = 0; i < batch; i++) {
+            Partial& part = parts.emplace_back(load(min(start + i * step, end - 1)));
+            part.maximum = choose(start + i * step < end, part.maximum, minus_infinity);
+        }
+        const Partial total = merged(parts);
+        maximum = total.maximum;
+        sum = total.sum;
+        for (int i = 0; i < 4; i++) columns[i] = total.columns[i];
+    });
+    return so_far();
+}
 
 // The factor that turns a row's accumulators into its result, given their maximum score and sum of weights.
 F32 final_factor(F32 maximum, F32 sum, const std::optional<Input<F32>>& sinks, U32 head) {
@@ -41,9 +84,16 @@ void stage(const Shared<F32>& destination, int rows, const std::function<Run(U32
 
 F32 shift_for(F32 maximum) { return choose(maximum == minus_infinity, 0, maximum); }
 
+int64_t value_width(const Job& job) {
+    const auto* attention = job.node.as<op::Attention>();
+    return attention ? attention->value_size(job.node.inputs) : job.output().width();
+}
+
+bool FlashSizes::merges(const Job& job) const { return splits > 1 || rotation_of(job); }
+
 int64_t FlashSizes::scratch_bytes(const Job& job) const {
     const int64_t rows = job.output().shape[0].bound(job.bounds) * job.output().size(1);
-    return splits == 1 ? 0 : 4 * (first_partial + rows * splits * partial_words(job.output().width()));
+    return merges(job) ? 4 * (first_partial + rows * splits * partial_words(value_width(job))) : 0;
 }
 
 int most_team_rows(const Job& job) {
@@ -51,14 +101,14 @@ int most_team_rows(const Job& job) {
     const int64_t reduction_bytes = 2 * 4 * most_rows * flash_group_size / job.gpu.subgroup_size;
     const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - reduction_bytes) / (4 * stride) - flash_keys;
     const int64_t most = std::min<int64_t>(
-        {most_rows, most_accumulators / (4 * ceil_div(job.output().width(), chunk)), spare_rows / flash_teams});
+        {most_rows, most_accumulators / (4 * ceil_div(value_width(job), chunk)), spare_rows / flash_teams});
     return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
 FlashOutput::FlashOutput(Launch& launch, const Job& job, bool is_split, int sink_slot)
     : is_split_(is_split),
       heads_(job.output().size(1)),
-      width_(job.output().width()),
+      width_(value_width(job)),
       sinks_(is_split ? std::nullopt : launch.optional_input<F32>(sink_slot)),
       words_(launch.bind<Output<F32>>({is_split ? Argument::scratch : Argument::output})) {
     if (!is_split) return;
@@ -85,9 +135,9 @@ FlashOutput::Write FlashOutput::begin_row(const FlashRow& row, F32 maximum, F32 
 FlashBand::FlashBand(Launch& launch, const Job& job, const FlashSizes& sizes, int query_slot, int sink_slot)
     : sizes_(sizes),
       heads_(job.output().size(1)),
-      value_chunks_(static_cast<int>(ceil_div(job.output().width(), chunk))),
+      value_chunks_(static_cast<int>(ceil_div(value_width(job), chunk))),
       queries_(launch, job, query_slot),
-      output_(launch, job, sizes.splits > 1, sink_slot),
+      output_(launch, job, sizes.merges(job), sink_slot),
       by_row_(sizes.band_rows() * stride),
       by_key_(flash_keys * stride),
       team_(invocation() / flash_team_size),
@@ -190,28 +240,48 @@ void FlashBand::write_rows(const std::vector<FlashRow>& rows) const {
     }
 }
 
-// One invocation for each element of the result. The sink enters here, once.
-PortableLaunch merge_splits(const Job& job, int sink_slot) {
-    const int64_t heads = job.output().size(1), width = job.output().width();
-    Launch launch(job, "attention_merge", 64);
+// A workgroup for each row. Its invocations form crews, which share out the splits, and each has four columns. The
+// first crew then merges what the crews found. The sink enters here, once.
+PortableLaunch merge_splits(const Job& job, int sink_slot, bool has_several) {
+    const int64_t heads = job.output().size(1), width = value_width(job), words = partial_words(width);
+    const std::optional<op::Hadamard> rotation = rotation_of(job);
+    const int crew_size = static_cast<int>(ceil_div(width, 4));
+    const int crews = has_several ? std::clamp(256 / crew_size, 1, 8) : 1;
+    const int span = static_cast<int>(round_up(width, rotation ? rotation->block : 4));
+    Launch launch(job, "attention_merge", static_cast<int>(round_up(crews * crew_size, 64)));
     const auto partials = launch.bind<Input<F32>>({Argument::scratch});
     const auto sinks = launch.optional_input<F32>(sink_slot);
     const Output<F32> output = launch.output();
-    return launch.for_each(job.output().shape[0], heads * width, [&](Index element) {
-        const U32 splits = U32(partials[0]), column = U32(element % width);
-        const Index row = element / width, first = row * splits * partial_words(width) + first_partial;
-        const auto field = [&](U32 split, U32 offset) {
-            return partials[first + (split * partial_words(width) + offset)];
-        };
-        Var<F32> maximum(minus_infinity), sum(0), value(0);
-        loop(0, splits, 1, [&](U32 split) { maximum = max(maximum, field(split, partial_maximum)); });
-        loop(0, splits, 1, [&](U32 split) {
-            const F32 kept = exp(field(split, partial_maximum) - shift_for(maximum));
-            sum = fma(kept, field(split, partial_sum), sum);
-            value = fma(kept, field(split, column + partial_columns), value);
+    const Shared<F32> found(static_cast<int>(crews * words)), result(span);
+    const U32 row = workgroup_index(), crew = invocation() / crew_size, column = invocation() % crew_size * 4;
+    const auto read = [&](const auto& memory, auto start) -> Partial {
+        return {memory[start + partial_maximum], memory[start + partial_sum],
+                memory.load4(start + (column + partial_columns))};
+    };
+
+    const U32 rows = launch.real_size(job.output().shape[0]) * heads;
+    when(row < rows, [&] {
+        when(crew < crews, [&] {
+            const U32 splits = has_several ? U32(partials[0]) : 1;
+            const Index first = Index(row) * splits * words + first_partial;
+            const Partial own = merge_some([&](U32 split) { return read(partials, first + split * words); }, crew,
+                                           splits, crews, has_several ? 8 : 1);
+            found.store4(crew * words + column + partial_columns, own.columns);
+            when(column == 0, [&] { found.store4(crew * words, {own.maximum, own.sum, 0, 0}); });
         });
-        output[element] = value * final_factor(maximum, sum, sinks, U32(row % heads));
+        barrier();
+        when(crew == 0, [&] {
+            const Partial total = merge_some([&](U32 other) { return read(found, other * words); }, 0, crews, 1, crews);
+            const F32 factor = final_factor(total.maximum, total.sum, sinks, row % heads);
+            for (int i = 0; i < 4; i++) result[column + i] = choose(column + i < width, total.columns[i] * factor, 0);
+        });
+        loop(invocation() + 4 * crew_size, span, workgroup_size(), [&](U32 padding) { result[padding] = 0; });
+        const float scale = rotation ? transform_blocks(result, span, rotation->block) : (barrier(), 1);
+        const int64_t kept = job.output().width();
+        loop(invocation(), kept, workgroup_size(),
+             [&](U32 place) { output[Index(row) * kept + place] = result[place].get() * scale; });
     });
+    return launch.finish(job.output().shape[0].bound(job.bounds) * heads);
 }
 
 }  // namespace skiff::portable

@@ -13,12 +13,16 @@ namespace skiff::portable {
 constexpr int flash_team_size = 16, flash_teams = 8, flash_group_size = flash_teams * flash_team_size;
 constexpr int flash_keys = 4 * flash_team_size;  // in a tile
 
+// Of a row's result, which is the output's unless a rotation follows.
+int64_t value_width(const Job& job);
+
 // For a node whose output is [T, heads, value size].
 struct FlashSizes {
     int team_rows = 1;
     int splits = 1;
 
     int band_rows() const { return flash_teams * team_rows; }
+    bool merges(const Job& job) const;  // the merge also applies a rotation of the output
     int64_t scratch_bytes(const Job& job) const;
 };
 
@@ -89,6 +93,6 @@ private:
     Array<F32> maxima_, sums_, columns_;  // a sum covers only this member's keys
 };
 
-PortableLaunch merge_splits(const Job& job, int sink_slot);
+PortableLaunch merge_splits(const Job& job, int sink_slot, bool has_several = true);
 
 }  // namespace skiff::portable

@@ -25,6 +25,7 @@ Launches build(const op::MatMul& op, const Job& job);
 Launches build(const op::Route& op, const Job& job);
 Launches build(const op::ExpertMatMul& op, const Job& job);
 Launches build(const op::WeightedSum& op, const Job& job);
+Launches build(const op::PrepareAttention& op, const Job& job);
 Launches build(const op::Attention& op, const Job& job);
 Launches build(const op::HyperWeights& op, const Job& job);
 Launches build(const op::GatedSum& op, const Job& job);

@@ -1,5 +1,6 @@
 #include "kernels/portable/kernels.h"
 #include "kernels/portable/product.h"
+#include "kernels/portable/strip_product.h"
 
 namespace skiff::portable {
 namespace {
@@ -75,15 +76,27 @@ PortableLaunch tiled_product(const Job& job) {
     return launch.finish(ceil_div(token_bound(job), size) * row_squares, head_count(job));
 }
 
+bool has_strips(const Job& job) { return job.input(MatMul::weight).layout == strips_layout; }
+
+bool uses_tiles(const Job& job) {
+    return token_bound(job) > most_vector_tokens && (!has_strips(job) || can_multiply_strips_on_tiles(job.gpu));
+}
+
 }  // namespace
 
 int64_t scratch_bytes(const MatMul& /*op*/, const Job& job) {
-    return token_bound(job) <= most_vector_tokens ? 0 : unit_bytes(job);
+    return !uses_tiles(job) ? 0 : has_strips(job) ? staged_token_bytes(job) : unit_bytes(job);
 }
 
 Launches build(const MatMul& /*op*/, const Job& job) {
-    if (token_bound(job) <= most_vector_tokens) return {vector_product(job)};
-    return {find_units(job, MatMul::weight), find_units(job, MatMul::x), tiled_product(job)};
+    if (!has_strips(job)) {
+        if (!uses_tiles(job)) return {vector_product(job)};
+        return {find_units(job, MatMul::weight), find_units(job, MatMul::x), tiled_product(job)};
+    }
+    if (uses_tiles(job)) return multiply_strips_on_tiles(job);
+    Launches launches;
+    for (int i = 0; i < std::ssize(job.node.outputs); i++) launches.push_back(multiply_strips_in_integers(job, i));
+    return launches;
 }
 
 int64_t scratch_bytes(const op::HeadMatMul& /*op*/, const Job& job) { return scratch_bytes(MatMul{}, job); }

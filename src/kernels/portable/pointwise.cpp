@@ -1,6 +1,7 @@
 // The kernels whose invocations work alone.
 #include "kernels/portable/kernels.h"
 #include "kernels/portable/matrix.h"
+#include "kernels/portable/steps.h"
 
 namespace skiff::portable {
 namespace {
@@ -25,6 +26,8 @@ Index broadcast_position(const Shape& operand, const Shape& result, Index elemen
 }
 
 F32 sign(F32 x) { return choose(x > 0, F32(1), choose(x < 0, F32(-1), F32(0))); }
+
+}  // namespace
 
 F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
     using Function = Expression::Function;
@@ -56,8 +59,6 @@ F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
     }
     return stack.back();
 }
-
-}  // namespace
 
 Launches build(const op::Elementwise& op, const Job& job) {
     Launch launch(job, "elementwise", group_size);
@@ -126,31 +127,39 @@ Launches build(const op::Gather& /*op*/, const Job& job) {
     })};
 }
 
-// One invocation for each element, which for a turned one also reads its partner.
+RopeStep::RopeStep(const op::Rope& op, Launch& launch, const Job& job, int positions_slot, int frequencies_slot)
+    : op_(op),
+      positions_(launch.input<I32>(positions_slot)),
+      frequencies_(launch.input<F32>(frequencies_slot)),
+      pairs_(job.input(frequencies_slot).size(0)),
+      axes_(job.input(frequencies_slot).width()) {}
+
+F32 RopeStep::apply(Index token, U32 column, const std::function<F32(U32)>& element) const {
+    Var<F32> result(element(column));
+    const U32 within = column - op_.offset;  // wraps around before the offset
+    when(within < 2 * pairs_, [&] {
+        const int64_t distance = op_.split_halves ? pairs_ : 1;
+        const U32 pair = op_.split_halves ? within % pairs_ : within / 2;
+        const Bool is_first = op_.split_halves ? within < pairs_ : within % 2 == 0;
+        const F32 partner = element(choose(is_first, column + distance, column - distance));
+        Var<F32> angle(0);
+        loop(0, axes_, 1,
+             [&](U32 axis) { angle += F32(positions_[token * axes_ + axis]) * frequencies_[pair * axes_ + axis]; });
+        result = fma(result, cos(angle), choose(is_first, -partner, partner) * sin(angle)) * op_.magnitude;
+    });
+    return result;
+}
+
 Launches build(const op::Rope& op, const Job& job) {
     Launch launch(job, "rope", group_size);
     const Input<F32> x = launch.input<F32>(op::Rope::x);
-    const Input<I32> positions = launch.input<I32>(op::Rope::positions);
-    const Input<F32> frequencies = launch.input<F32>(op::Rope::frequencies);
+    const RopeStep rope(op, launch, job, op::Rope::positions, op::Rope::frequencies);
     const Output<F32> output = launch.output();
-    const TensorType &heads = job.output(), &table = job.input(op::Rope::frequencies);
-    const int64_t pairs = table.size(0), axes = table.width(), distance = op.split_halves ? pairs : 1;
-
-    const auto turn = [&](Index element, U32 within) {
-        const U32 pair = op.split_halves ? within % pairs : within / 2;
-        const Bool is_first = op.split_halves ? within < pairs : within % 2 == 0;
-        const Index token = element / heads.inner_elements();
-        Var<F32> angle(0);
-        loop(0, axes, 1,
-             [&](U32 axis) { angle += F32(positions[token * axes + axis]) * frequencies[pair * axes + axis]; });
-        const F32 partner = x[choose(is_first, element + distance, element - distance)];
-        return fma(x[element], cos(angle), choose(is_first, -partner, partner) * sin(angle)) * op.magnitude;
-    };
+    const TensorType& heads = job.output();
     return {launch.for_each(heads.shape[0], heads.inner_elements(), [&](Index element) {
-        const U32 within = U32(element % heads.width()) - op.offset;  // wraps around before the offset
-        when(
-            within < 2 * pairs, [&] { output[element] = turn(element, within); },
-            [&] { output[element] = x[element]; });
+        const U32 own = U32(element % heads.width());
+        output[element] =
+            rope.apply(element / heads.inner_elements(), own, [&](U32 column) { return x[element - own + column]; });
     })};
 }
 

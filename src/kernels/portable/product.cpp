@@ -63,8 +63,8 @@ PortableLaunch find_units(const Job& job, int slot) {
         loop(member * run_length, matrix.width(), team_size * run_length, [&](U32 column) {
             for (const F32 value : matrix.load(min(row, rows - 1), column)) largest = max(largest, abs(value));
         });
-        const U32 exponent = bits_of(team_reduce(Reduction::max, team_size, largest)) >> 23;
-        when(member == 0 && row < rows, [&] { units[row] = float_from_bits((max(exponent, 15) - 14) << 23); });
+        const F32 unit = unit_for(team_reduce(Reduction::max, team_size, largest));
+        when(member == 0 && row < rows, [&] { units[row] = unit; });
     });
     return launch.finish(ceil_div(type.shape[0].bound(job.bounds) * rows_per_index(type), group_rows));
 }
@@ -82,7 +82,7 @@ void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
         const U32 column = first_column + item % runs * run_length;
         Run values =
             matrix.width() % step_columns == 0 ? matrix.load(row, column) : matrix.load_or_zeros(true, row, column);
-        const F32 inverse_unit = float_from_bits((254 << 23) - bits_of(units[row]));
+        const F32 inverse_unit = inverse_of_unit(units[row]);
         for (F32& value : values) value = value * inverse_unit;
         const U32 place = item / runs * stride + item % runs * (run_length / 2);
         for (int part = 0; part < parts; part++) {

@@ -14,8 +14,7 @@ int team_size_for(int64_t width);
 std::vector<F32> team_products(const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
                                const std::vector<Index>& weight_rows);
 
-// Tiles take f16, whose range is too narrow. So each row of both factors gets a unit: the power of two in which its
-// largest magnitude lies between 2^14 and 2^15. The units fill the start of the scratch.
+// For tiles, each row of both factors gets a unit. The units fill the start of the scratch.
 int64_t unit_bytes(const Job& job);
 PortableLaunch find_units(const Job& job, int slot);
 

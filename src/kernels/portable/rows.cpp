@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/portable/kernels.h"
+#include "kernels/portable/steps.h"
 
 namespace skiff::portable {
 namespace {
@@ -14,12 +15,6 @@ PortableLaunch for_each_row(Launch& launch, const Job& job, const TensorType& ty
     const U32 row = workgroup_index();
     when(row < launch.real_size(row_axis(type)) * rows_per_index(type), [&] { body(row); });
     return launch.finish(row_axis(type).bound(job.bounds) * rows_per_index(type));
-}
-
-F32 sum_over_row(int64_t width, const std::function<F32(U32)>& term) {
-    Var<F32> sum(0);
-    loop(invocation(), width, workgroup_size(), [&](U32 column) { sum += term(column); });
-    return team_reduce(Reduction::sum, workgroup_size(), sum);
 }
 
 // ResidualNorm has the slots of Norm, and then its own.
@@ -52,6 +47,26 @@ PortableLaunch normalize(const op::Norm& op, const Job& job) {
 }
 
 }  // namespace
+
+F32 sum_over_row(int64_t width, const std::function<F32(U32)>& term) {
+    Var<F32> sum(0);
+    loop(invocation(), width, workgroup_size(), [&](U32 column) { sum += term(column); });
+    return team_reduce(Reduction::sum, workgroup_size(), sum);
+}
+
+float transform_blocks(const Shared<F32>& values, int64_t count, int64_t block) {
+    for (int distance = 1; distance < block; distance *= 2) {
+        barrier();
+        loop(invocation(), count / 2, workgroup_size(), [&](U32 butterfly) {
+            const U32 low = butterfly / distance * (2 * distance) + butterfly % distance;
+            const F32 a = values[low], b = values[low + distance];
+            values[low] = a + b;
+            values[low + distance] = a - b;
+        });
+    }
+    barrier();
+    return 1 / std::sqrt(static_cast<float>(block));
+}
 
 Launches build(const op::Sum& /*op*/, const Job& job) {
     const TensorType& type = job.input(op::Sum::x);
@@ -88,15 +103,7 @@ Launches build(const op::Hadamard& op, const Job& job) {
     when(first < end, [&] {
         loop(invocation(), span, span / 2, [&](U32 place) { values[place] = 0; });
         for_elements(type.width(), [&](U32 place, Index position) { values[place] = x[position]; });
-        for (int distance = 1; distance < op.block; distance *= 2) {
-            barrier();
-            const U32 low = invocation() / distance * (2 * distance) + invocation() % distance;
-            const F32 a = values[low], b = values[low + distance];
-            values[low] = a + b;
-            values[low + distance] = a - b;
-        }
-        barrier();
-        const float scale = 1 / std::sqrt(static_cast<float>(op.block));
+        const float scale = transform_blocks(values, span, op.block);
         for_elements(op.width, [&](U32 place, Index position) { output[position] = values[place] * scale; });
     });
     return {launch.finish(ceil_div(row_axis(type).bound(job.bounds) * per_index, span))};

@@ -296,6 +296,18 @@ private:
         }
     }
 
+    // Read by columns with a stride of zero, the factors make a matrix with one in each row.
+    void scale_rows(const Tile& sum, int factors, Id position) {
+        for (int row = 0; row < tile_size; row += sum.piece_rows) {
+            const Access place = access(factors, value(spv::OpIAdd, word_, {position, number(row)}), 4);
+            const Id scales = value(matrices::load, sum.type, place.then({number(matrices::column_major), number(0)}));
+            for (int column = 0; column < tile_size; column += sum.piece_columns) {
+                const Id piece = value(spv::OpLoad, sum.type, {sum.at(row, column)});
+                emit(spv::OpStore, {sum.at(row, column), value(spv::OpFMul, sum.type, {piece, scales})});
+            }
+        }
+    }
+
     void multiply_tiles(const Tile& sum, const Tile& left, const Tile& right) {
         const auto piece = [&](const Tile& tile, int row, int column) {
             return value(spv::OpLoad, tile.type, {tile.at(row, column)});
@@ -485,6 +497,7 @@ private:
             case Opcode::tile_store: return move_tile(instruction);
             case Opcode::tile_multiply_add:
                 return multiply_tiles(tiles_.at(memory), tiles_.at(second), tiles_.at(third));
+            case Opcode::tile_scale_rows: return scale_rows(tiles_.at(memory), second, in[0]);
             case Opcode::branch: return branch(instruction, in[0]);
             case Opcode::loop: return loop(instruction, in[0], in[1], in[2]);
             default: values_[result] = expression(instruction, in);
