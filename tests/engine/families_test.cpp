@@ -137,5 +137,60 @@ TEST_P(DenseFamilies, NameWhatIsWrong) {
 
 RUN_ON_EACH_DEVICE(DenseFamilies);
 
+class RecurrentFamilies : public DenseFamilies {};
+
+TEST_P(RecurrentFamilies, APromptSharesAStepWithGeneration) {
+    for (const char* name : {"mamba", "mamba2", "qwen35"}) {
+        const auto context = load(fixture(name).open(), {.sequences = 3});
+        const std::array tokens = {fixture_tokens(41, 1), fixture_tokens(70, 2), fixture_tokens(3, 3)};
+        const std::array<size_t, 3> earlier = {40, 2, 0};
+        std::vector<Chunk> chunks;
+        for (size_t i = 0; i < tokens.size(); i++) {
+            chunks.push_back({context->create_sequence(), std::span(tokens[i]).subspan(earlier[i]), 1});
+            append(*context, chunks[i].sequence, std::span(tokens[i]).first(earlier[i]));
+        }
+        std::vector<Logits> logits(chunks.size());
+        must(context->evaluate(chunks, [&](size_t chunk, std::span<float> row) -> Status {
+            logits[chunk].assign(row.begin(), row.end());
+            return {};
+        }));
+        for (size_t i = 0; i < tokens.size(); i++) {
+            context->free(chunks[i].sequence);
+            EXPECT_LT(distance(logits[i], logits_alone(*context, tokens[i], 1)), batching_tolerance) << name;
+        }
+    }
+}
+
+TEST_P(RecurrentFamilies, AListMayNameTheRecurrentBlocks) {
+    const TinyModel plain = fixture("qwen35");
+    TinyModel listed = plain;
+    listed.metadata.set("qwen35.full_attention_interval", 2);
+    listed.metadata.set("qwen35.attention.recurrent_layers", std::vector<uint8_t>{1, 1, 1, 0});
+    EXPECT_EQ(run(listed), run(plain));
+}
+
+TEST_P(RecurrentFamilies, TheTwoGatesMayDifferInType) {
+    const TinyModel plain = fixture("qwen35");
+    TinyModel mixed = plain;
+    mixed.add("blk.0.ssm_beta.weight", {4, 64}, plain.values("blk.0.ssm_beta.weight"), Format::q8_0);
+    EXPECT_LT(distance(run(mixed), run(plain)), batching_tolerance);
+}
+
+TEST_P(RecurrentFamilies, NameWhatIsWrong) {
+    const auto with = [](const std::string& name, const std::string& key, auto value) {
+        TinyModel model = fixture(name);
+        model.metadata.set(name + "." + key, value);
+        return trace_file(model.open(), {});
+    };
+    EXPECT_TRUE(fails_with(with("mamba", "ssm.conv_kernel", 17), "not from 2 to 16"));
+    EXPECT_TRUE(fails_with(with("mamba", "ssm.state_size", 1 << 26), "blk.0.ssm_x.weight has shape"));
+    EXPECT_TRUE(fails_with(with("mamba2", "ssm.time_step_rank", 7), "does not divide the inner size"));
+    EXPECT_TRUE(fails_with(with("qwen3next", "ssm.group_count", 3), "does not divide the 4 heads"));
+    EXPECT_TRUE(fails_with(with("qwen35moe", "full_attention_interval", 0), "full_attention_interval is 0"));
+    EXPECT_TRUE(fails_with(with("qwen35", "attention.recurrent_layers", std::vector{1, 1}), "none for block 2"));
+}
+
+RUN_ON_EACH_DEVICE(RecurrentFamilies);
+
 }  // namespace
 }  // namespace skiff::test

@@ -95,6 +95,14 @@ TEST(Speculation, RollsBackAWindow) {
     expect_same_replies(file, {.sequences = 2}, {seeded(random_tokens(50, 1), 90), greedy(random_tokens(3, 2), 20)});
 }
 
+TEST(Speculation, RollsBackRecurrentState) {
+    for (const char* family : {"qwen35", "mamba2"}) {
+        SCOPED_TRACE(family);
+        expect_same_replies(TinyModel({.family = family}).open(), {.sequences = 2},
+                            {seeded(random_tokens(50, 1), 40), greedy(random_tokens(3, 2), 20)});
+    }
+}
+
 TEST(Speculation, AnEndInsideADraftLeavesAReusablePrefix) {
     const ModelFile file = TinyModel().set("attention.sliding_window", 5).open();
     Request request = seeded({1, 2, 3, 4, 5, 6, 7}, 12);
@@ -214,6 +222,19 @@ TEST_P(SpeculationTest, AModelAcceptsItsOwnDrafts) {
     for (size_t i = 0; i < requests.size(); i++) {
         expect_greedy_on(*load(), requests[i], replies[i]);
         EXPECT_GT(replies[i].completion->accepted_tokens, requests[i].max_tokens * 2 / 3);
+    }
+}
+
+// Few of its guesses are right, so it has to take its own state back at almost every step.
+TEST_P(SpeculationTest, ARecurrentModelDraftsForAnother) {
+    const ContextOptions options = {.sequences = 2, .draft_tokens = draft_tokens};
+    const ModelFile target = TinyModel({.family = "qwen35"}).open();
+    const Request request = greedy(random_tokens(40, 1), 16);
+    for (const ModelFile& drafter : {target, TinyModel({.family = "mamba2"}).open()}) {
+        Session session(load(target, options), speculator_of(std::make_unique<DraftModel>(load(drafter, options), 0)));
+        const Reply reply = session.run(request);
+        expect_greedy_on(*load(target), request, reply);
+        EXPECT_GT(reply.completion->drafted_tokens, 0);
     }
 }
 

@@ -17,7 +17,10 @@ using Tokens = std::vector<Token>;
 TinyModel plain_model() { return TinyModel({.blocks = 1}).set("context_length", 2000); }
 TinyModel windowed_model() { return plain_model().set("attention.sliding_window", 20); }
 
-std::vector<ModelFile> forgetful_models() { return {windowed_model().open()}; }
+std::vector<ModelFile> forgetful_models() {
+    return {windowed_model().open(), TinyModel({.family = "qwen35"}).set("context_length", 2000).open(),
+            TinyModel({.family = "mamba2", .blocks = 1}).set("context_length", 2000).open()};
+}
 
 Tokens joined(Tokens first, size_t count, const Tokens& second) {
     first.resize(count);

@@ -8,9 +8,29 @@
 #include "gguf/writer.h"
 
 namespace skiff::test {
+namespace {
+
+// Its keys are long enough for the chunked kernels, and its slowest head remembers for hundreds of tokens.
+void add_recurrent_layer(TinyModel& model, const std::string& prefix, bool delta_net) {
+    constexpr int64_t width = TinyShape::width, heads = 4, inner = 32, key_size = 64, taps = 4;
+    constexpr int64_t channels = inner + 2 * key_size;
+    model.set("ssm.time_step_rank", heads).set("ssm.inner_size", inner).set("ssm.state_size", key_size);
+    model.set("ssm.conv_kernel", taps).set("full_attention_interval", 2);
+    model.add(prefix + "ssm_conv1d.weight", {channels, taps}).add(prefix + "ssm_out.weight", {width, inner});
+    model.add(prefix + "ssm_dt.bias", {heads}).add(prefix + "ssm_a", {heads}, {-0.003f, -0.02f, -0.1f, -1});
+    model.add(prefix + "ssm_norm.weight", {delta_net ? inner / heads : inner});
+    if (delta_net) {
+        model.add(prefix + "attn_qkv.weight", {channels, width}).add(prefix + "attn_gate.weight", {inner, width});
+        model.add(prefix + "ssm_alpha.weight", {heads, width}).add(prefix + "ssm_beta.weight", {heads, width});
+    } else {
+        model.add(prefix + "ssm_in.weight", {inner + channels + heads, width}).add(prefix + "ssm_d", {heads});
+    }
+}
+
+}  // namespace
 
 TinyModel::TinyModel(const TinyShape& shape) : family_(shape.family) {
-    const bool gpt2 = family_ == "gpt2";
+    const bool gpt2 = family_ == "gpt2", hybrid = family_ == "qwen35", mamba = family_ == "mamba2";
     const int64_t width = TinyShape::width, hidden = TinyShape::hidden_width;
     metadata.set("general.architecture", family_);
     set("context_length", TinyShape::context).set("embedding_length", width).set("feed_forward_length", hidden);
@@ -29,13 +49,18 @@ TinyModel::TinyModel(const TinyShape& shape) : family_(shape.family) {
     for (int64_t block = 0; block < shape.blocks; block++) {
         const std::string prefix = fmt::format("blk.{}.", block);
         add_layer(prefix + "attn_norm", {width});
-        add_layer(prefix + "attn_q", {shape.heads * shape.key_size, width});
-        add_layer(prefix + "attn_k", {shape.key_value_heads * shape.key_size, width});
-        add_layer(prefix + "attn_v", {shape.key_value_heads * shape.value_size, width});
-        add_layer(prefix + "attn_output", {width, shape.heads * shape.value_size});
-        if (family_ == "qwen3") add_layer(prefix + "attn_q_norm", {shape.key_size});
-        if (family_ == "qwen3") add_layer(prefix + "attn_k_norm", {shape.key_size});
-        add_layer(prefix + "ffn_norm", {width});
+        if (mamba || (hybrid && block % 2 == 0)) {
+            add_recurrent_layer(*this, prefix, hybrid);
+        } else {
+            add_layer(prefix + "attn_q", {shape.heads * (shape.key_size + (hybrid ? shape.value_size : 0)), width});
+            add_layer(prefix + "attn_k", {shape.key_value_heads * shape.key_size, width});
+            add_layer(prefix + "attn_v", {shape.key_value_heads * shape.value_size, width});
+            add_layer(prefix + "attn_output", {width, shape.heads * shape.value_size});
+            if (family_ == "qwen3" || hybrid) add_layer(prefix + "attn_q_norm", {shape.key_size});
+            if (family_ == "qwen3" || hybrid) add_layer(prefix + "attn_k_norm", {shape.key_size});
+        }
+        if (mamba) continue;
+        add_layer(prefix + (hybrid ? "post_attention_norm" : "ffn_norm"), {width});
         if (!gpt2) add_layer(prefix + "ffn_gate", {hidden, width});
         add_layer(prefix + "ffn_up", {hidden, width});
         add_layer(prefix + "ffn_down", {width, hidden});

@@ -13,7 +13,7 @@
 namespace skiff::test {
 
 struct TinyShape {
-    std::string family = "llama";  // or qwen3, or gpt2
+    std::string family = "llama";  // or qwen3, gpt2, mamba2, or qwen35 with every other block recurrent
     int64_t heads = 4;
     int64_t key_value_heads = 2;
     int64_t key_size = 32;
