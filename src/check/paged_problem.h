@@ -14,6 +14,10 @@ struct Extent {
 
 using Floats = std::function<std::vector<float>(int64_t count)>;
 
+inline Floats bell(Random& random, float deviation = 1) {
+    return [&random, deviation](int64_t count) { return random.bell(count, deviation); };
+}
+
 // One step of several sequences, on planes whose pages are shuffled.
 class PagedProblem {
 public:

@@ -80,6 +80,12 @@ std::vector<float> Random::bell(int64_t count, float deviation) {
     return values;
 }
 
+std::vector<float> Random::integers(int64_t count, int least, int most) {
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(least + below(most - least + 1));
+    return values;
+}
+
 std::vector<int32_t> Random::indices(int64_t count, int64_t limit) {
     std::vector<int32_t> values(count);
     for (int32_t& value : values) value = below(limit);

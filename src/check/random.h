@@ -20,6 +20,7 @@ public:
 
     std::vector<float> uniform(int64_t count, float low, float high);
     std::vector<float> bell(int64_t count, float deviation = 1);  // within 3.5 deviations of zero
+    std::vector<float> integers(int64_t count, int least, int most);
     std::vector<int32_t> indices(int64_t count, int64_t limit);
     std::vector<int32_t> permutation(int64_t count);
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/paged_problem.h"
+#include "check/sparse_problem.h"
 #include "check/sweep_builder.h"
 
 namespace skiff::checks {
@@ -10,16 +10,6 @@ namespace {
 
 using enum SweepSize;
 using enum Format;
-
-Floats bell(Random& random, float deviation = 1) {
-    return [&random, deviation](int64_t count) { return random.bell(count, deviation); };
-}
-
-std::vector<float> integers(Random& random, int64_t count, int least, int most) {
-    std::vector<float> values(count);
-    for (float& value : values) value = static_cast<float>(least + random.below(most - least + 1));
-    return values;
-}
 
 // An op on rows of tokens. A shape that starts with a symbol is fed anew in each launch.
 void add_token_op(SweepBuilder& sweep, SweepSize size, const std::string& name, int64_t tokens, const Op& op,
@@ -84,95 +74,17 @@ void add_top_k(SweepBuilder& sweep) {
     add(full, "close", close, 300, 40000, 4096);
 }
 
-struct IndexerCase {
-    SweepSize size;
-    Format format;
-    int64_t heads, width;
-    op::Indexer op;
-    std::vector<Extent> extents;
-    int64_t spare_pages = 1;
-    float query_unit = 1;
-};
-
-// Small integers make every score exact, so the choice is too, and ties abound.
-void add_indexer(SweepBuilder& sweep, const IndexerCase& test) {
-    const std::string name = fmt::format("indexer/{}/{}x{}/k{}/n{}", info(test.format).name, test.heads, test.width,
-                                         test.op.k, test.extents[0].length);
-    sweep.add(test.size, name, [test](Random& random) {
-        PagedProblem step(test.extents, 0, test.spare_pages);
-        const auto group = step.group(random, test.op.tokens_per_entry);
-        const Value keys = step.plane(group, test.format, 1, test.width, [&](int64_t count) {
-            std::vector<float> values = integers(random, count, -2, 2);
-            // These give their blocks a scale of one.
-            for (int64_t at = 0; is_quantized(test.format) && at < count; at += 32)
-                values[at + random.below(32)] = test.format == q4_0 ? -8 : 127;
-            return values;
-        });
-        const int64_t rows = step.tokens() * test.heads;
-        std::vector<float> queries = integers(random, rows * test.width, -2, 2);
-        for (float& query : queries) query *= test.query_unit;
-        return step.finish(
-            test.op,
-            {step.input(f32, {Symbol::tokens, test.heads, test.width}, std::move(queries)),
-             test.heads == 4 ? Value() : step.input(f32, {Symbol::tokens, test.heads}, integers(random, rows, -2, 3)),
-             keys, step.sequences(), group.page_table});
-    });
+void add_indexer(SweepBuilder& sweep, SweepSize size, const IndexerSetup& setup) {
+    const std::string name = fmt::format("indexer/{}/{}x{}/k{}/n{}", info(setup.format).name, setup.heads, setup.width,
+                                         setup.op.k, setup.extents[0].length);
+    sweep.add(size, name, [setup](Random& random) { return indexer_problem(setup, random); });
 }
 
 struct SparseCase {
     SweepSize size;
     std::string name;
-    Format keys;
-    std::optional<Format> values;
-    int64_t heads, cache_heads, width;
-    op::SparseAttention op;
-    int64_t chosen;  // 0: all entries; -1: none, and no plane
-    std::vector<Extent> extents;
+    SparseSetup setup;
 };
-
-// Distinct numbers in any order, among which some choose nothing. One token in four chooses nothing at all.
-std::vector<int32_t> random_choice(Random& random, const SparseCase& test) {
-    std::vector<int32_t> all;
-    for (const auto [tokens, length] : test.extents) {
-        for (int32_t t = 0; t < tokens; t++) {
-            std::vector<int32_t> numbers = random.permutation(length / test.op.tokens_per_entry / test.op.run + 2);
-            if (t % 4 == 1) numbers.clear();
-            numbers.resize(test.chosen, -1);
-            numbers[random.below(test.chosen)] = t % 2 ? INT32_MIN : INT32_MAX;
-            all.insert(all.end(), numbers.begin(), numbers.end());
-        }
-    }
-    return all;
-}
-
-void add_sparse_attention(SweepBuilder& sweep, const SparseCase& test) {
-    sweep.add(test.size, fmt::format("sparse_attention/{}/{}", test.name, info(test.keys).name),
-              [test](Random& random) {
-                  using enum op::SparseAttention::Input;
-                  PagedProblem step(test.extents, tolerance_for(f16));
-                  std::vector<Value> inputs(input_count);
-                  inputs[queries] = step.input(f32, {Symbol::tokens, test.heads, test.width},
-                                               random.bell(step.tokens() * test.heads * test.width));
-                  inputs[sequences] = step.sequences();
-                  if (test.chosen >= 0) {
-                      const auto group = step.group(random, test.op.tokens_per_entry);
-                      inputs[page_table] = group.page_table;
-                      inputs[keys] = step.plane(group, test.keys, test.cache_heads, test.width, bell(random));
-                      if (test.values)
-                          inputs[values] =
-                              step.plane(group, *test.values, test.cache_heads, test.op.value_size, bell(random));
-                  }
-                  if (test.chosen > 0)
-                      inputs[chosen] = step.input(i32, {Symbol::tokens, test.chosen}, random_choice(random, test));
-                  if (test.op.window > 0) {
-                      const auto group = step.group(random, 1, test.op.window);
-                      inputs[recent_table] = group.page_table;
-                      inputs[recent] = step.plane(group, test.keys, test.cache_heads, test.width, bell(random));
-                      inputs[sinks] = step.problem().constant({test.heads}, random.bell(test.heads, 3));
-                  }
-                  return step.finish(test.op, inputs);
-              });
-}
 
 void add_pooling(SweepBuilder& sweep, SweepSize size, op::PoolTokens op, bool gated, int64_t width,
                  const std::vector<Extent>& extents) {
@@ -211,7 +123,7 @@ void add_ngrams(SweepBuilder& sweep, SweepSize size, Format format, int64_t widt
         return step.finish(
             op, {step.problem().constant(format, {rows, width}, random.stored(format, rows * width, 1), Use::table),
                  step.input(f32, {Symbol::tokens, length},
-                            integers(random, tokens * length, separator - 2, separator + 1))});
+                            random.integers(tokens * length, separator - 2, separator + 1))});
     });
 }
 
@@ -224,32 +136,33 @@ void add_sparse_cases(SweepBuilder& sweep) {
     add_hyper_connections(sweep, full, 257, 4, 4096);
     add_top_k(sweep);
 
-    for (const IndexerCase& test :
-         std::vector<IndexerCase>{{small, f16, 6, 24, {5}, {{2, 40}, {1, 3}}},
-                                  {quick, f32, 3, 20, {7}, {{4, 70}, {2, 2}}},
-                                  {quick, q8_0, 4, 64, {6, 4}, {{18, 18}, {1, 300}, {3, 131}}},
-                                  {quick, q4_0, 64, 128, {33}, {{2, 100}}},
-                                  {quick, f16, 32, 32, {9}, {{3, 75}}, 1, 0x1p20f},
-                                  // Its bounds allow so many keys that the scores take several slabs.
-                                  {quick, f16, 2, 2, {40}, {{11, 90}, {8, 50}}, 2040},
-                                  {full, f16, 64, 128, {2048}, {{1, 131072}}},
-                                  {full, q8_0, 32, 128, {512, 4}, {{300, 9000}, {1, 20000}}},
-                                  {full, f16, 4, 16, {2048}, {{600, 70000}}}})
-        add_indexer(sweep, test);
+    for (const auto& [size, setup] : std::vector<std::pair<SweepSize, IndexerSetup>>{
+             {small, {f16, 6, 24, {5}, {{2, 40}, {1, 3}}}},
+             {quick, {f32, 3, 20, {7}, {{4, 70}, {2, 2}}}},
+             {quick, {q8_0, 4, 64, {6, 4}, {{18, 18}, {1, 300}, {3, 131}}}},
+             {quick, {q4_0, 64, 128, {33}, {{2, 100}}}},
+             {quick, {f16, 32, 32, {9}, {{3, 75}}, 1, 0x1p20f}},
+             // Its bounds allow so many keys that the scores take several slabs.
+             {quick, {f16, 2, 2, {40}, {{11, 90}, {8, 50}}, 2040}},
+             {full, {f16, 64, 128, {2048}, {{1, 131072}}}},
+             {full, {q8_0, 32, 128, {512, 4}, {{300, 9000}, {1, 20000}}}},
+             {full, {f16, 4, 16, {2048}, {{600, 70000}}}}})
+        add_indexer(sweep, size, setup);
 
     for (const SparseCase& test : std::vector<SparseCase>{
-             {small, "both_sets", f16, {}, 3, 1, 20, {0.4f, 12, 2, 1, 5}, 6, {{2, 40}, {1, 1}}},
-             {small, "many_heads", f16, {}, 9, 1, 40, {0.4f, 20, 2, 1, 3}, 34, {{1, 90}, {1, 1}}},
-             {quick, "many_heads", q8_0, f16, 24, 2, 160, {0.2f, 144, 1, 4}, 24, {{3, 203}, {2, 2}}},
-             {quick, "latent", q8_0, {}, 20, 1, 96, {0.2f, 64}, 70, {{3, 150}, {2, 2}}},
-             {quick, "latent_576", q4_0, {}, 70, 1, 576, {0.1f, 512}, 40, {{1, 100}}},
-             {quick, "runs", bf16, q4_0, 6, 2, 40, {0.3f, 32, 1, 4}, 20, {{6, 203}, {5, 5}}},
-             {quick, "runs", q8_0, f16, 4, 4, 32, {0.3f, 50, 1, 3}, 2, {{4, 70}}},
-             {quick, "all_entries", f16, {}, 4, 1, 64, {0.3f, 64, 3, 1, 70}, 0, {{1, 400}}},
-             {quick, "window_only", q8_0, {}, 4, 2, 32, {0.3f, 32, 1, 1, 8}, -1, {{12, 12}, {2, 129}}},
-             {full, "latent_576", f16, {}, 128, 1, 576, {0.1f, 512}, 2048, {{1, 20000}}},
-             {full, "both_sets", q8_0, {}, 64, 1, 512, {0.1f, 512, 4, 1, 128}, 512, {{40, 9000}, {1, 100}}}})
-        add_sparse_attention(sweep, test);
+             {small, "both_sets", {f16, {}, 3, 1, 20, {0.4f, 12, 2, 1, 5}, 6, {{2, 40}, {1, 1}}}},
+             {small, "many_heads", {f16, {}, 9, 1, 40, {0.4f, 20, 2, 1, 3}, 34, {{1, 90}, {1, 1}}}},
+             {quick, "many_heads", {q8_0, f16, 24, 2, 160, {0.2f, 144, 1, 4}, 24, {{3, 203}, {2, 2}}}},
+             {quick, "latent", {q8_0, {}, 20, 1, 96, {0.2f, 64}, 70, {{3, 150}, {2, 2}}}},
+             {quick, "latent_576", {q4_0, {}, 70, 1, 576, {0.1f, 512}, 40, {{1, 100}}}},
+             {quick, "runs", {bf16, q4_0, 6, 2, 40, {0.3f, 32, 1, 4}, 20, {{6, 203}, {5, 5}}}},
+             {quick, "runs", {q8_0, f16, 4, 4, 32, {0.3f, 50, 1, 3}, 2, {{4, 70}}}},
+             {quick, "all_entries", {f16, {}, 4, 1, 64, {0.3f, 64, 3, 1, 70}, 0, {{1, 400}}}},
+             {quick, "window_only", {q8_0, {}, 4, 2, 32, {0.3f, 32, 1, 1, 8}, -1, {{12, 12}, {2, 129}}}},
+             {full, "latent_576", {f16, {}, 128, 1, 576, {0.1f, 512}, 2048, {{1, 20000}}}},
+             {full, "both_sets", {q8_0, {}, 64, 1, 512, {0.1f, 512, 4, 1, 128}, 512, {{40, 9000}, {1, 100}}}}})
+        sweep.add(test.size, fmt::format("sparse_attention/{}/{}", test.name, info(test.setup.keys).name),
+                  [test](Random& random) { return sparse_problem(test.setup, random); });
 
     add_pooling(sweep, small, {4, true}, true, 10, {{9, 9}, {3, 69}});
     add_pooling(sweep, quick, {3}, false, 70, {{7, 66}, {1, 3}});

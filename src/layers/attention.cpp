@@ -19,10 +19,6 @@ op::Hadamard rotation_for(Format format, int64_t head_size) {
     return {std::gcd(padded, max_rotation_block), padded};
 }
 
-Value rotate(Graph& graph, const Value& heads, Format format) {
-    return is_quantized(format) ? graph.apply(rotation_for(format, width_of(heads)), {heads}) : heads;
-}
-
 std::vector<Value> project(ModelBuilder& model, const std::string& prefix, const Value& x,
                            const AttentionSettings& settings) {
     const std::vector<int64_t> widths = {settings.heads * settings.key_size,
@@ -48,6 +44,16 @@ Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value
 }
 
 }  // namespace
+
+Value rotate(Graph& graph, const Value& heads, Format format) {
+    return is_quantized(format) ? graph.apply(rotation_for(format, width_of(heads)), {heads}) : heads;
+}
+
+ValueReading reading_of(const TensorType& plane, int64_t value_size) {
+    if (!is_quantized(plane.format)) return {value_size};
+    const op::Hadamard back = {rotation_for(plane.format, plane.width()).block, value_size};
+    return {round_up(value_size, back.block), back};
+}
 
 AttentionSettings read_attention_sizes(ModelBuilder& model, int64_t width, std::optional<int64_t> block) {
     const auto head_count = [&](std::string_view key, std::optional<int64_t> fallback) {
@@ -112,8 +118,7 @@ Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value&
 Value position_heads(ModelBuilder& model, const std::string& norm_name, Value heads,
                      const AttentionSettings& settings) {
     if (settings.head_norm_epsilon) heads = rms_norm(model, norm_name, heads, *settings.head_norm_epsilon);
-    const auto& rotary = settings.rotary;
-    return rotary ? model.graph().apply(rotary->rope, {heads, rotary->positions, rotary->frequencies}) : heads;
+    return settings.rotary ? settings.rotary->turn(model.graph(), heads) : heads;
 }
 
 CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Value& keys, const Value& values,
@@ -138,11 +143,8 @@ Value attend(ModelBuilder& model, const std::string& prefix, const Value& querie
                                .causal = model.causal(),
                                .window = settings.window,
                                .soft_cap = settings.soft_cap};
-    const TensorType& values = (cache.values ? cache.values : cache.keys).type;
-    const bool rotated = is_quantized(values.format);
-    const op::Hadamard back = {rotation_for(values.format, values.width()).block, settings.value_size};
-    // A rotated latent is read in whole blocks, so that it can be turned back. What it has too much is then dropped.
-    if (!cache.values) attention.latent_size = rotated ? round_up(back.width, back.block) : settings.value_size;
+    const ValueReading reading = reading_of((cache.values ? cache.values : cache.keys).type, settings.value_size);
+    if (!cache.values) attention.latent_size = reading.width;
 
     std::vector<Value> inputs = {rotate(graph, queries, cache.keys.type.format), cache.keys, cache.values,
                                  model.step(StepInput::sequences),
@@ -150,7 +152,7 @@ Value attend(ModelBuilder& model, const std::string& prefix, const Value& querie
     inputs.resize(op::Attention::input_count);
     if (settings.sinks) inputs[op::Attention::sinks] = model.vector(prefix + "attn_sinks.weight", settings.heads);
     const Value result = graph.apply(attention, inputs);
-    return rotated ? graph.apply(back, {result}) : result;
+    return reading.back ? graph.apply(*reading.back, {result}) : result;
 }
 
 Value project_output(ModelBuilder& model, const std::string& prefix, const Value& heads, int64_t width, Bias bias) {

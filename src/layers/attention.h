@@ -45,6 +45,15 @@ Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value&
 // For queries or keys: the norm and the rope, where the settings have them.
 Value position_heads(ModelBuilder& model, const std::string& norm_name, Value heads, const AttentionSettings& settings);
 
+// Queries, keys or values in the basis of a cache of this format. A quantized one is rotated, and padded to blocks.
+Value rotate(Graph& graph, const Value& heads, Format format);
+// A rotated value is read in whole blocks, so that it can be turned back. What it has too much is then dropped.
+struct ValueReading {
+    int64_t width;
+    std::optional<op::Hadamard> back;
+};
+ValueReading reading_of(const TensorType& plane, int64_t value_size);
+
 // A layer's cache with this step's tokens in it. Later layers of the same sizes and window may read it too.
 struct CachedHeads {
     Value keys;

@@ -4,6 +4,12 @@ namespace skiff {
 
 std::string block_prefix(int64_t block) { return fmt::format("blk.{}.", block); }
 
+int64_t size_up_to(ModelBuilder& model, std::string_view key, int64_t most) {
+    const int64_t size = model.size(key);
+    if (size > most) model.set_error(fail("{} is {}, above the limit of {}", model.full_key(key), size, most));
+    return model.ok() ? size : 1;
+}
+
 int64_t read_main_blocks(ModelBuilder& model) {
     constexpr int64_t max_extra = 64;
     const int64_t all = model.size("block_count"), extra = model.count("nextn_predict_layers", 0);

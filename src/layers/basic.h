@@ -13,6 +13,9 @@ enum class Bias { if_present, required };
 // "blk.3."
 std::string block_prefix(int64_t block);
 
+// A size that kernels bound.
+int64_t size_up_to(ModelBuilder& model, std::string_view key, int64_t most);
+
 // The blocks that give the logits. Any after them predict further tokens, and are ignored.
 int64_t read_main_blocks(ModelBuilder& model);
 

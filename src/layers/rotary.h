@@ -11,6 +11,11 @@ struct Rotary {
     op::Rope rope;
     Value positions;
     Value frequencies;
+
+    // Turns [tokens, heads, size] by the tokens' own positions, or by those given.
+    Value turn(Graph& graph, const Value& heads, const Value& other_positions = {}) const {
+        return graph.apply(rope, {heads, other_positions ? other_positions : positions, frequencies});
+    }
 };
 
 Rotary read_rotary(ModelBuilder& model, RopeSettings::Mode mode, int64_t head_size);

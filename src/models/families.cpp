@@ -15,8 +15,11 @@ constexpr std::array families = {
     // clang-format off
     Family{"bert", trace_bert},
     Family{"deepseek2", trace_deepseek2},
+    Family{"deepseek32", trace_deepseek32},
+    Family{"deepseek4", trace_deepseek4},
     Family{"gemma3", trace_gemma3},
     Family{"gemma4", trace_gemma4},
+    Family{"glm-dsa", trace_glm_dsa},
     Family{"gpt-oss", trace_gpt_oss},
     Family{"gpt2", trace_gpt2},
     Family{"llama", trace_llama},
@@ -32,6 +35,7 @@ constexpr std::array families = {
     Family{"qwen35moe", trace_qwen35moe},
     Family{"qwen3moe", trace_qwen3moe},
     Family{"qwen3next", trace_qwen3next},
+    Family{"qwen4exp", trace_qwen4exp},
     // clang-format on
 };
 

@@ -13,8 +13,11 @@ Result<TracedModel> trace_model(const ModelSource& source, const std::string& fa
 
 void trace_bert(ModelBuilder& model);
 void trace_deepseek2(ModelBuilder& model);
+void trace_deepseek32(ModelBuilder& model);
+void trace_deepseek4(ModelBuilder& model);
 void trace_gemma3(ModelBuilder& model);
 void trace_gemma4(ModelBuilder& model);
+void trace_glm_dsa(ModelBuilder& model);
 void trace_gpt2(ModelBuilder& model);
 void trace_gpt_oss(ModelBuilder& model);
 void trace_llama(ModelBuilder& model);
@@ -29,5 +32,6 @@ void trace_qwen3moe(ModelBuilder& model);
 void trace_qwen35(ModelBuilder& model);
 void trace_qwen35moe(ModelBuilder& model);
 void trace_qwen3next(ModelBuilder& model);
+void trace_qwen4exp(ModelBuilder& model);
 
 }  // namespace skiff

@@ -22,10 +22,20 @@ protected:
         Logits wanted(bytes.size() / sizeof(float));
         std::memcpy(wanted.data(), bytes.data(), bytes.size());
 
+        // A reference may vouch for only some rows.
+        const auto compared = [&](const Logits& all) {
+            if (!expected.contains("rows")) return all;
+            const size_t width = all.size() / tokens.size();
+            Logits kept;
+            for (const size_t row : expected["rows"]) std::copy_n(&all[row * width], width, std::back_inserter(kept));
+            return kept;
+        };
+
         const auto context = load(must(ModelFile::open(stem + ".gguf")));
         for (const size_t step : {tokens.size(), size_t{23}, size_t{3}, size_t{1}}) {
             const SequenceId sequence = context->create_sequence();
-            EXPECT_LT(distance(append(*context, sequence, tokens, step), wanted), expected["tolerance"].get<double>())
+            EXPECT_LT(distance(compared(append(*context, sequence, tokens, step)), compared(wanted)),
+                      expected["tolerance"].get<double>())
                 << family << ", " << step << " tokens a step";
             context->free(sequence);
         }
@@ -60,6 +70,12 @@ TEST_P(ContextTest, FamiliesMatchTheReference) {
 TEST_P(ContextTest, PhiGemmaAndLatentFamiliesMatchTheReference) {
     SKIP_WITHOUT_SHARED("conformance/models");
     for (const char* family : {"phi3", "gemma3", "gemma4", "gemma4-moe", "minicpm3", "deepseek2"}) check_family(family);
+}
+
+TEST_P(ContextTest, SparseFamiliesMatchTheReference) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    for (const char* family : {"deepseek32", "glm-dsa", "deepseek4", "qwen4exp", "qwen4exp-blocks"})
+        check_family(family);
 }
 
 TEST_P(ContextTest, RecurrentFamiliesMatchTheReference) {

@@ -25,6 +25,8 @@ bool is_count(const json& value) {
     return is_positive(value) && value.get<double>() <= INT32_MAX && value.get<double>() == value.get<int32_t>();
 }
 
+bool is_index(const json& value) { return value == 0 || is_count(value); }
+
 template <bool (*Valid)(const json&)>
 bool is_list(const json& value) {
     return value.is_array() && std::all_of(value.begin(), value.end(), Valid);
@@ -106,6 +108,11 @@ std::string Config::text(const char* key, const std::optional<std::string>& fall
 std::vector<float> Config::numbers(const char* key) const {
     const json* value = find(key, true, is_list<is_positive>, "a list of numbers above zero");
     return value ? value->get<std::vector<float>>() : std::vector<float>();
+}
+
+std::vector<uint32_t> Config::indices(const char* key) const {
+    const json* value = find(key, true, is_list<is_index>, "a list of whole numbers from 0 to 2^31 - 1");
+    return value ? value->get<std::vector<uint32_t>>() : std::vector<uint32_t>();
 }
 
 std::vector<std::string> Config::texts(const char* key) const {

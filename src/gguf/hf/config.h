@@ -29,6 +29,7 @@ public:
     bool flag(const char* key, bool fallback) const;
     std::string text(const char* key, const std::optional<std::string>& fallback = {}) const;
     std::vector<float> numbers(const char* key) const;
+    std::vector<uint32_t> indices(const char* key) const;
     std::vector<std::string> texts(const char* key) const;  // empty if missing
     Config section(const char* key) const;                  // empty if missing
 

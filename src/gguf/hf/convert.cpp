@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "base/numeric.h"
 #include "gguf/layout.h"
 #include "gguf/writer.h"
 
@@ -73,16 +74,41 @@ StoredTensor interleaved(const StoredTensor& tensor, int64_t head_size) {
     });
 }
 
+Status check_bytes(const TensorInfo& info, const RawTensor& raw) {
+    SKIFF_TRY(gguf::check_shape(info));
+    if (info.byte_size() == std::ssize(raw.bytes.bytes)) return {};
+    return fail("tensor {} has {} bytes, but its shape needs {}", info.name, raw.bytes.bytes.size(), info.byte_size());
+}
+
+Result<StoredTensor> narrowed(const std::string& name, const RawTensor& raw, const std::string& target) {
+    SKIFF_ASSIGN(const std::vector<int64_t> wide, read_integers(name, raw));
+    if (!std::ranges::all_of(wide, [](int64_t index) { return index >= 0 && index <= INT32_MAX; }))
+        return fail("tensor {} has an index that is not from 0 to 2^31 - 1", name);
+    return tensor_from_bytes({target, Format::i32, raw.shape},
+                             SharedBytes::adopt(std::vector<int32_t>(wide.begin(), wide.end())));
+}
+
 }  // namespace
+
+Result<std::vector<int64_t>> read_integers(const std::string& name, const RawTensor& raw) {
+    if (raw.type != "I32" && raw.type != "I64")
+        return fail("tensor {} has type {}, not I32 or I64", name, printable(raw.type));
+    const TensorInfo source = {name, find_format(raw.type)->format, raw.shape};
+    SKIFF_TRY(check_bytes(source, raw));
+    std::vector<int64_t> values(source.elements());
+    const std::byte* data = raw.bytes.bytes.data();
+    for (size_t i = 0; i < values.size(); i++)
+        values[i] = raw.type == "I32" ? load_unaligned<int32_t>(data + 4 * i) : load_unaligned<int64_t>(data + 8 * i);
+    return values;
+}
 
 Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,
                                     Transform transform, int64_t head_size) {
+    if (transform == Transform::indices) return narrowed(name, raw, target);
     if (raw.type != "F32" && raw.type != "F16" && raw.type != "BF16")
         return fail("tensor {} has type {}; Skiff reads F32, F16 and BF16", name, printable(raw.type));
     const TensorInfo source = {name, find_format(raw.type)->format, raw.shape};
-    SKIFF_TRY(gguf::check_shape(source));
-    if (source.byte_size() != std::ssize(raw.bytes.bytes))
-        return fail("tensor {} has {} bytes, but its shape needs {}", name, raw.bytes.bytes.size(), source.byte_size());
+    SKIFF_TRY(check_bytes(source, raw));
     const bool is_vector = raw.shape.size() == 1;
     if ((!is_vector && raw.shape.size() != 2) || source.elements() == 0)
         return fail("tensor {} should be a vector or a matrix, and not empty", name);

@@ -11,4 +11,6 @@ namespace skiff::hf {
 Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,
                                     Transform transform, int64_t head_size);
 
+Result<std::vector<int64_t>> read_integers(const std::string& name, const RawTensor& raw);
+
 }  // namespace skiff::hf

@@ -14,7 +14,7 @@ uint32_t describe_sizes(const Config& config, const DecoderDefaults& defaults, D
     model.set("context_length", context_length);
     model.set("embedding_length", width);
     model.set("block_count", model.layers);
-    model.set("feed_forward_length", config.count("intermediate_size"));
+    model.set("feed_forward_length", config.count("intermediate_size", defaults.hidden_width));
     model.set("attention.head_count", heads);
     model.set("attention.head_count_kv", config.count("num_key_value_heads", defaults.key_value_heads.value_or(heads)));
     model.set("attention.key_length", model.head_size);

@@ -29,7 +29,7 @@ struct DecoderDefaults {
     std::optional<uint32_t> head_size;
     double epsilon = 1e-6;
     bool tied_embeddings = false;
-    std::optional<uint32_t> heads, key_value_heads, vocabulary;
+    std::optional<uint32_t> heads, key_value_heads, vocabulary, hidden_width;
 };
 
 // All but the activation and the rope. Returns the context length.

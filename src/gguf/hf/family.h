@@ -17,6 +17,7 @@ enum class Transform {
     drop,       // a buffer that follows from the settings
     widen,      // to f32, which every vector also gets
     plus_one,   // Gemma 3 keeps a norm's weight less one
+    indices,    // integers, which become i32
     transpose,  // GPT-2's Conv1D keeps its input dimension first
     // transformers rotates element i of a head with element i + size / 2, and GGUF's llama rotates neighbours.
     interleave_heads,
@@ -65,10 +66,10 @@ inline bool is_for_experts(Transform transform) {
 }
 
 struct RopeOptions {
-    double base = 10000;         // if the settings give none
-    bool partial = false;        // partial_rotary_factor says how much of a head turns
-    bool by_layer_type = false;  // then the rope of the full_attention layers is read
-    bool latent = false;         // the head size is that of the turned part, and YaRN also raises whole scores
+    double base = 10000;            // if the settings give none
+    bool partial = false;           // partial_rotary_factor says how much of a head turns
+    const char* section = nullptr;  // the one to read, if kinds of layer have ropes of their own
+    bool latent = false;            // the head size is that of the turned part, and YaRN also raises whole scores
 };
 
 // Reads rope_theta and rope_scaling, or rope_parameters, which transformers 5 writes in their place.

@@ -79,7 +79,8 @@ uint32_t describe_gemma(const Config& config, uint32_t vocabulary, uint32_t wind
 }
 
 void describe_gemma3(const Config& config, Description& model) {
-    describe_rope(config, describe_gemma(config, 262208, 4096, model), model, {.base = 1e6, .by_layer_type = true});
+    describe_rope(config, describe_gemma(config, 262208, 4096, model), model,
+                  {.base = 1e6, .section = "full_attention"});
     model.set<float>("attention.scale", 1 / std::sqrt(config.number("query_pre_attn_scalar", 256)));
     if (config.has("layer_types"))
         model.set("attention.sliding_window_pattern", read_layer_types(config, model.layers));
@@ -122,7 +123,7 @@ void describe_gemma4(const Config& config, Description& model) {
     describe_gemma4_heads(config, slides, model);
     // transformers would put in a rope of its own.
     if (!config.has("rope_parameters")) config.report(fail("rope_parameters is missing"));
-    describe_rope(config, context_length, model, {.base = 1e6, .by_layer_type = true});
+    describe_rope(config, context_length, model, {.base = 1e6, .section = "full_attention"});
     if (config.text("use_bidirectional_attention", "") == "all") config.refuse("use_bidirectional_attention");
 
     const uint32_t sharing = config.index("num_kv_shared_layers", 0);

@@ -99,7 +99,7 @@ void describe_longrope(const Rope& rope, Description& model) {
 
 void describe_rope(const Config& config, uint32_t context_length, Description& model, const RopeOptions& options) {
     Config parameters = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-    if (options.by_layer_type && parameters.has("full_attention")) parameters = parameters.section("full_attention");
+    if (options.section && parameters.has(options.section)) parameters = parameters.section(options.section);
     for (const char* key : {"full_attention", "sliding_attention"}) {
         if (parameters.has(key)) parameters.refuse(key);
     }
