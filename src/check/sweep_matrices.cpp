@@ -148,6 +148,8 @@ void add_plain_products(SweepBuilder& sweep) {
                      .weights = {{format, 96}},
                      .activations = Activations::outliers});
     }
+    for (const int64_t tokens : {1, 6}) add_product(sweep, quick, "plain", {tokens, 4100, {{f32, 15}}});
+    add_product(sweep, full, "real", {1, 16384, {{f32, 24}}});
     add_product(sweep, small, "logits", {.tokens = 3, .width = 64, .weights = {{q8_0, 21}}, .symbol = Symbol::outputs});
     add_product(sweep, quick, "logits",
                 {.tokens = 1, .width = 256, .weights = {{q6_k, 50257}}, .symbol = Symbol::outputs});

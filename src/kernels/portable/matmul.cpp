@@ -24,12 +24,16 @@ Index place_of(const Job& job, int slot, Index row) {
 
 // A team multiplies a few rows of the weight by a few tokens.
 PortableLaunch vector_product(const Job& job) {
-    constexpr int group_size = 128, team_rows = 4;
+    constexpr int group_size = 128, long_row = 4096;
     const int team_tokens = token_bound(job) == 1 ? 1 : 4;
+    // A few long rows, as hyper-connections have, get a workgroup each, or they would leave nearly all units idle.
+    const int64_t width = job.input(MatMul::x).width();
+    const bool spread = width >= long_row && job.output().inner_elements() <= 2 * job.gpu.compute_units;
+    const int team_size = spread ? group_size : team_size_for(width), team_rows = spread ? 1 : 4;
     Launch launch(job, "matvec", group_size);
     const Matrix x(launch, job, MatMul::x), weight(launch, job, MatMul::weight);
     const Output<F32> output = launch.output();
-    const int team_size = team_size_for(x.width()), group_rows = group_size / team_size * team_rows;
+    const int group_rows = group_size / team_size * team_rows;
     const int64_t rows = job.output().width(), row_groups = ceil_div(rows, group_rows);
     const U32 tokens = launch.real_size(job.output().shape[0]), token_groups = ceil_div(tokens, team_tokens);
 
@@ -45,7 +49,7 @@ PortableLaunch vector_product(const Job& job) {
         };
         const std::vector<Index> x_rows = places(MatMul::x, first_token, team_tokens, tokens);
         const std::vector<F32> totals =
-            team_products(x, x_rows, weight, places(MatMul::weight, first_row, team_rows, rows));
+            team_products(team_size, x, x_rows, weight, places(MatMul::weight, first_row, team_rows, rows));
         for (int i = 0; i < team_tokens * team_rows; i++) {
             const U32 token = first_token + i / team_rows, row = first_row + i % team_rows;
             when(member == 0 && token < tokens && row < rows,

@@ -22,9 +22,9 @@ Argument units_of(const Job& job, int slot) {
 
 int team_size_for(int64_t width) { return std::clamp<int>(std::bit_floor<uint64_t>(width / (2 * run_length)), 8, 64); }
 
-std::vector<F32> team_products(const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
+std::vector<F32> team_products(int team_size, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
                                const std::vector<Index>& weight_rows) {
-    const int team_size = team_size_for(x.width()), count = static_cast<int>(x_rows.size() * weight_rows.size());
+    const int count = static_cast<int>(x_rows.size() * weight_rows.size());
     const Array<F32> sums(count, 0);
     loop(invocation() % team_size * run_length, x.width(), team_size * run_length, [&](U32 column) {
         std::vector<Run> weights;

@@ -11,7 +11,7 @@ namespace skiff::portable {
 int team_size_for(int64_t width);
 
 // All in f32, by a team: for each of x's rows in turn, its products with the weight's. The whole workgroup must call.
-std::vector<F32> team_products(const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
+std::vector<F32> team_products(int team_size, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
                                const std::vector<Index>& weight_rows);
 
 // For tiles, each row of both factors gets a unit. The units fill the start of the scratch.
