@@ -1,6 +1,7 @@
 #include "cases.h"
 
 #include "check/recurrent_problem.h"
+#include "check/sparse_problem.h"
 
 namespace skiff::bench {
 namespace {
@@ -37,11 +38,57 @@ void add_scans(std::vector<Benchmark>& list) {
     add("scan/Mamba-2.8B/4096 token by token", mamba, prompt);
 }
 
+Problem only_first_launch(Problem problem) {
+    problem.launches.resize(1);
+    return problem;
+}
+
+// The prompt is short because its reference takes a core half a minute. It still fills a GPU several times over.
+constexpr std::array sparse_steps = {std::pair("generation", 1), std::pair("prompt of 128", 128)};
+constexpr int32_t near_keys = 16 << 10, far_keys = 128 << 10;
+
+void add_sparse_attention(std::vector<Benchmark>& list) {
+    using enum Format;
+    const std::array models = {
+        std::pair("DeepSeek-V3.2 f16", SparseSetup{f16, {}, 128, 1, 576, {0.07f, 512}, 2048}),
+        std::pair("DeepSeek-V3.2 q8_0", SparseSetup{q8_0, {}, 128, 1, 576, {0.07f, 512}, 2048}),
+        std::pair("DeepSeek-V4 f16", SparseSetup{f16, {}, 64, 1, 512, {0.04f, 512, 4, 1, 128}, 512}),
+        std::pair("Qwen4 f16", SparseSetup{f16, f16, 16, 2, 256, {0.06f, 256, 1, 4}, 512}),
+    };
+    for (const auto& [model, sizes] : models) {
+        for (const auto& [step, tokens] : sparse_steps) {
+            const auto name = [&](int32_t length) {
+                return fmt::format("sparse/{}/{} at {}K", model, step, length >> 10);
+            };
+            for (const int32_t length : {near_keys, far_keys}) {
+                SparseSetup setup = sizes;
+                setup.extents = {{tokens, length}};
+                setup.as_indexed = true;
+                list.push_back({name(length), op::SparseAttention::name,
+                                [setup](Random& random) { return only_first_launch(sparse_problem(setup, random)); }});
+            }
+            list.back().goal = {name(near_keys), 1 / 1.2};
+        }
+    }
+}
+
+void add_indexers(std::vector<Benchmark>& list) {
+    for (const auto& [step, tokens] : sparse_steps) {
+        for (const int32_t length : {near_keys, far_keys}) {
+            const IndexerSetup setup = {Format::f16, 64, 128, {2048}, {{tokens, length}}};
+            list.push_back({fmt::format("indexer/DeepSeek-V3.2 f16/{} at {}K", step, length >> 10), op::Indexer::name,
+                            [setup](Random& random) { return only_first_launch(indexer_problem(setup, random)); }});
+        }
+    }
+}
+
 }  // namespace
 
 std::vector<Benchmark> all_benchmarks() {
     std::vector<Benchmark> list;
     add_scans(list);
+    add_sparse_attention(list);
+    add_indexers(list);
     return list;
 }
 
