@@ -12,7 +12,8 @@ struct NativeOps {
     bool integer_dot = false;
 };
 
-// The result has no round, tanh, sin or cos. Its log may be off by 2^-21, and what is not native by a few ulp.
+// The result has no round, tanh, sin or cos. Its log may be off by 2^-21, sin and cos near their zeros by 2^-30, and
+// what is not native by a few ulp.
 Program lower(Program program, const NativeOps& native);
 
 }  // namespace skiff::kl

@@ -15,9 +15,10 @@ constexpr int digit_bits = 4, digit_values = 1 << digit_bits, passes = 32 / digi
 
 using Counts = std::vector<F32>;  // by digit; exact, since rows are no longer than 2^24
 
-// Orders as TopK does.
+// Orders as TopK does. It uses no float arithmetic, in which a device may take subnormals for zero.
 U32 rank_of(F32 value) {
-    const U32 bits = bits_of(max(value, -INFINITY) + 0);
+    const U32 magnitude = bits_of(value) & 0x7fffffff;
+    const U32 bits = choose(magnitude > 0x7f800000, U32(0xff800000u), choose(magnitude == 0, 0, bits_of(value)));
     return bits ^ choose(bits >> 31 == 0, U32(0x80000000u), U32(0xffffffffu));
 }
 

@@ -24,7 +24,7 @@ void normalize_lines(const Array<F32>& matrix, int size, int line_stride, int st
 
 // One invocation for each token, with the matrix in its registers.
 Launches build(const op::HyperWeights& op, const Job& job) {
-    Launch launch(job, "hyper_weights", 32);
+    Launch launch(job, "hyper_weights", 64);
     const auto x = launch.input<F32>(op.x), scales = launch.input<F32>(op.scales), base = launch.input<F32>(op.base);
     const auto reads = launch.bind<Output<F32>>({Argument::output, op.reads});
     const auto writes = launch.bind<Output<F32>>({Argument::output, op.writes});
