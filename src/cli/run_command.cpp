@@ -16,6 +16,7 @@
 #include "cli/run/sampling_flags.h"
 #include "cli/speculation_flags.h"
 #include "engine/vocabulary.h"
+#include "text/channels.h"
 #include "text/utf8.h"
 
 namespace skiff::cli {
@@ -144,19 +145,19 @@ private:
     }
 
     // Answers request_, once it is accepted printing `echo` first.
-    Result<std::string> answer(const std::string& echo) {
+    Result<Answer> answer(const std::string& echo) {
         SKIFF_ASSIGN(const RequestId id, engine_->submit(request_));
         SKIFF_TRY(print(echo));
         SKIFF_ASSIGN(Answer answer, stream_answer(*engine_, id));
         if (show_timings_) std::fprintf(stderr, "%s\n", describe_speed(answer.completion).c_str());
         prompt_cache_.note(request_.prompt, answer.tokens);
-        return std::move(answer.text);
+        return answer;
     }
 
     Status take_turn(const std::string& question) {
         SKIFF_ASSIGN(request_.prompt, conversation_->prompt_for(question));
-        SKIFF_ASSIGN(std::string text, answer(""));
-        conversation_->add_turn(question, std::move(text));
+        SKIFF_ASSIGN(const Answer reply, answer(""));
+        conversation_->add_turn(question, answer_to_keep(engine_->tokenizer(), reply.tokens, request_.stop_strings));
         return {};
     }
 

@@ -20,11 +20,13 @@ Result<RequestId> Engine::submit(Request request) {
     if (std::ssize(request.prompt) > context_tokens)
         return fail("the prompt has {} tokens, more than {}", request.prompt.size(), context_->describe_limit());
     SKIFF_TRY(context_->check_tokens(request.prompt));
-    if (request.ignore_end_of_generation) {
-        for (const Token token : tokenizer_.end_of_generation_tokens())
+    const auto ban = [&](std::span<const Token> tokens) {
+        for (const Token token : tokens)
             if (token < vocabulary_size)
                 request.sampling.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
-    }
+    };
+    ban(tokenizer_.suppressed_tokens());
+    if (request.ignore_end_of_generation) ban(tokenizer_.end_of_generation_tokens());
     SKIFF_ASSIGN(Sampler sampler, Sampler::create(request.sampling, vocabulary_size));
     waiting_.push_back(
         std::make_unique<Job>(next_id_, std::move(request), std::move(sampler), tokenizer_, context_tokens));

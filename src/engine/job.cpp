@@ -12,6 +12,7 @@ Engine::Job::Job(RequestId id, Request request, Sampler sampler, const Tokenizer
       control_tokens_(request.control_tokens),
       sampler_(std::move(sampler)),
       tokenizer_(tokenizer),
+      channels_(tokenizer),
       text_(request.stop_strings),
       completion_{.prompt_tokens = std::ssize(tokens_)} {
     for (const Token token : tokens_) sampler_.accept(token);
@@ -45,6 +46,11 @@ Result<Token> Engine::Job::sample(const Prediction& prediction) {
     return sampler_.sample(logits);
 }
 
+std::string_view Engine::Job::shown_bytes(Token token) {
+    return control_tokens_ == ControlTokens::shown ? tokenizer_.bytes(token, control_tokens_)
+                                                   : channels_.next(token).bytes;
+}
+
 Event Engine::Job::advance(const Prediction& prediction) {
     const double seconds = std::chrono::duration<double>(Clock::now() - *start_).count();
     if (!generating()) completion_.prompt_seconds = seconds;
@@ -60,7 +66,7 @@ Event Engine::Job::advance(const Prediction& prediction) {
     completion_.generated_tokens++;
 
     const bool ends = tokenizer_.is_end_of_generation(*token);
-    const std::string text = ends ? std::string() : text_.push(tokenizer_.bytes(*token, control_tokens_));
+    const std::string text = ends ? std::string() : text_.push(shown_bytes(*token));
     std::optional<FinishReason> reason = limit_reached();
     if (ends) reason = FinishReason::end_of_generation;
     if (text_.stopped()) reason = FinishReason::stop_string;

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "engine/engine.h"
+#include "text/channels.h"
 #include "text/text_stream.h"
 
 namespace skiff {
@@ -39,6 +40,7 @@ private:
 
     std::optional<FinishReason> limit_reached() const;
     Result<Token> sample(const Prediction& prediction);
+    std::string_view shown_bytes(Token token);
 
     RequestId id_;
     std::vector<Token> tokens_;
@@ -47,6 +49,7 @@ private:
     ControlTokens control_tokens_;
     Sampler sampler_;
     const Tokenizer& tokenizer_;
+    ChannelDecoder channels_;
     TextStream text_;
     Completion completion_;
     bool finished_ = false;

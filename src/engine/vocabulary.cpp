@@ -75,6 +75,17 @@ Status read_roles(const Metadata& metadata, Vocabulary& vocabulary) {
     return {};
 }
 
+// The list may name rows of the output matrix that have no piece, and so no text.
+Status read_suppressed_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
+    constexpr std::string_view key = "tokenizer.ggml.suppress_tokens";
+    if (!metadata.contains(key)) return {};
+    SKIFF_ASSIGN(const auto ids, metadata.get_ints(key));
+    for (const int64_t id : ids)
+        if (id >= 0 && id < std::ssize(vocabulary.pieces))
+            vocabulary.suppressed_tokens.push_back(static_cast<Token>(id));
+    return {};
+}
+
 // Phi-3's markers swallow the white space after them. GGUF has no key for that, so the name must tell.
 Status read_stripping_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
     SKIFF_ASSIGN(std::string name, metadata.get_string("general.name", ""));
@@ -171,6 +182,7 @@ Result<Vocabulary> load_vocabulary(const ModelFile& file) {
               : vocabulary.kind == VocabularyKind::character_bpe ? read_character_bpe(metadata, vocabulary)
                                                                  : read_byte_level_bpe(metadata, vocabulary));
     SKIFF_TRY(read_roles(metadata, vocabulary));
+    SKIFF_TRY(read_suppressed_tokens(metadata, vocabulary));
     // Gemma 4 does not work without it, whatever its first files say.
     if (vocabulary.kind == VocabularyKind::character_bpe && vocabulary.bos) vocabulary.add_bos = true;
     return vocabulary;

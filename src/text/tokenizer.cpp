@@ -47,6 +47,7 @@ Status check_roles(const Vocabulary& vocabulary) {
     SKIFF_TRY(check("EOS", vocabulary.eos));
     SKIFF_TRY(check("unknown", vocabulary.unknown));
     for (const Token token : vocabulary.other_end_tokens) SKIFF_TRY(check("end-of-turn", token));
+    for (const Token token : vocabulary.suppressed_tokens) SKIFF_TRY(check("suppressed", token));
     for (const Token token : vocabulary.pair_separator) SKIFF_TRY(check("separator", token));
     for (const StrippingToken& stripping : vocabulary.stripping_tokens) SKIFF_TRY(check("added", stripping.token));
     if (vocabulary.add_bos && !vocabulary.bos) return fail("the tokenizer is to add a BOS token, but names none");
@@ -74,6 +75,7 @@ struct Tokenizer::Tables {
     std::optional<WordPieceEncoder> word_piece;  // in place of both
     SpecialTokens special_tokens;
     std::vector<Token> end_tokens;
+    std::vector<Token> suppressed_tokens;
     bool marks_spaces;
     bool normalize_nfc;
     SpacePrefix space_prefix;
@@ -142,6 +144,7 @@ Result<Tokenizer> Tokenizer::create(Vocabulary vocabulary) {
         .word_piece = word_piece,
         .special_tokens = SpecialTokens(vocabulary),
         .end_tokens = std::move(end_tokens),
+        .suppressed_tokens = vocabulary.suppressed_tokens,
         .marks_spaces = vocabulary.kind != VocabularyKind::byte_level_bpe,
         .normalize_nfc = vocabulary.normalize_nfc,
         .space_prefix = vocabulary.space_prefix,
@@ -216,6 +219,7 @@ bool Tokenizer::is_end_of_generation(Token token) const {
 }
 
 std::span<const Token> Tokenizer::end_of_generation_tokens() const { return tables_->end_tokens; }
+std::span<const Token> Tokenizer::suppressed_tokens() const { return tables_->suppressed_tokens; }
 
 int32_t Tokenizer::size() const { return tables_->encoder.pieces().size(); }
 std::optional<Token> Tokenizer::bos() const { return tables_->bos; }

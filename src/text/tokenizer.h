@@ -49,6 +49,8 @@ public:
 
     bool is_end_of_generation(Token token) const;
     std::span<const Token> end_of_generation_tokens() const;
+    // Those that the model's makers ban from its answers.
+    std::span<const Token> suppressed_tokens() const;
 
     int32_t size() const;
     std::optional<Token> bos() const;

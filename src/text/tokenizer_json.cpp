@@ -441,6 +441,7 @@ Status VocabularyReader::read_token_ids(const Json& config) {
         if (!vocabulary_.eos) vocabulary_.eos = token;
         vocabulary_.other_end_tokens.push_back(token);
     }
+    vocabulary_.suppressed_tokens = tokens_of("suppress_tokens");
     return {};
 }
 
@@ -487,7 +488,7 @@ Result<std::optional<std::string>> read_folder_chat_template(const std::string& 
         SKIFF_ASSIGN(source, read_text_file(path));
         return source;
     }
-    SKIFF_TRY(with_json(folder + "/tokenizer_config.json", [&](const Json& settings) -> Status {
+    const auto read = [&](const Json& settings) -> Status {
         const Json& templates = field(settings, "chat_template");
         if (templates.is_array()) {
             for (const Json& named : templates) {
@@ -498,7 +499,10 @@ Result<std::optional<std::string>> read_folder_chat_template(const std::string& 
             source = text_of(templates);
         }
         return {};
-    }));
+    };
+    // Models that also take images may keep it only in the second.
+    for (const char* name : {"/tokenizer_config.json", "/chat_template.json"})
+        if (!source) SKIFF_TRY(with_json(folder + name, read));
     return source;
 }
 

@@ -96,7 +96,8 @@ struct Vocabulary {
     std::optional<Token> bos;
     std::optional<Token> eos;
     std::optional<Token> unknown;
-    std::vector<Token> other_end_tokens;  // end of turn, end of message and the like
+    std::vector<Token> other_end_tokens;   // end of turn, end of message and the like
+    std::vector<Token> suppressed_tokens;  // never to be generated
     bool add_bos = false;
     bool add_eos = false;
     std::vector<Token> pair_separator;  // between two texts that a model takes together

@@ -74,6 +74,12 @@ def test_template_file_and_variables(tmp_path, scripted):
     assert skiff("run", "-m", scripted, "-p", "x", "-n", 2, *flags).stdout == "qq\n"
 
 
+def test_suppressed_tokens_are_never_chosen(tmp_path):
+    others = [token for token in range(VOCABULARY + 5) if token != ord("x")]
+    model = write_model(tmp_path / "a.gguf", scripted_weights(), extra={"tokenizer.ggml.suppress_tokens": others})
+    assert skiff("run", "-m", model, "-p", "Hello", "-n", 3).stdout == "xxx\n"
+
+
 def test_piped_chat_remembers_until_cleared(scripted):
     result = skiff("run", "-m", scripted, "-cnv", "-p", "one", stdin="two\r\n\n/clear\nthree\n/exit\nfour\n")
     assert result.stdout == 3 * (SCRIPT + "\n")

@@ -1,5 +1,7 @@
 """Small llama models with one token for each byte, written by the gguf package rather than by Skiff."""
 
+import re
+
 import gguf
 import numpy as np
 
@@ -40,23 +42,30 @@ def random_weights(width=64):
     return {f"{name}.weight": values for name, values in weights.items()}
 
 
-def scripted_weights():
-    """A newline is followed by SCRIPT and END. Any other token is followed by itself, for ever."""
+def weights_with_successors(successors):
+    """Token i is always followed by successors[i]."""
     width = 288
     weights = random_weights(width)
     for name, values in weights.items():
         if "attn_output" in name or "ffn_down" in name:
             values[:] = 0
-    chain = [*b"\n", *SCRIPT.encode(), END]
-    following = dict(zip(chain, chain[1:], strict=False))
-    weights["token_embd.weight"] = np.eye(VOCABULARY, width, dtype=np.float16)
-    weights["output.weight"][:] = 0
-    for token in range(VOCABULARY):
-        weights["output.weight"][following.get(token, token), token] = 1
+    weights["token_embd.weight"] = np.eye(len(successors), width, dtype=np.float16)
+    weights["output.weight"] = np.zeros((len(successors), width), np.float16)
+    weights["output.weight"][successors, range(len(successors))] = 1
     return weights
 
 
-def write_model(path, weights, family="llama", template=TEMPLATE, tokenizer=True, context=512, heads=2, extra=None):
+def scripted_weights():
+    """A newline is followed by SCRIPT and END. Any other token is followed by itself, for ever."""
+    chain = [*b"\n", *SCRIPT.encode(), END]
+    following = dict(zip(chain, chain[1:], strict=False))
+    return weights_with_successors([following.get(token, token) for token in range(VOCABULARY)])
+
+
+def write_model(
+    path, weights, family="llama", template=TEMPLATE, tokenizer=True, context=512, heads=2, extra=None, more_pieces=()
+):
+    """Of `more_pieces`, those in angle brackets are control tokens."""
     writer = gguf.GGUFWriter(path, family)
     if weights:
         writer.add_context_length(context)
@@ -72,16 +81,19 @@ def write_model(path, weights, family="llama", template=TEMPLATE, tokenizer=True
     if tokenizer:
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre("gpt-2")
-        writer.add_token_list([*byte_pieces(), "<|begin|>", "<|end|>", "\u0100\u0100"])
-        writer.add_token_types([gguf.TokenType.NORMAL] * 256 + [gguf.TokenType.CONTROL] * 2 + [gguf.TokenType.NORMAL])
+        pieces = [*byte_pieces(), "<|begin|>", "<|end|>", "\u0100\u0100", *more_pieces]
+        writer.add_token_list(pieces)
+        writer.add_token_types(
+            [gguf.TokenType.CONTROL if re.fullmatch("<.+>", piece) else gguf.TokenType.NORMAL for piece in pieces]
+        )
         writer.add_token_merges(["\u0100 \u0100"])  # two zero bytes: the list may not be empty
         writer.add_bos_token_id(BEGIN)
         writer.add_eos_token_id(END)
         writer.add_add_bos_token(True)
     if template:
         writer.add_chat_template(template)
-    for key, text in (extra or {}).items():
-        writer.add_string(key, text)
+    for key, value in (extra or {}).items():
+        (writer.add_string if isinstance(value, str) else writer.add_array)(key, value)
     for name, values in weights.items():
         values, stored_as = values if isinstance(values, tuple) else (values, None)
         writer.add_tensor(name, values, raw_dtype=stored_as)

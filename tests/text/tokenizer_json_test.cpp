@@ -78,12 +78,13 @@ TEST_F(TokenizerJson, GathersSpecialTokensFromTheOtherFiles) {
     write("tokenizer_config.json", R"({"eos_token": {"content": "</s>"}, "bos_token": null,
         "added_tokens_decoder": {"15": {"content": "<done>", "special": true}}})");
     write("special_tokens_map.json", R"({"bos_token": "<s>"})");
-    write("generation_config.json", R"({"bos_token_id": 0, "eos_token_id": [15, 50256]})");
+    write("generation_config.json", R"({"bos_token_id": 0, "eos_token_id": [15, 50256], "suppress_tokens": [3]})");
     const Tokenizer tokenizer = must(Tokenizer::create(must(read(byte_level))));
     EXPECT_EQ(tokenizer.bos_text(), "<s>");
     EXPECT_EQ(tokenizer.eos_text(), "</s>");
     const auto ends = tokenizer.end_of_generation_tokens();
     EXPECT_EQ(Tokens(ends.begin(), ends.end()), (Tokens{12, 15}));
+    EXPECT_TRUE(std::ranges::equal(tokenizer.suppressed_tokens(), Tokens{3}));
 }
 
 TEST_F(TokenizerJson, NamesWhatItDoesNotSupport) {
@@ -123,6 +124,8 @@ TEST_F(TokenizerJson, RefusesDamagedFiles) {
 
 TEST_F(TokenizerJson, FindsTheChatTemplate) {
     EXPECT_EQ(must(read_folder_chat_template(folder.path())), std::nullopt);
+    write("chat_template.json", R"({"chat_template": "processor's"})");
+    EXPECT_EQ(must(read_folder_chat_template(folder.path())), "processor's");
     write("tokenizer_config.json", R"({"chat_template": "plain"})");
     EXPECT_EQ(must(read_folder_chat_template(folder.path())), "plain");
     write("tokenizer_config.json",
