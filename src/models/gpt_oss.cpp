@@ -9,10 +9,16 @@ void trace_gpt_oss(ModelBuilder& model) {
     const float epsilon = model.number("attention.layer_norm_rms_epsilon");
     Graph& graph = model.graph();
 
-    AttentionSettings attention = read_attention_sizes(model, width);
-    attention.sinks = true;
-    attention.rotary = read_rotary(model, RopeSettings::Mode::halves, attention.key_size);
-    const int64_t window = model.size("attention.sliding_window");
+    AttentionSettings global = read_attention_sizes(model, width);
+    global.sinks = true;
+    RopeSettings rope = read_rope_settings(model, RopeSettings::Mode::halves, global.key_size);
+    global.rotary = make_rotary(model, rope);
+    AttentionSettings local = global;
+    local.window = model.size("attention.sliding_window");
+    if (const float base = model.number("rope.freq_base_swa", rope.base); base != rope.base) {
+        rope.base = base;
+        local.rotary = make_rotary(model, rope);
+    }
 
     ExpertSettings experts = read_experts(model, {.scoring = op::Route::late_softmax, .normalize = false});
     experts.activation = {
@@ -22,7 +28,7 @@ void trace_gpt_oss(ModelBuilder& model) {
     Value x = embedding.rows;
     for (int64_t block = 0; block < blocks && model.ok(); block++) {
         const std::string prefix = block_prefix(block);
-        attention.window = block % 2 == 0 ? window : 0;
+        const AttentionSettings& attention = block_slides(model, block, 2) ? local : global;
         x = graph.add(x, self_attention(model, prefix, rms_norm(model, prefix + "attn_norm", x, epsilon), attention));
         if (block == blocks - 1) x = output_rows(model, x);
         x = mixture_of_experts(model, prefix, rms_norm(model, prefix + "post_attention_norm", x, epsilon), experts, x);

@@ -36,6 +36,10 @@ MODELS = {
         "gpt_oss",
         {"num_local_experts": 4, "head_dim": 32, "sliding_window": 24, "rope_parameters": UNTRUNCATED_YARN},
     ),
+    "gpt_oss_with_other_layer_types": (
+        "gpt_oss",
+        {"num_local_experts": 4, "sliding_window": 24, "layer_types": ["full_attention"] + 2 * ["sliding_attention"]},
+    ),
 }
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6]
 

@@ -68,6 +68,7 @@ CASES = {
     "phi3": {"original_max_position_embeddings": 32, "rope_parameters": long_rope(6) | {"partial_rotary_factor": 0.75}},
     "phi3/window": {"sliding_window": 20},
     "mistral": {"sliding_window": 20},
+    "ministral": {"head_dim": 16, "sliding_window": 256, "layer_types": [FULL, SLIDING]},
     "ministral3": {"head_dim": 32, "rope_parameters": MISTRAL_YARN},
     "gemma3_text": GEMMA_3 | {"layer_types": [SLIDING, FULL, SLIDING]},
     "gemma4_text/shared": GEMMA_4
@@ -80,16 +81,20 @@ CASES = {
     },
     "gemma4_text/experts": GEMMA_4_EXPERTS,
     "minicpm3": LATENT | {"scale_emb": 5, "scale_depth": 0.9, "dim_model_base": 16, "rope_parameters": long_rope(4)},
-    "deepseek_v2/lite": MIXTURE | {"q_lora_rank": None, "rope_parameters": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}},
-    "deepseek_v3": MIXTURE | {"n_group": 4, "topk_group": 2, "rope_parameters": YARN | {"mscale": 1.5, "mscale_all_dim": 1.0}},
+    "deepseek_v2/lite": MIXTURE
+    | {"q_lora_rank": None, "rope_parameters": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}},
+    "deepseek_v3": MIXTURE
+    | {"n_group": 4, "topk_group": 2, "rope_parameters": YARN | {"mscale": 1.5, "mscale_all_dim": 1.0}},
     "glm4_moe_lite": MIXTURE,
     "mistral4": MIXTURE | {"rope_parameters": MISTRAL_YARN},
 }
 
 
-def save_random(kind, config, folder):
+def save_random(config, folder):
     """Returns some tokens and their logits."""
     torch.manual_seed(1)
+    sees_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    kind = transformers.AutoModelForImageTextToText if sees_images else transformers.AutoModelForCausalLM
     model = kind.from_config(config).eval()
     tokens = torch.randint(2, SIZES["vocab_size"], (1, 100))
     with torch.no_grad():
@@ -121,16 +126,20 @@ def rewrite_config(folder, change):
 @pytest.mark.parametrize("case", CASES)
 def test_random_folder(tmp_path, device, case):
     config = text_config(case.split("/")[0], CASES[case])
-    kind = transformers.AutoModelForCausalLM
-    assert_matches(tmp_path, device, *save_random(kind, config, tmp_path))
+    assert_matches(tmp_path, device, *save_random(config, tmp_path))
 
 
 def test_gemma3_as_published(tmp_path, device):
     """It comes with a vision tower, and in the older spelling."""
-    older = {"sliding_window_pattern": 2, "rope_theta": 300.0, "rope_local_base_freq": 50.0, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}
+    older = {
+        "sliding_window_pattern": 2,
+        "rope_theta": 300.0,
+        "rope_local_base_freq": 50.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+    }
     text = text_config("gemma3_text", GEMMA_3 | older)
     config = transformers.Gemma3Config(text_config=text, vision_config=VISION)
-    reference = save_random(transformers.AutoModelForImageTextToText, config, tmp_path)
+    reference = save_random(config, tmp_path)
 
     def respell(settings):
         del settings["text_config"]["rope_parameters"], settings["text_config"]["layer_types"]
@@ -142,7 +151,7 @@ def test_gemma3_as_published(tmp_path, device):
 
 def test_gemma4_as_published(tmp_path, device):
     config = transformers.Gemma4Config(text_config=text_config("gemma4_text", GEMMA_4_EXPERTS))
-    reference = save_random(transformers.AutoModelForImageTextToText, config, tmp_path)
+    reference = save_random(config, tmp_path)
 
     def respell(settings):
         del settings["text_config"]["per_layer_config"]
@@ -152,7 +161,15 @@ def test_gemma4_as_published(tmp_path, device):
     assert_matches(tmp_path, device, *reference)
 
 
+def test_gemma4_unified(tmp_path, device):
+    settings = {"layer_types": [SLIDING, FULL], "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    config = transformers.Gemma4UnifiedConfig(text_config=text_config("gemma4_unified_text", GEMMA_4 | settings))
+    assert_matches(tmp_path, device, *save_random(config, tmp_path))
+
+
 def test_mistral_with_a_vision_tower(tmp_path, device):
     text = text_config("mistral", {"sliding_window": None})
-    config = transformers.Mistral3Config(text_config=text, vision_config=VISION | {"model_type": "pixtral"}, tie_word_embeddings=False)
-    assert_matches(tmp_path, device, *save_random(transformers.AutoModelForImageTextToText, config, tmp_path))
+    config = transformers.Mistral3Config(
+        text_config=text, vision_config=VISION | {"model_type": "pixtral"}, tie_word_embeddings=False
+    )
+    assert_matches(tmp_path, device, *save_random(config, tmp_path))

@@ -1,8 +1,11 @@
 // What the fixtures of the dense families show beyond their logits, and the variants that real files have.
 #include <algorithm>
 
+#include "backends/builtin.h"
+#include "device/registry.h"
 #include "engine/tiny_model.h"
 #include "engine/trace.h"
+#include "graph/passes.h"
 
 namespace skiff::test {
 namespace {
@@ -74,7 +77,7 @@ TEST_P(DenseFamilies, ASavedStateNeedsTheSameRopeFactors) {
     append(*context, sequence, fixture_tokens(10, 1));
     must(context->save_state(sequence, folder / "state"));
     EXPECT_TRUE(load(file, {.context_tokens = 33})->restore_state(folder / "state"));
-    EXPECT_TRUE(fails_with(load(file, {.context_tokens = 32})->restore_state(folder / "state"), "changes its rope"));
+    EXPECT_TRUE(fails_with(load(file, {.context_tokens = 32})->restore_state(folder / "state"), "rope factors change"));
 }
 
 TEST_P(DenseFamilies, ALatentIsAllThatIsCached) {
@@ -99,6 +102,20 @@ TEST_P(DenseFamilies, GemmaCachesOnlyWindowsAndSharesTheLastOnes) {
         if (const auto* plane = std::get_if<PageSource>(&source))
             windows.push_back(traced.model.groups[plane->group].window);
     EXPECT_EQ(windows, (std::vector<int64_t>{16, 16, 16, 16, 0, 0}));
+}
+
+TEST_P(DenseFamilies, GptOssTakesItsSlidingLayersFromTheFile) {
+    const auto with = [&](const std::string& key, auto value) {
+        TinyModel model = fixture("gpt-oss");
+        model.metadata.set("gpt-oss." + key, value);
+        return run(model);
+    };
+    const Logits usual = run(fixture("gpt-oss"));
+    EXPECT_EQ(with("attention.sliding_window_pattern", 2), usual);
+    EXPECT_LT(distance(with("attention.sliding_window_pattern", 1), with("attention.sliding_window", 30)),
+              batching_tolerance);
+    EXPECT_GT(distance(with("attention.sliding_window_pattern", 1), usual), 0.05);
+    EXPECT_GT(distance(with("rope.freq_base_swa", 5.0f), usual), 0.05);
 }
 
 TEST_P(DenseFamilies, BlocksThatPredictFurtherTokensAreIgnored) {
@@ -191,6 +208,28 @@ TEST_P(RecurrentFamilies, NameWhatIsWrong) {
 }
 
 RUN_ON_EACH_DEVICE(RecurrentFamilies);
+
+// Each block has three branches, and the last of them also takes the block's scale.
+TEST(GemmaTrace, EachBranchEndsInOneFusedKernel) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    register_builtin_backends();
+    const TinyModel model = fixture("gemma4");
+    const int64_t blocks = must(model.metadata.get_int("gemma4.block_count"));
+    for (const char* name : {"cpu", "interpreter"}) {
+        const auto device = must(open_device(name, {}));
+        Graph graph = must(trace_file(model.open(), {})).model.graph;
+        const Bounds bounds = {};
+        fuse(graph, [&](const Node& node) { return device->select(node, bounds).has_value(); });
+        int64_t chains = 0, scaled = 0;
+        for (const Node& node : graph.nodes()) {
+            if (!node.as<op::ResidualNorm>()) continue;
+            chains++;
+            scaled += node.inputs[op::ResidualNorm::scale] ? 1 : 0;
+        }
+        EXPECT_EQ(chains, 3 * blocks) << name;
+        EXPECT_EQ(scaled, blocks) << name;
+    }
+}
 
 }  // namespace
 }  // namespace skiff::test

@@ -27,4 +27,14 @@ void require_activation(const Config& config, const char* key, std::initializer_
     if (std::ranges::find(names, config.text(key, *names.begin())) == names.end()) config.refuse(key);
 }
 
+std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers) {
+    std::vector<uint32_t> slides;
+    for (const std::string& type : config.texts("layer_types")) {
+        slides.push_back(type == "sliding_attention");
+        if (!slides.back() && type != "full_attention") config.refuse("layer_types");
+    }
+    if (slides.size() != layers) config.report(fail("layer_types has {} values for {} layers", slides.size(), layers));
+    return slides;
+}
+
 }  // namespace skiff::hf

@@ -36,6 +36,8 @@ struct DecoderDefaults {
 uint32_t describe_sizes(const Config& config, const DecoderDefaults& defaults, Description& model);
 // The first name is the default; the others compute the same function.
 void require_activation(const Config& config, const char* key, std::initializer_list<const char*> names);
+// 1 for each layer that slides.
+std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers);
 
 std::span<const Family> gemma_families();
 std::span<const Family> latent_families();

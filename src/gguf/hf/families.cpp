@@ -106,9 +106,12 @@ void refuse_window(const Config& config, uint32_t context_length) {
 void describe_llama(const Config& config, Description& model) { describe_decoder(config, {2048}, model); }
 
 void describe_mistral(const Config& config, Description& model) {
-    describe_decoder(config, {131072}, model);
-    if (config.has("layer_types")) config.refuse("layer_types");
-    if (!config.is_null("sliding_window")) model.set("attention.sliding_window", config.count("sliding_window", 4096));
+    const uint32_t context_length = describe_decoder(config, {131072}, model);
+    const int64_t sliding =
+        config.has("layer_types") ? std::ranges::count(read_layer_types(config, model.layers), 1u) : model.layers;
+    if (sliding == 0 || config.is_null("sliding_window")) return;
+    if (sliding < model.layers) return refuse_window(config, context_length);
+    model.set("attention.sliding_window", config.count("sliding_window", 4096));
 }
 
 void describe_ministral3(const Config& config, Description& model) {
@@ -158,9 +161,8 @@ void describe_gpt_oss(const Config& config, Description& model) {
     describe_decoder(config, {131072, 64}, model);
     model.set<float>("attention.layer_norm_rms_epsilon", config.number("rms_norm_eps", 1e-5));
     model.set("attention.sliding_window", config.count("sliding_window", 128));
-    const std::vector<std::string> types = config.texts("layer_types");
-    for (size_t layer = 0; layer < types.size(); layer++)
-        if (types[layer] != (layer % 2 == 0 ? "sliding_attention" : "full_attention")) config.refuse("layer_types");
+    if (config.has("layer_types"))
+        model.set("attention.sliding_window_pattern", read_layer_types(config, model.layers));
     describe_experts(config, config.count("intermediate_size"), model);
     model.set<float>("swiglu_clamp_exp", config.number("swiglu_limit", 7));
     if (config.number("swiglu_alpha", 1.702) != 1.702) config.refuse("swiglu_alpha");
@@ -205,6 +207,7 @@ constexpr Family known_families[] = {
     {"gpt2", "gpt2", "transformer.", describe_gpt2, gpt2_rules},
     {"gpt_oss", "gpt-oss", "model.", describe_gpt_oss, gpt_oss_rules, decoder_rules},
     {"llama", "llama", "model.", describe_llama, decoder_rules, llama_rules},
+    {"ministral", "llama", "model.", describe_mistral, decoder_rules, llama_rules},
     {"ministral3", "mistral3", "model.", describe_ministral3, decoder_rules, llama_rules},
     {"mistral", "llama", "model.", describe_mistral, decoder_rules, llama_rules},
     {"mixtral", "llama", "model.", describe_mixtral, decoder_rules, mixtral_rules},

@@ -66,7 +66,7 @@ Result<Family> find_family(const Config& config, const std::string& folder) {
 
 // Their language model lies under text_config, and needs nothing of the other parts to run on text.
 bool is_multimodal(const Config& config) {
-    constexpr std::string_view types[] = {"gemma3", "gemma4", "mistral3"};
+    constexpr std::string_view types[] = {"gemma3", "gemma4", "gemma4_unified", "mistral3"};
     return std::ranges::count(types, config.text("model_type")) > 0;
 }
 

@@ -45,17 +45,6 @@ constexpr TensorRule gemma4_rules[] = {
     {"layers.#.layer_scalar", "blk.#.layer_output_scale.weight"},
 };
 
-// 1 for each layer that slides.
-std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers) {
-    std::vector<uint32_t> slides;
-    for (const std::string& type : config.texts("layer_types")) {
-        slides.push_back(type == "sliding_attention");
-        if (!slides.back() && type != "full_attention") config.refuse("layer_types");
-    }
-    if (slides.size() != layers) config.report(fail("layer_types has {} values for {} layers", slides.size(), layers));
-    return slides;
-}
-
 // Returns the context length.
 uint32_t describe_gemma(const Config& config, uint32_t vocabulary, uint32_t window, Description& model) {
     const uint32_t context_length = describe_sizes(config,
@@ -116,8 +105,8 @@ void describe_gemma4_heads(const Config& config, const std::vector<uint32_t>& sl
     model.set("rope.dimension_count_swa", local_size);
 }
 
-void describe_gemma4(const Config& config, Description& model) {
-    const uint32_t context_length = describe_gemma(config, 262144, 512, model);
+void describe_any_gemma4(const Config& config, uint32_t window, uint32_t block_input_width, Description& model) {
+    const uint32_t context_length = describe_gemma(config, 262144, window, model);
     const std::vector<uint32_t> slides = read_layer_types(config, model.layers);
     model.set("attention.sliding_window_pattern", slides);
     describe_gemma4_heads(config, slides, model);
@@ -128,7 +117,7 @@ void describe_gemma4(const Config& config, Description& model) {
 
     const uint32_t sharing = config.index("num_kv_shared_layers", 0);
     model.set("attention.shared_kv_layers", sharing);
-    model.set("embedding_length_per_layer_input", config.index("hidden_size_per_layer_input", 256));
+    model.set("embedding_length_per_layer_input", config.index("hidden_size_per_layer_input", block_input_width));
     if (config.flag("use_double_wide_mlp", false)) {
         std::vector<uint32_t> widths(slides.size(), config.count("intermediate_size"));
         std::fill_n(widths.rbegin(), std::min<size_t>(sharing, widths.size()), 2 * config.count("intermediate_size"));
@@ -142,9 +131,13 @@ void describe_gemma4(const Config& config, Description& model) {
         config.count(config.has("expert_intermediate_size") ? "expert_intermediate_size" : "moe_intermediate_size"));
 }
 
+void describe_gemma4(const Config& config, Description& model) { describe_any_gemma4(config, 512, 256, model); }
+void describe_gemma4_unified(const Config& config, Description& model) { describe_any_gemma4(config, 1024, 0, model); }
+
 constexpr Family known_families[] = {
     {"gemma3_text", "gemma3", "model.", describe_gemma3, gemma3_rules, decoder_rules},
     {"gemma4_text", "gemma4", "model.", describe_gemma4, gemma4_rules, decoder_rules},
+    {"gemma4_unified_text", "gemma4", "model.", describe_gemma4_unified, gemma4_rules, decoder_rules},
 };
 
 }  // namespace
