@@ -50,7 +50,6 @@ public:
     }
 
     Status run() override {
-        if (separator_.empty() || pair_separator_.empty()) return fail("a separator cannot be empty");
         if (prompt_.has_text_and_file()) return fail("give only one of -p and -f");
         SKIFF_ASSIGN(const ModelFile file, source_.open());
         SKIFF_ASSIGN(EmbeddingSettings settings, EmbeddingSettings::read(file, pooling_));

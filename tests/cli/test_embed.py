@@ -118,7 +118,9 @@ def test_a_quantized_cache(bert, device):
 
 def test_pairs_have_token_types(bert, device):
     actual = vectors_of("rerank", ["a b\tc d e", "a b c d e", "q\t" + TEXTS[4]], "-m", bert, "-dev", device)
-    assert relative_error(actual, np.array([scores("a b", "c d e"), scores("a b c d e"), scores("q", TEXTS[4])])) < 0.005
+    assert (
+        relative_error(actual, np.array([scores("a b", "c d e"), scores("a b c d e"), scores("q", TEXTS[4])])) < 0.005
+    )
 
 
 def test_the_best_come_first(bert):
@@ -149,7 +151,9 @@ def test_output_forms(bert):
 
 
 def test_a_decoder_gives_what_its_output_matrix_would_read(tmp_path, model, device):
-    vector = vectors_of("embed", ["x", "hello"], "-m", model, "-dev", device, "--pooling", "last", "--embd-normalize", -1)
+    vector = vectors_of(
+        "embed", ["x", "hello"], "-m", model, "-dev", device, "--pooling", "last", "--embd-normalize", -1
+    )
     expected = logits_of(tmp_path, [BEGIN, *b"hello"], "-m", model, "-dev", device)[-1]
     assert relative_error(random_weights()["output.weight"] @ vector[1], expected) < 0.005
 
@@ -164,9 +168,11 @@ def test_a_decoder_reranks_through_its_template(tmp_path, model):
 
 
 def test_refusals(bert, model):
-    assert "input 1: it has 101 tokens, more than the context of 100" in refusal("embed", "-m", bert, "-p", "a\n" + "a " * 99)
+    assert "input 1: it has 101 tokens, more than the context of 100" in refusal(
+        "embed", "-m", bert, "-p", "a\n" + "a " * 99
+    )
     assert "100 positions" in refusal("embed", "-m", bert, "-p", "a", "-c", 101)
-    assert "separator cannot be empty" in refusal("embed", "-m", bert, "-p", "a", "--embd-separator", "")
+    assert "--embd-separator: the value is empty" in refusal("embed", "-m", bert, "-p", "a", "--embd-separator", "")
     assert "--pooling rank" in refusal("embed", "-m", bert, "-p", "a", "--query", "b")
     assert "no classification head" in refusal("rerank", "-m", model, "-p", "a\tb")
     assert "try 'skiff embed'" in refusal("run", "-m", bert, "-p", "a")

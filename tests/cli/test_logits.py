@@ -11,15 +11,27 @@ TOKENS = [token * 37 % VOCABULARY for token in range(70)]
 CONFORMANCE = ROOT.parent / "shared/conformance/models"
 
 
-@pytest.mark.parametrize("batch", [[], ["-ub", 1], ["-b", 7]], ids=["whole", "one by one", "by seven"])
-@pytest.mark.parametrize("family", ["llama", "gpt2", "qwen2", "qwen3"])
-def test_conformance(tmp_path, device, family, batch):
+def assert_conforms(folder, family, count, *flags):
+    """Compares the first `count` tokens, or all."""
     if not CONFORMANCE.exists():
         pytest.skip(f"{CONFORMANCE} is not there")
     case = json.loads((CONFORMANCE / f"{family}.json").read_text())
-    logits = logits_of(tmp_path, case["tokens"], "-m", CONFORMANCE / f"{family}.gguf", "-dev", device, *batch)
-    expected = np.fromfile(CONFORMANCE / f"{family}.logits", np.float32).reshape(logits.shape)
-    assert relative_error(logits, expected) < case["tolerance"]
+    logits = logits_of(folder, case["tokens"][:count], "-m", CONFORMANCE / f"{family}.gguf", *flags)
+    expected = np.fromfile(CONFORMANCE / f"{family}.logits", np.float32).reshape(len(case["tokens"]), -1)
+    assert relative_error(logits, expected[:count]) < case["tolerance"]
+
+
+@pytest.mark.parametrize("batch", [[], ["-ub", 1], ["-b", 7]], ids=["whole", "one by one", "by seven"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "qwen2", "qwen3"])
+def test_conformance(tmp_path, device, family, batch):
+    assert_conforms(tmp_path, family, None, "-dev", device, *batch)
+
+
+@pytest.mark.parametrize(
+    "family", ["phi3", "gemma3", "gemma4", "gemma4-moe", "minicpm3", "deepseek2", "qwen3moe", "gpt-oss"]
+)
+def test_portable_kernels_conform(tmp_path, family):
+    assert_conforms(tmp_path, family, 3, "-dev", "interpreter", "-ub", 2, "-c", 128)
 
 
 def test_needs_no_tokenizer_and_any_batch_agrees(tmp_path, device):

@@ -16,11 +16,11 @@ std::vector<int64_t> shape_of(std::string_view projection) {
     return projection == "ffn_down" ? std::vector{width, hidden} : std::vector{hidden, width};
 }
 
-TinyModel dense() { return TinyModel({.blocks = 1}); }
+TinyModel dense(int64_t blocks = 1) { return TinyModel({.blocks = blocks}); }
 
-// The dense model's network gives way to random experts.
-TinyModel mixture() {
-    TinyModel model = dense();
+// The first block's network gives way to random experts.
+TinyModel mixture(int64_t blocks = 1) {
+    TinyModel model = dense(blocks);
     model.set("expert_count", experts).set("expert_used_count", 2).add(block + "ffn_gate_inp.weight", {experts, width});
     for (const char* projection : {"ffn_gate", "ffn_up", "ffn_down"}) {
         const std::vector<int64_t> shape = shape_of(projection);
@@ -31,12 +31,12 @@ TinyModel mixture() {
 }
 
 // Makes the last two experts copies of the dense network.
-TinyModel mixture_ending_in_dense() {
-    TinyModel model = mixture();
+TinyModel mixture_ending_in_dense(int64_t blocks = 1) {
+    TinyModel model = mixture(blocks);
     for (const char* projection : {"ffn_gate", "ffn_up", "ffn_down"}) {
         const std::string name = block + projection + "_exps.weight";
         std::vector<float> all = model.values(name);
-        const std::vector<float> one = dense().values(block + projection + ".weight");
+        const std::vector<float> one = dense(blocks).values(block + projection + ".weight");
         for (const int64_t expert : {2, 3}) std::ranges::copy(one, all.begin() + expert * std::ssize(one));
         model.add(name, {experts, shape_of(projection)[0], shape_of(projection)[1]}, all);
     }
@@ -70,7 +70,7 @@ protected:
 TEST_P(Experts, ASelectionBiasChoosesButDoesNotWeigh) {
     TinyModel model = mixture_ending_in_dense();
     EXPECT_GT(distance_between(model, dense()), 0.1);
-    model.add(block + "exp_probs_b.bias", {experts}, {0, 0, 5, 9});
+    model.add(block + "exp_probs_b.bias", {experts}, {0, 0, 20, 40});  // beyond any raw logit
     for (const int scoring : {1, 2, 3, 4})
         EXPECT_LT(distance_between(model.set("expert_gating_func", scoring), dense()), batching_tolerance) << scoring;
     EXPECT_GT(distance_between(model.set("expert_weights_scale", 2.5f), dense()), 0.1);
@@ -85,11 +85,12 @@ TEST_P(Experts, AGroupTakesItsBestExpertAlong) {
 }
 
 TEST_P(Experts, ATableMayNameAnExpertTwice) {
-    TinyModel model = mixture_ending_in_dense();
+    // The last block has rows only for the outputs, so it cannot have a table.
+    TinyModel model = mixture_ending_in_dense(2);
     model.tensors.push_back(
         tensor_from_bytes({block + "ffn_gate_tid2eid.weight", Format::i32, {TinyShape::vocabulary, 2}},
                           SharedBytes::adopt(std::vector<int32_t>(2 * TinyShape::vocabulary, 3))));
-    EXPECT_LT(distance_between(model, dense()), batching_tolerance);
+    EXPECT_LT(distance_between(model, dense(2)), batching_tolerance);
 }
 
 TEST_P(Experts, SharedOnesMeetEveryToken) {

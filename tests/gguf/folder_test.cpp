@@ -289,7 +289,7 @@ TEST_F(Folder, NamesWhatIsWrongWithTheWeights) {
         {safetensors({{"model.norm.weight", {2}, "F8_E4M3"}}), "type F8_E4M3"},
         {safetensors({{"model.norm.weight", {0}}}), "not empty"},
         {safetensors({{"model.norm.weight", {2}}, {"norm.weight", {2}}}), "appears twice"},
-        {safetensors({{"score.weight", {2}}}), "score.weight is no part"},
+        {safetensors({{"value_head.weight", {2}}}), "value_head.weight is no part"},
         {safetensors({{"model.layers.12.mlp.up_proj.weight", {2, 2}}}), "beyond the 12 layers"},
         {safetensors({{"model.layers.0.self_attn.q_proj.weight", {6, 2}}}), "whole number of heads of 8"},
     };
