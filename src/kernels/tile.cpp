@@ -7,13 +7,26 @@ bool has_matrix_tiles() { return Recording::current().program().target.matrix_ti
 
 int elements_per_lane() { return tile_size * tile_size / subgroup_size(); }
 
-// Calls visit(i, row, column) for each element that this invocation holds of a plain tile.
-void for_own_elements(const std::function<void(int, U32, U32)>& visit) {
+// Of a plain tile an invocation holds the crossings of a few rows and columns, so that each load serves several.
+struct Share {
+    std::vector<U32> rows, columns;
+};
+
+Share own_share() {
+    const int across = 1 << std::countr_zero<unsigned>(subgroup_size()) / 2, down = subgroup_size() / across;
     const U32 lane = invocation() % subgroup_size();
-    for (int i = 0; i < elements_per_lane(); i++) {
-        const U32 element = lane + i * subgroup_size();
-        visit(i, element / tile_size, element % tile_size);
-    }
+    Share share;
+    for (int first = 0; first < tile_size; first += down) share.rows.push_back(lane / across + first);
+    for (int first = 0; first < tile_size; first += across) share.columns.push_back(lane % across + first);
+    return share;
+}
+
+// Calls visit(i, row, column) for each element of the share.
+void for_own_elements(const std::function<void(int, U32, U32)>& visit) {
+    const Share share = own_share();
+    int i = 0;
+    for (const U32 row : share.rows)
+        for (const U32 column : share.columns) visit(i++, row, column);
 }
 
 }  // namespace
@@ -39,13 +52,23 @@ void SumTile::multiply_add(const FactorTile& left, const FactorTile& right) cons
     SKIFF_ASSERT(left.side_ == FactorTile::left && right.side_ == FactorTile::right);
     if (!plain_)
         return Recording::current().append({Opcode::tile_multiply_add, -1, {}, {memory_, left.memory_, right.memory_}});
+    const Share share = own_share();
     loop(0, tile_size / 2, 1, [&](U32 word) {
-        for_own_elements([&](int i, U32 row, U32 column) {
-            const U32 a = left.source_[left.position_ + row * left.stride_ + word];
-            const U32 b = right.source_[right.position_ + column * right.stride_ + word];
-            const F32 sum = fma(unpack_f16(a), unpack_f16(b), (*plain_)[i]);
-            (*plain_)[i] = fma(unpack_f16(a >> 16), unpack_f16(b >> 16), sum);
-        });
+        const auto load = [&](const FactorTile& factor, const std::vector<U32>& rows) {
+            std::vector<std::pair<F32, F32>> pairs;
+            for (const U32 row : rows) {
+                const U32 both = factor.source_[factor.position_ + row * factor.stride_ + word];
+                pairs.emplace_back(unpack_f16(both), unpack_f16(both >> 16));
+            }
+            return pairs;
+        };
+        const auto columns = load(right, share.columns);
+        for (int i = 0; const auto& a : load(left, share.rows)) {
+            for (const auto& b : columns) {
+                const Ref<F32> sum = (*plain_)[i++];
+                sum = fma(a.second, b.second, fma(a.first, b.first, sum));
+            }
+        }
     });
 }
 
