@@ -58,6 +58,7 @@ void add_scans(SweepBuilder& sweep) {
         add(small, name("odd sizes"), make(3, 3, 7, 13), drafts());
         add(small, name("prompts"), make(2, 1, 24, 64), prompts());
         add(quick, name("prompts, 128 columns"), make(4, 2, 80, 128), {{{200, 0}, {1, 0}, {129}}});
+        add(quick, name("short prompts"), make(1, 1, 8, 64), {{{31}, {32, 0}, {65}, {32, 1}, {1, 1}, {63}}});
         add(quick, name("256 columns"), make(2, 1, 16, 256), prompts());
         add(full, name("real, generation"), make(32, 8, 128, 128), {{{1, 0}, {4, 1, 4}}});
         add(full, name("real, prompts"), make(16, 4, 128, 128), {{{700, 0}, {1, 1}, {323}}});

@@ -149,8 +149,10 @@ Value mamba(ModelBuilder& model, const std::string& prefix, const Value& x, cons
     const Value values = convolve(model, prefix, projected[0], settings.taps, {inner})[0];
     std::vector<Value> parts =
         joined_linear(model, prefix + "ssm_x", values, {rank, settings.key_size, settings.key_size});
-    if (model.flag("ssm.dt_b_c_rms", false))
-        for (Value& part : parts) part = graph.apply(op::Norm{settings.epsilon}, {part});
+    if (model.flag("ssm.dt_b_c_rms", false)) {
+        const op::Norm norm = {model.number("ssm.dt_b_c_rms_epsilon", settings.epsilon)};
+        for (Value& part : parts) part = graph.apply(norm, {part});
+    }
     const Value steps = graph.matmul(parts[0], model.matrix(prefix + "ssm_dt.weight", inner, rank));
     const Value mixed = scan(model, prefix, {}, {parts[2], parts[1], values, steps}, inner, 1, settings.key_size);
     const Value gated =

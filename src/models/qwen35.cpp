@@ -26,7 +26,7 @@ void trace_hybrid(ModelBuilder& model, const DeltaNetOptions& delta_net, const s
                                                           : gated_attention(model, prefix, normed, attention));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "post_attention_norm", x, epsilon);
-        if (experts) {
+        if (experts && !model.has_tensor(prefix + "ffn_up.weight")) {
             x = mixture_of_experts(model, prefix, normed, *experts, x);
         } else {
             const int64_t hidden_width = model.block_size("feed_forward_length", block);

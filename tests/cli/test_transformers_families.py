@@ -1,10 +1,10 @@
-"""Phi-3, Gemma, Mistral and the types with latent attention, against transformers. Runs where PyTorch is installed."""
+"""Phi-3, Gemma, Mistral, latent attention and recurrent layers, against transformers, where PyTorch is installed."""
 
 import json
 
 import pytest
 
-from harness import logits_of, relative_error
+from harness import logits_of, refusal, relative_error, skiff
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -20,7 +20,7 @@ SIZES = {
     "pad_token_id": 0,
     "eos_token_id": 1,
 }
-SLIDING, FULL = "sliding_attention", "full_attention"
+SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 32}
 MISTRAL_YARN = YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
 LATENT = {
@@ -56,6 +56,23 @@ GEMMA_4_EXPERTS = GEMMA_4 | {
     "top_k_experts": 3,
     "moe_intermediate_size": 32,
 }
+MAMBA_2 = {"num_heads": 8, "head_dim": 16, "n_groups": 2, "state_size": 64, "chunk_size": 32}
+HYBRID = {
+    "num_hidden_layers": 3,
+    "layer_types": [LINEAR, FULL, LINEAR],
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 16,
+    "linear_conv_kernel_dim": 3,
+}
+HYBRID_EXPERTS = HYBRID | {
+    "num_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 48,
+}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 
 
@@ -86,6 +103,12 @@ CASES = {
     "deepseek_v3": MIXTURE
     | {"n_group": 4, "topk_group": 2, "rope_parameters": YARN | {"mscale": 1.5, "mscale_all_dim": 1.0}},
     "glm4_moe_lite": MIXTURE,
+    "mamba": {"use_bias": True, "state_size": 12},
+    "falcon_mamba": {"use_conv_bias": False, "mixer_rms_eps": 0.1, "tie_word_embeddings": False},
+    "mamba2": MAMBA_2,
+    "qwen3_next": HYBRID_EXPERTS | {"mlp_only_layers": [1], "norm_topk_prob": False},
+    "qwen3_5_text": HYBRID | {"attention_bias": True},
+    "qwen3_5_moe_text": HYBRID_EXPERTS,
     "mistral4": MIXTURE | {"rope_parameters": MISTRAL_YARN},
 }
 
@@ -173,3 +196,40 @@ def test_mistral_with_a_vision_tower(tmp_path, device):
         text_config=text, vision_config=VISION | {"model_type": "pixtral"}, tie_word_embeddings=False
     )
     assert_matches(tmp_path, device, *save_random(config, tmp_path))
+
+
+def test_qwen3_5_as_published(tmp_path, device):
+    """It comes with a vision tower, and a config may give the pattern of layers by its period alone."""
+    text = text_config("qwen3_5_moe_text", HYBRID_EXPERTS)
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 64}
+    config = transformers.Qwen3_5MoeConfig(text_config=text, vision_config=vision)
+    reference = save_random(config, tmp_path)
+
+    def respell(settings):
+        del settings["text_config"]["layer_types"]
+        settings["text_config"]["full_attention_interval"] = 2
+
+    rewrite_config(tmp_path, respell)
+    assert_matches(tmp_path, device, *reference)
+
+
+def test_mamba2_as_published(tmp_path, device):
+    """Its config has a bare Infinity, which is not JSON."""
+    reference = save_random(text_config("mamba2", MAMBA_2), tmp_path)
+    rewrite_config(tmp_path, lambda settings: settings.update(time_step_limit=[0.0, float("inf")], note='"Infinity'))
+    assert_matches(tmp_path, device, *reference)
+    rewrite_config(tmp_path, lambda settings: settings.update(time_step_limit=[0.0, 0.1]))
+    assert "time_step_limit" in refusal("inspect", "-m", tmp_path / "model")
+
+
+@pytest.mark.parametrize(("kind", "name"), [("qwen3_5_text", "Qwen3_5Tokenizer"), ("mamba", "GPTNeoXTokenizer")])
+def test_tokenizer_of_a_recurrent_family(tmp_path, kind, name):
+    text = "They'LL see नमस्ते, the cafe\u0301 of 2026!\n\n       if x:\n\treturn<|endoftext|> 日本語  "
+    tokenizer = getattr(transformers, name)().train_new_from_iterator([text] * 3, 330)
+    if kind == "mamba":
+        tokenizer.add_tokens([" " * count for count in (2, 3, 4)])
+    tokenizer.save_pretrained(tmp_path)
+    text_config(kind, {"tie_word_embeddings": True}).save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
+    ids = json.loads(skiff("tokenize", "-m", tmp_path, "--stdin", "--ids", stdin=text).stdout)
+    assert ids == tokenizer.encode(text)

@@ -184,8 +184,7 @@ TEST(PromptLookup, ContinuesTheLongestAndThenLatestMatch) {
     EXPECT_THAT(guesses({1, 2, 1, 2, 1, 2, 1, 2}, 5), ElementsAre(1, 2, 1, 2, 1));
 }
 
-TEST(DraftModel, GuessesAsItWouldGenerateAfterAnyOutcome) {
-    const ModelFile file = TinyModel().set("attention.sliding_window", 5).open();
+void expect_guesses_as_generated(const ModelFile& file) {
     DraftModel drafter(load_plain(file, {.context_tokens = 90, .sequences = 2}), 0);
     const std::unique_ptr<Context> alone = load_plain(file);
     std::array histories = {random_tokens(40, 1), random_tokens(3, 2)};
@@ -211,30 +210,25 @@ TEST(DraftModel, GuessesAsItWouldGenerateAfterAnyOutcome) {
     EXPECT_THAT(too_long.guesses, IsEmpty());
 }
 
+TEST(DraftModel, GuessesAsItWouldGenerateAfterAnyOutcome) {
+    expect_guesses_as_generated(TinyModel().set("attention.sliding_window", 5).open());
+    expect_guesses_as_generated(TinyModel({.family = "qwen35"}).open());
+}
+
 class SpeculationTest : public OnEachDevice {};
 
 TEST_P(SpeculationTest, AModelAcceptsItsOwnDrafts) {
     const ContextOptions options = {.sequences = 2, .draft_tokens = draft_tokens};
-    Session session(load(options), speculator_of(std::make_unique<DraftModel>(load(options), 0)));
-    std::vector requests = {greedy(random_tokens(60, 1), 25), greedy(random_tokens(5, 2), 19)};
-    for (Request& request : requests) request.ignore_end_of_generation = false;
-    const std::vector<Reply> replies = session.run_together(requests);
-    for (size_t i = 0; i < requests.size(); i++) {
-        expect_greedy_on(*load(), requests[i], replies[i]);
-        EXPECT_GT(replies[i].completion->accepted_tokens, requests[i].max_tokens * 2 / 3);
-    }
-}
-
-// Few of its guesses are right, so it has to take its own state back at almost every step.
-TEST_P(SpeculationTest, ARecurrentModelDraftsForAnother) {
-    const ContextOptions options = {.sequences = 2, .draft_tokens = draft_tokens};
-    const ModelFile target = TinyModel({.family = "qwen35"}).open();
-    const Request request = greedy(random_tokens(40, 1), 16);
-    for (const ModelFile& drafter : {target, TinyModel({.family = "mamba2"}).open()}) {
-        Session session(load(target, options), speculator_of(std::make_unique<DraftModel>(load(drafter, options), 0)));
-        const Reply reply = session.run(request);
-        expect_greedy_on(*load(target), request, reply);
-        EXPECT_GT(reply.completion->drafted_tokens, 0);
+    for (const char* family : {"llama", "qwen35"}) {
+        const ModelFile file = TinyModel({.family = family}).open();
+        Session session(load(file, options), speculator_of(std::make_unique<DraftModel>(load(file, options), 0)));
+        std::vector requests = {greedy(random_tokens(60, 1), 25), greedy(random_tokens(5, 2), 19)};
+        for (Request& request : requests) request.ignore_end_of_generation = false;
+        const std::vector<Reply> replies = session.run_together(requests);
+        for (size_t i = 0; i < requests.size(); i++) {
+            expect_greedy_on(*load(file), requests[i], replies[i]);
+            EXPECT_GT(replies[i].completion->accepted_tokens, requests[i].max_tokens * 2 / 3) << family;
+        }
     }
 }
 

@@ -195,7 +195,7 @@ TEST_P(StateTest, AStateMovesBetweenLayouts) {
 // The models have random weights, and the first release saved their states with `-ctk q8_0 --prompt-cache`. Never
 // write them again: if this test fails, users' files no longer open.
 TEST_P(StateTest, FilesOfVersionOneStillOpen) {
-    for (const std::string stem : {"tests/engine/data/windowed"}) {
+    for (const std::string stem : {"tests/engine/data/windowed", "tests/engine/data/hybrid"}) {
         const auto context = load(must(ModelFile::open(stem + ".gguf")), {.sequences = 2, .key_format = Format::q8_0});
         const SequenceId sequence = must(context->restore_state(stem + ".v1.state"));
         const std::string text =

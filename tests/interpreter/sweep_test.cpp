@@ -75,12 +75,15 @@ TEST(PortableKernels, SparseAttentionAndItsChoiceOfKeys) {
         expect_all_pass(gpus[4], quick_cases(kind));
 }
 
+TEST(PortableKernels, Recurrences) { expect_all_pass(gpus[4], quick_cases("state_scan/")); }
+
 TEST(PortableKernels, ProductsWithF32Weights) { expect_all_pass(gpus[4], quick_cases("matmul/plain/f32/")); }
 
 TEST(PortableKernels, ConformanceFiles) {
     SKIP_WITHOUT_SHARED("conformance");
     for (const std::string file :
-         {"flash_attn.gguf", "rope.gguf", "glu.gguf", "hyper_connection.gguf", "lightning_indexer.gguf", "top_k.gguf"})
+         {"flash_attn.gguf", "rope.gguf", "glu.gguf", "hyper_connection.gguf", "lightning_indexer.gguf", "top_k.gguf",
+          "ssm_conv.gguf", "ssm_scan.gguf", "gated_delta_net.gguf"})
         expect_all_pass(gpus[4], test::must(read_cases(test::shared_path("conformance/ops/" + file))));
 }
 

@@ -80,6 +80,10 @@ const json* Config::find(const char* key, bool required, bool (*valid)(const jso
 
 bool Config::is_null(const char* key) const { return object_ && object_->contains(key) && !has(key); }
 
+bool Config::equals(const char* key, const char* json_text) const {
+    return has(key) && *find(key) == json::parse(json_text);
+}
+
 uint32_t Config::count(const char* key, std::optional<uint32_t> fallback) const {
     const json* value = find(key, !fallback, is_count, "a whole number from 1 to 2^31 - 1");
     return value ? value->get<uint32_t>() : fallback.value_or(1);

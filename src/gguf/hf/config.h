@@ -21,6 +21,7 @@ public:
 
     bool has(const char* key) const { return find(key) != nullptr; }
     bool is_null(const char* key) const;
+    bool equals(const char* key, const char* json_text) const;
 
     // A key without a fallback is required. Counts and numbers must be above zero.
     uint32_t count(const char* key, std::optional<uint32_t> fallback = {}) const;

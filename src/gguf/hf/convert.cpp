@@ -1,6 +1,7 @@
 #include "gguf/hf/convert.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <new>
 
@@ -11,37 +12,22 @@
 namespace skiff::hf {
 namespace {
 
-using Rearrange = std::function<void(const std::byte* from, std::byte* to)>;
-
-// Follows the tensor's load() with one more step, which makes a tensor described by `result`.
-StoredTensor then(const StoredTensor& tensor, const TensorInfo& result, Rearrange step) {
-    return {result, [load = tensor.load, result, step = std::move(step)]() -> Result<SharedBytes> {
-                SKIFF_ASSIGN(const SharedBytes source, load());
-                const size_t size = result.byte_size();
-                const std::shared_ptr<std::byte[]> copy(new (std::nothrow) std::byte[size]);
-                if (!copy) return fail("out of memory: tensor {} needs {}", result.name, format_bytes(size));
-                step(source.bytes.data(), copy.get());
-                source.release();
-                return SharedBytes{{copy.get(), size}, copy};
-            }};
-}
-
 StoredTensor widened(const StoredTensor& tensor) {
     const size_t count = tensor.elements();
-    return then(tensor, {tensor.name, Format::f32, tensor.shape},
-                [format = tensor.format, count](const std::byte* from, std::byte* to) {
-                    decode(format, from, {reinterpret_cast<float*>(to), count});
-                });
+    return followed_by(tensor, {tensor.name, Format::f32, tensor.shape},
+                       [format = tensor.format, count](const std::byte* from, std::byte* to) {
+                           decode(format, from, {reinterpret_cast<float*>(to), count});
+                       });
 }
 
-StoredTensor raised_by_one(const StoredTensor& tensor) {
+StoredTensor mapped(const StoredTensor& tensor, float (*function)(float)) {
     const size_t count = tensor.elements();
-    return then(tensor, {tensor.name, Format::f32, tensor.shape},
-                [format = tensor.format, count](const std::byte* from, std::byte* to) {
-                    const std::span values(reinterpret_cast<float*>(to), count);
-                    decode(format, from, values);
-                    for (float& value : values) value += 1;
-                });
+    return followed_by(tensor, {tensor.name, Format::f32, tensor.shape},
+                       [format = tensor.format, count, function](const std::byte* from, std::byte* to) {
+                           const std::span values(reinterpret_cast<float*>(to), count);
+                           decode(format, from, values);
+                           for (float& value : values) value = function(value);
+                       });
 }
 
 // A band of rows at a time, so that its cache lines are still there for the next column.
@@ -60,13 +46,13 @@ void transpose(const std::byte* from, std::byte* to, int64_t rows, int64_t colum
 StoredTensor transposed(const StoredTensor& tensor) {
     const int64_t rows = tensor.shape[0], columns = tensor.shape[1];
     const auto kernel = tensor.format == Format::f32 ? transpose<4> : transpose<2>;
-    return then(tensor, {tensor.name, tensor.format, {columns, rows}},
-                [=](const std::byte* from, std::byte* to) { kernel(from, to, rows, columns); });
+    return followed_by(tensor, {tensor.name, tensor.format, {columns, rows}},
+                       [=](const std::byte* from, std::byte* to) { kernel(from, to, rows, columns); });
 }
 
 StoredTensor interleaved(const StoredTensor& tensor, int64_t head_size) {
     const int64_t rows = tensor.shape[0], row_bytes = tensor.byte_size() / rows;
-    return then(tensor, tensor, [=](const std::byte* from, std::byte* to) {
+    return followed_by(tensor, tensor, [=](const std::byte* from, std::byte* to) {
         for (int64_t row = 0; row < rows; row++) {
             const int64_t within = row % head_size, source = row - within + within / 2 + within % 2 * (head_size / 2);
             std::memcpy(to + row * row_bytes, from + source * row_bytes, row_bytes);
@@ -102,15 +88,29 @@ Result<std::vector<int64_t>> read_integers(const std::string& name, const RawTen
     return values;
 }
 
+StoredTensor followed_by(const StoredTensor& tensor, const TensorInfo& result, Rearrange step) {
+    return {result, [load = tensor.load, result, step = std::move(step)]() -> Result<SharedBytes> {
+                SKIFF_ASSIGN(const SharedBytes source, load());
+                const size_t size = result.byte_size();
+                const std::shared_ptr<std::byte[]> copy(new (std::nothrow) std::byte[size]);
+                if (!copy) return fail("out of memory: tensor {} needs {}", result.name, format_bytes(size));
+                step(source.bytes.data(), copy.get());
+                source.release();
+                return SharedBytes{{copy.get(), size}, copy};
+            }};
+}
+
 Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,
                                     Transform transform, int64_t head_size) {
     if (transform == Transform::indices) return narrowed(name, raw, target);
     if (raw.type != "F32" && raw.type != "F16" && raw.type != "BF16")
         return fail("tensor {} has type {}; Skiff reads F32, F16 and BF16", name, printable(raw.type));
-    const TensorInfo source = {name, find_format(raw.type)->format, raw.shape};
+    TensorInfo source = {name, find_format(raw.type)->format, raw.shape};
+    if (transform == Transform::depthwise && raw.shape.size() == 3 && raw.shape[1] == 1)
+        source.shape = {raw.shape[0], raw.shape[2]};
     SKIFF_TRY(check_bytes(source, raw));
-    const bool is_vector = raw.shape.size() == 1;
-    if ((!is_vector && raw.shape.size() != 2) || source.elements() == 0)
+    const bool is_vector = source.shape.size() == 1;
+    if ((!is_vector && source.shape.size() != 2) || source.elements() == 0)
         return fail("tensor {} should be a vector or a matrix, and not empty", name);
 
     StoredTensor tensor = tensor_from_bytes({target, source.format, source.shape}, raw.bytes);
@@ -121,8 +121,10 @@ Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& ra
                         head_size);
         tensor = interleaved(tensor, head_size);
     }
-    if (transform == Transform::plus_one) tensor = raised_by_one(tensor);
-    if ((is_vector || transform == Transform::widen) && tensor.format != Format::f32) tensor = widened(tensor);
+    if (transform == Transform::plus_one) tensor = mapped(tensor, [](float value) { return value + 1; });
+    if (transform == Transform::negative_exp) tensor = mapped(tensor, [](float value) { return -std::exp(value); });
+    const bool needs_f32 = is_vector || transform == Transform::widen || transform == Transform::depthwise;
+    if (needs_f32 && tensor.format != Format::f32) tensor = widened(tensor);
     return tensor;
 }
 

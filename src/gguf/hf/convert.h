@@ -7,6 +7,11 @@
 
 namespace skiff::hf {
 
+using Rearrange = std::function<void(const std::byte* from, std::byte* to)>;
+
+// Follows the tensor's load() with one more step, which makes a tensor described by `result`.
+StoredTensor followed_by(const StoredTensor& tensor, const TensorInfo& result, Rearrange step);
+
 // Checks a tensor and gives its GGUF form under `target`. The rearranging is left to load().
 Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,
                                     Transform transform, int64_t head_size);

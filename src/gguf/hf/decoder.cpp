@@ -23,18 +23,24 @@ uint32_t describe_sizes(const Config& config, const DecoderDefaults& defaults, D
     return context_length;
 }
 
+void describe_experts(const Config& config, uint32_t hidden_width, Description& model) {
+    model.set("expert_count", config.count(config.has("num_experts") ? "num_experts" : "num_local_experts"));
+    model.set("expert_used_count", config.count("num_experts_per_tok"));
+    model.set("expert_feed_forward_length", hidden_width);
+}
+
 void require_activation(const Config& config, const char* key, std::initializer_list<const char*> names) {
     if (std::ranges::find(names, config.text(key, *names.begin())) == names.end()) config.refuse(key);
 }
 
-std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers) {
-    std::vector<uint32_t> slides;
+std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers, std::string_view kind) {
+    std::vector<uint32_t> marks;
     for (const std::string& type : config.texts("layer_types")) {
-        slides.push_back(type == "sliding_attention");
-        if (!slides.back() && type != "full_attention") config.refuse("layer_types");
+        marks.push_back(type == kind);
+        if (!marks.back() && type != "full_attention") config.refuse("layer_types");
     }
-    if (slides.size() != layers) config.report(fail("layer_types has {} values for {} layers", slides.size(), layers));
-    return slides;
+    if (marks.size() != layers) config.report(fail("layer_types has {} values for {} layers", marks.size(), layers));
+    return marks;
 }
 
 }  // namespace skiff::hf

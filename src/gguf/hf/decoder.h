@@ -34,12 +34,15 @@ struct DecoderDefaults {
 
 // All but the activation and the rope. Returns the context length.
 uint32_t describe_sizes(const Config& config, const DecoderDefaults& defaults, Description& model);
+void describe_experts(const Config& config, uint32_t hidden_width, Description& model);
 // The first name is the default; the others compute the same function.
 void require_activation(const Config& config, const char* key, std::initializer_list<const char*> names);
-// 1 for each layer that slides.
-std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers);
+// 1 for each layer of that kind. All others must have full attention.
+std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers,
+                                       std::string_view kind = "sliding_attention");
 
 std::span<const Family> gemma_families();
 std::span<const Family> latent_families();
+std::span<const Family> recurrent_families();
 
 }  // namespace skiff::hf

@@ -136,12 +136,6 @@ void describe_qwen(const Config& config, const DecoderDefaults& defaults, Descri
 void describe_qwen2(const Config& config, Description& model) { describe_qwen(config, {32768}, model); }
 void describe_qwen3(const Config& config, Description& model) { describe_qwen(config, {32768, 128}, model); }
 
-void describe_experts(const Config& config, uint32_t hidden_width, Description& model) {
-    model.set("expert_count", config.count(config.has("num_experts") ? "num_experts" : "num_local_experts"));
-    model.set("expert_used_count", config.count("num_experts_per_tok"));
-    model.set("expert_feed_forward_length", hidden_width);
-}
-
 void describe_mixtral(const Config& config, Description& model) {
     describe_decoder(config, {131072}, model);
     if (config.has("sliding_window")) model.set("attention.sliding_window", config.count("sliding_window"));
@@ -221,7 +215,8 @@ constexpr Family known_families[] = {
 
 std::vector<Family> families() {
     std::vector<Family> all(std::begin(known_families), std::end(known_families));
-    for (const auto more : {gemma_families(), latent_families()}) all.insert(all.end(), more.begin(), more.end());
+    for (const auto more : {gemma_families(), latent_families(), recurrent_families()})
+        all.insert(all.end(), more.begin(), more.end());
     std::ranges::sort(all, {}, &Family::model_type);
     return all;
 }

@@ -2,6 +2,7 @@
 // families.cpp.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,11 +15,13 @@ namespace skiff::hf {
 
 enum class Transform {
     none,
-    drop,       // a buffer that follows from the settings
-    widen,      // to f32, which every vector also gets
-    plus_one,   // Gemma 3 keeps a norm's weight less one
-    indices,    // integers, which become i32
-    transpose,  // GPT-2's Conv1D keeps its input dimension first
+    drop,          // a buffer that follows from the settings
+    widen,         // to f32, which every vector also gets
+    plus_one,      // Gemma 3 keeps a norm's weight less one
+    indices,       // integers, which become i32
+    negative_exp,  // the decay rates of recurrent layers are kept as logarithms
+    depthwise,     // a convolution's weight has an axis for the one input of each channel
+    transpose,     // GPT-2's Conv1D keeps its input dimension first
     // transformers rotates element i of a head with element i + size / 2, and GGUF's llama rotates neighbours.
     interleave_heads,
     // These rules cover all that lies under the name, and their target is the block's prefix. See experts.h.
@@ -43,6 +46,8 @@ struct Description {
     uint32_t head_size = 0;
     bool tied_embeddings = false;
     bool may_lack_output = false;  // it is for embeddings or scores
+    // A last step for each tensor but the experts', under its GGUF name, where the settings decide its form.
+    std::function<Result<StoredTensor>(const StoredTensor&)> rearrange;
 
     template <class T>
     void set(std::string_view key, T value) {
@@ -70,6 +75,7 @@ struct RopeOptions {
     bool partial = false;           // partial_rotary_factor says how much of a head turns
     const char* section = nullptr;  // the one to read, if kinds of layer have ropes of their own
     bool latent = false;            // the head size is that of the turned part, and YaRN also raises whole scores
+    double share = 1;               // of a head that turns, if the settings give none
 };
 
 // Reads rope_theta and rope_scaling, or rope_parameters, which transformers 5 writes in their place.

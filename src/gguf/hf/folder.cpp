@@ -66,7 +66,7 @@ Result<Family> find_family(const Config& config, const std::string& folder) {
 
 // Their language model lies under text_config, and needs nothing of the other parts to run on text.
 bool is_multimodal(const Config& config) {
-    constexpr std::string_view types[] = {"gemma3", "gemma4", "gemma4_unified", "mistral3"};
+    constexpr std::string_view types[] = {"gemma3", "gemma4", "gemma4_unified", "mistral3", "qwen3_5", "qwen3_5_moe"};
     return std::ranges::count(types, config.text("model_type")) > 0;
 }
 
@@ -117,6 +117,9 @@ Status add_tensors(const Family& family, const RawTensors& raw_tensors, Descript
         }
         SKIFF_ASSIGN(StoredTensor tensor,
                      convert_tensor(name, raw, match->target, match->rule->transform, model.head_size));
+        if (model.rearrange) {
+            SKIFF_ASSIGN(tensor, model.rearrange(tensor));
+        }
         by_layer.emplace(match->layer, std::move(tensor));
     }
     for (const auto& [source, block] : experts) {

@@ -109,7 +109,7 @@ void describe_rope(const Config& config, uint32_t context_length, Description& m
 
     constexpr const char* partial = "partial_rotary_factor";
     const Config& place = parameters.has(partial) ? parameters : config;
-    const double share = options.latent || type == "proportional" ? 1 : place.number(partial, 1);
+    const double share = options.latent || type == "proportional" ? 1 : place.number(partial, options.share);
     if (share > 1 || (share < 1 && !options.partial)) return place.refuse(partial);
     const auto dims = static_cast<uint32_t>(model.head_size * share);
     if (dims == 0 || dims % 2 != 0 || model.head_size > max_head_size)

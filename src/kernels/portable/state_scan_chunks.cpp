@@ -20,7 +20,8 @@ namespace {
 using op::StateScan;
 using Share = RowProducts::Share;
 
-constexpr int chunk = RowProducts::span, square_words = chunk * chunk / 2;
+constexpr int chunk = RowProducts::span, half_chunk = chunk / 2, square_words = chunk * chunk / 2;
+static_assert(max_decode_tokens + 1 >= half_chunk);
 // What is left after such a decay does not show in f32. The limit keeps sums of logarithms small, and so precise.
 constexpr float lowest_log_decay = -20;
 
@@ -43,7 +44,7 @@ struct Records {
     Buffer bind(Launch& launch) const {
         return launch.bind<Buffer>({Argument::scratch, 0, offset});
     }
-    Index at(U32 piece, U32 index) const { return (Index(piece) * per_chunk + index) * words; }
+    Index at(U32 number, U32 index) const { return (Index(number) * per_chunk + index) * words; }
 };
 
 struct Chunks {
@@ -52,7 +53,11 @@ struct Chunks {
     ScanSizes sizes = {op, job.node.inputs};
     int width = static_cast<int>(sizes.key_size), vector_words = chunk * width / 2;
     int squares = op.delta_rule ? 2 : 1;
-    int64_t count = piece_bound(job, chunk), scratch_bytes = 0;
+    // Chunks are numbered as pieces, unless a step may have so many sequences that most numbers would be those of short
+    // ones. A sequence that is long enough has no more chunks than whole half chunks, so those can number them instead.
+    int64_t pieces = piece_bound(job, chunk),
+            halves = job.input(StateScan::values).shape[0].bound(job.bounds) / half_chunk;
+    int64_t count = std::min(pieces, halves), scratch_bytes = 0;
 
     Records vectors = place(sizes.groups, (1 + squares) * vector_words);  // q, k transposed, and k
     Records overlaps = place(sizes.groups, squares* square_words);        // q . k, and k . k
@@ -60,6 +65,9 @@ struct Chunks {
     Records mixes = place(sizes.heads, squares* square_words);  // what takes w to the result, and the inverse
     Records factors = place(sizes.heads, factor_count* chunk);
 
+    U32 first_number(const TokenSpan& span, U32 sequence) const {
+        return halves < pieces ? span.first / half_chunk : first_piece(span, sequence, chunk);
+    }
     Records place(int64_t per_chunk, int words) {
         return {std::exchange(scratch_bytes, scratch_bytes + count * per_chunk * words * 4), per_chunk, words};
     }
@@ -70,14 +78,14 @@ PortableLaunch for_chunks(Launch& launch, const Chunks& chunks, int64_t items,
                           const std::function<void(U32, const TokenSpan&, U32)>& body) {
     const Sequences sequences(launch, chunks.job);
     when(sequences.count() > 0, [&] {
-        const U32 number = workgroup_index() / items;
-        const Piece piece = sequences.piece(number, chunk);
+        const Piece piece = sequences.piece(workgroup_index() / items, chunk);
         when(piece.exists && piece.whole.count > max_decode_tokens, [&] {
+            const U32 number = chunks.first_number(piece.whole, piece.sequence) + piece.offset / chunk;
             body(number, {piece.whole.first + piece.offset, min(piece.whole.count - piece.offset, chunk)},
                  workgroup_index() % items);
         });
     });
-    return launch.finish(chunks.count * items);
+    return launch.finish(chunks.pieces * items);
 }
 
 template <class Buffer, class Position>
@@ -251,7 +259,7 @@ public:
             for (int i = 0; i < share_size(); i++) state_[i] = stored[i];
         });
         const F32 skipped = skip_ ? (*skip_)[head_] : 0;
-        const U32 first = first_piece(span, sequence(), chunk), count = ceil_div(span.count, chunk);
+        const U32 first = chunks_.first_number(span, sequence()), count = ceil_div(span.count, chunk);
         fetch_queries(first);
         loop(0, count, 1, [&](U32 index) {
             advance(first + index, first + min(index + 1, count - 1),
