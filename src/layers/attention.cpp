@@ -19,21 +19,6 @@ op::Hadamard rotation_for(Format format, int64_t head_size) {
     return {std::gcd(padded, max_rotation_block), padded};
 }
 
-std::vector<Value> project(ModelBuilder& model, const std::string& prefix, const Value& x,
-                           const AttentionSettings& settings) {
-    const std::vector<int64_t> widths = {settings.heads * settings.key_size,
-                                         settings.key_value_heads * settings.key_size,
-                                         settings.key_value_heads * settings.value_size};
-    // Where the block has neither form, the error names the one that the first block has.
-    const bool joined =
-        model.has_tensor(prefix + "attn_qkv.weight") ||
-        (!model.has_tensor(prefix + "attn_q.weight") && model.has_tensor(block_prefix(0) + "attn_qkv.weight"));
-    if (joined) return joined_linear(model, prefix + "attn_qkv", x, widths, settings.bias);
-    return {linear(model, prefix + "attn_q", x, widths[0], settings.bias),
-            linear(model, prefix + "attn_k", x, widths[1], settings.bias),
-            linear(model, prefix + "attn_v", x, widths[2], settings.bias)};
-}
-
 Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value& heads,
             const AttentionSettings& settings) {
     const CacheFormats& formats = model.cache_formats();
@@ -106,9 +91,24 @@ Value scale_queries(ModelBuilder& model, const Value& rows, const AttentionSetti
     return model.graph().map(Expression::operand(0) * Expression::operand(1), {rows, settings.query_scales});
 }
 
+std::vector<Value> project_rows(ModelBuilder& model, const std::string& prefix, const Value& x,
+                                const AttentionSettings& settings, int64_t query_size) {
+    const std::vector<int64_t> widths = {settings.heads * query_size, settings.key_value_heads * settings.key_size,
+                                         settings.key_value_heads * settings.value_size};
+    // Where the block has neither form, the error names the one that the first block has, if that one attends.
+    const bool joined =
+        model.has_tensor(prefix + "attn_qkv.weight") ||
+        (!model.has_tensor(prefix + "attn_q.weight") && model.has_tensor(block_prefix(0) + "attn_qkv.weight") &&
+         !model.has_tensor(block_prefix(0) + "ssm_out.weight"));
+    if (joined) return joined_linear(model, prefix + "attn_qkv", x, widths, settings.bias);
+    return {linear(model, prefix + "attn_q", x, widths[0], settings.bias),
+            linear(model, prefix + "attn_k", x, widths[1], settings.bias),
+            linear(model, prefix + "attn_v", x, widths[2], settings.bias)};
+}
+
 Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings) {
     Graph& graph = model.graph();
-    const std::vector<Value> projections = project(model, prefix, x, settings);
+    const std::vector<Value> projections = project_rows(model, prefix, x, settings, settings.key_size);
     return {
         graph.view(scale_queries(model, projections[0], settings), {Symbol::tokens, settings.heads, settings.key_size}),
         graph.view(projections[1], {Symbol::tokens, settings.key_value_heads, settings.key_size}),

@@ -41,6 +41,9 @@ Value self_attention(ModelBuilder& model, const std::string& prefix, const Value
 struct Heads {
     Value queries, keys, values;
 };
+// Q, K and V with their heads side by side. A head has `query_size` rows in Q.
+std::vector<Value> project_rows(ModelBuilder& model, const std::string& prefix, const Value& x,
+                                const AttentionSettings& settings, int64_t query_size);
 Heads project_heads(ModelBuilder& model, const std::string& prefix, const Value& x, const AttentionSettings& settings);
 // For queries or keys: the norm and the rope, where the settings have them.
 Value position_heads(ModelBuilder& model, const std::string& norm_name, Value heads, const AttentionSettings& settings);

@@ -5,12 +5,11 @@ namespace skiff {
 GatedHeads project_gated_heads(ModelBuilder& model, const std::string& prefix, const Value& x,
                                const AttentionSettings& settings) {
     Graph& graph = model.graph();
-    const auto project = [&](const char* name, int64_t heads, int64_t size) {
-        return graph.view(linear(model, prefix + name, x, heads * size, settings.bias), {Symbol::tokens, heads, size});
-    };
-    const Value both = project("attn_q", settings.heads, settings.key_size + settings.value_size);
-    const Value keys = project("attn_k", settings.key_value_heads, settings.key_size);
-    const Value values = project("attn_v", settings.key_value_heads, settings.value_size);
+    const int64_t both_size = settings.key_size + settings.value_size;
+    const std::vector<Value> rows = project_rows(model, prefix, x, settings, both_size);
+    const Value both = graph.view(rows[0], {Symbol::tokens, settings.heads, both_size});
+    const Value keys = graph.view(rows[1], {Symbol::tokens, settings.key_value_heads, settings.key_size});
+    const Value values = graph.view(rows[2], {Symbol::tokens, settings.key_value_heads, settings.value_size});
     const Value queries = graph.slice(both, -1, 0, settings.key_size);
     const Value gates = graph.slice(both, -1, settings.key_size, settings.value_size);
     return {{position_heads(model, prefix + "attn_q_norm", queries, settings),

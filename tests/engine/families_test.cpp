@@ -193,6 +193,19 @@ TEST_P(RecurrentFamilies, TheTwoGatesMayDifferInType) {
     EXPECT_LT(distance(run(mixed), run(plain)), batching_tolerance);
 }
 
+TEST_P(RecurrentFamilies, GatedAttentionMayHaveOneMatrix) {
+    const TinyModel plain = fixture("qwen35");
+    TinyModel joined = plain;
+    std::vector<float> rows;
+    for (const char* name : {"blk.3.attn_q.weight", "blk.3.attn_k.weight", "blk.3.attn_v.weight"}) {
+        std::ranges::copy(plain.values(name), std::back_inserter(rows));
+        joined.remove(name);
+    }
+    EXPECT_TRUE(fails_with(trace_file(joined.open(), {}), "blk.3.attn_q.weight is missing"));
+    joined.add("blk.3.attn_qkv.weight", {std::ssize(rows) / 64, 64}, rows, Format::f16);
+    EXPECT_LT(distance(run(joined), run(plain)), batching_tolerance);
+}
+
 TEST_P(RecurrentFamilies, NameWhatIsWrong) {
     const auto with = [](const std::string& name, const std::string& key, auto value) {
         TinyModel model = fixture(name);
