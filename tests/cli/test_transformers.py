@@ -66,7 +66,9 @@ def save_with_letters(model, folder):
 
 @pytest.mark.parametrize("family", ["bert", "qwen3"])
 def test_random_classifier(tmp_path, device, family):
-    config = transformers.AutoConfig.for_model(family, **SIZES, num_labels=3, hidden_act="relu" if family == "bert" else "silu")
+    config = transformers.AutoConfig.for_model(
+        family, **SIZES, num_labels=3, hidden_act="relu" if family == "bert" else "silu"
+    )
     model = transformers.AutoModelForSequenceClassification.from_config(config)
     pair = save_with_letters(model, tmp_path).encode("a b c", "d e f g h")
     types = {"token_type_ids": torch.tensor([pair.type_ids])} if family == "bert" else {}

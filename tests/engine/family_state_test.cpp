@@ -1,4 +1,4 @@
-// Rollback, prefix reuse and saved states for every conformance model that loads. Each takes a detour over other
+// Rollback, prefix reuse and saved states for every conformance model. Each takes a detour over other
 // tokens, comes back, and must then give the reference's logits.
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,6 @@
 
 #include "base/files.h"
 #include "engine/tiny_model.h"
-#include "engine/trace.h"
 
 namespace skiff::test {
 namespace {
@@ -125,10 +124,6 @@ TEST_P(FamilyState, SurvivesRollbackReuseAndSaving) {
         if (path.extension() != ".gguf") continue;
         SCOPED_TRACE(path.string());
         const ModelFile file = must(ModelFile::open(path));
-        if (const auto traced = trace_file(file, {}); !traced) {
-            fmt::print("Left out {}: {}\n", path.stem().string(), traced.error().message);
-            continue;
-        }
         EXPECT_NO_THROW(check(file, Reference(path.replace_extension())));
         checked++;
     }
