@@ -50,7 +50,7 @@ struct Description {
     std::function<Result<StoredTensor>(const StoredTensor&)> rearrange;
 
     template <class T>
-    void set(std::string_view key, T value) {
+    void set(std::string_view key, const T& value) {
         metadata.set(fmt::format("{}.{}", architecture, key), value);
     }
 };
