@@ -55,8 +55,15 @@ def run(command: list[str]) -> Run:
     return Run(result.stdout, int(timings[1]), float(timings[2]), timings[3] or "0 of 0")
 
 
+def run_pair(command: list[str], drafter: list[str], drafted_first: bool) -> tuple[Run, Run]:
+    if drafted_first:
+        drafted = run(command + drafter)
+        return run(command), drafted
+    return run(command), run(command + drafter)
+
+
 def measure(command: list[str], drafter: list[str], repetitions: int) -> list[str]:
-    pairs = [(run(command), run(command + drafter)) for _ in range(repetitions)]
+    pairs = [run_pair(command, drafter, drafted_first=index % 2 == 1) for index in range(repetitions)]
     ratios = [drafted.speed / plain.speed for plain, drafted in pairs]
     return [
         str(pairs[0][1].tokens),

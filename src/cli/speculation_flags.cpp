@@ -15,25 +15,28 @@ Flag::Setter counting_into(std::optional<int64_t>& target) {
 }  // namespace
 
 Status SpeculationFlags::add_types(std::string_view list) {
-    // One lookup serves for all of llama.cpp's kinds.
-    const std::vector<std::string_view> types = {"none",          "draft-simple", "ngram-simple", "ngram-map-k",
-                                                 "ngram-map-k4v", "ngram-mod",    "ngram-cache"};
+    // The first are in the order of Kind. One lookup serves for all of llama.cpp's kinds.
+    const std::vector<std::string_view> types = {"draft-simple", "draft-mtp",   "draft-dflash",
+                                                 "ngram-simple", "ngram-map-k", "ngram-map-k4v",
+                                                 "ngram-mod",    "ngram-cache", "none"};
     for (const std::string_view word : split(list, ',')) {
         SKIFF_ASSIGN(const size_t index, parse_choice(word, types));
-        const std::string_view type = types[index];
-        if (type.starts_with("ngram"))
-            options_.lookup = true;
-        else if (type != "none")
-            type_needing_file_ = type;
+        if (types[index].starts_with("ngram")) options_.lookup = true;
+        if (!types[index].starts_with("draft")) continue;
+        const auto kind = static_cast<SpeculationOptions::Kind>(index);
+        if (options_.kind.value_or(kind) != kind) return fail("only one draft- type can be used at a time");
+        options_.kind = kind;
     }
     return {};
 }
 
 void SpeculationFlags::declare(Flags& flags) {
     flags.group("Speculative decoding");
-    flags.value("--spec-type", "LIST", "ngram-simple looks guesses up in the text so far",
+    flags.value("--spec-type", "LIST",
+                "ngram-simple looks guesses up in the text so far; draft-mtp asks the model's own head",
                 [this](const std::string& text) { return add_types(text); });
-    flags.text("-md, --model-draft, --spec-draft-model", "PATH", "A smaller model with the same tokens", draft_path_);
+    flags.text("-md, --model-draft, --spec-draft-model", "PATH",
+               "A smaller model with the same tokens, a prediction head or a DFlash drafter", draft_path_);
     flags.text("-hfd, -hfrd, --hf-repo-draft, --spec-draft-hf", "REPO[:QUANT]", "Download it from Hugging Face",
                draft_repository_);
     flags.value("--draft, --draft-max, --spec-draft-n-max", "N", "The most guesses in a step (default: by the drafter)",
@@ -72,8 +75,6 @@ Result<Speculator> SpeculationFlags::load(const ModelSource& source, const Model
     if (!draft.name().empty()) {
         SKIFF_ASSIGN(ModelFile draft_file, draft.open());
         options.draft_file = std::make_shared<ModelFile>(std::move(draft_file));
-    } else if (!type_needing_file_.empty()) {
-        return fail("--spec-type {} needs a draft model: use -md PATH", type_needing_file_);
     }
     SKIFF_ASSIGN(context.options, context.resolve(file));
     return Speculator::load(options, tokenizer, context.options);

@@ -22,7 +22,6 @@ private:
 
     SpeculationOptions options_;
     std::string draft_path_, draft_repository_;
-    std::string type_needing_file_;
 };
 
 }  // namespace skiff::cli

@@ -55,7 +55,8 @@ Context::Context(const ModelFile& file, ModelInfo model, const Sizing& sizing, s
 
 Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options) {
     SKIFF_TRY(check_options(options));
-    SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}, options.task));
+    SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}, options.task,
+                                                options.attached_file.get()));
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
     const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
@@ -224,6 +225,26 @@ Status Context::predict(std::span<const Chunk> chunks, const PredictionSink& sin
         SKIFF_TRY(runtime_->launch(parts_, Pass::shortlists));
         return send_predictions(sink);
     });
+}
+
+Status Context::with_draft_room(std::span<const Growth> room, const std::function<Status()>& use) {
+    if (!cache_.extent_after(room)) return {};
+    Status status = reserve(room);
+    if (status) status = use();
+    for (const Growth& growth : room) cache_.commit(growth.sequence, {});
+    return status;
+}
+
+Status Context::predict_draft(std::span<const Chunk> chunks, int64_t offset, const PredictionSink& sink) {
+    parts_.clear();
+    first_chunk_ = 0;
+    for (const Chunk& chunk : chunks) {
+        SKIFF_TRY(check_tokens(chunk.tokens, cache_.length(chunk.sequence) + offset));
+        add_part(chunk, 0, std::ssize(chunk.tokens), chunk.outputs);
+        parts_.back().position += offset;
+    }
+    SKIFF_TRY(runtime_->launch(parts_, Pass::drafts));
+    return send_predictions(sink);
 }
 
 Result<std::vector<KernelTime>> Context::profile(std::span<const Chunk> chunks) {

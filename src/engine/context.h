@@ -17,7 +17,6 @@
 
 namespace skiff {
 
-class ModelFile;
 struct Sizing;
 
 struct ModelInfo {
@@ -97,6 +96,12 @@ public:
     // The same for sampling: the device sends a shortlist of each row, and the logits only on request.
     Status predict(std::span<const Chunk> chunks, const PredictionSink& sink);
     Status finish() { return runtime_->finish(); }
+
+    // For an attached drafter. While `use` runs, the sequences have room past their ends, and then are as they were.
+    // If the cache lacks that room, `use` is not called.
+    Status with_draft_room(std::span<const Growth> room, const std::function<Status()>& use);
+    // One step of the drafter, within that room. The chunks start `offset` tokens past their sequences' ends.
+    Status predict_draft(std::span<const Chunk> chunks, int64_t offset, const PredictionSink& sink);
 
     // Evaluates the chunks one kernel at a time, and drops the logits.
     Result<std::vector<KernelTime>> profile(std::span<const Chunk> chunks);

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "formats/format.h"
 #include "layers/task.h"
 
 namespace skiff {
+
+class ModelFile;
 
 // Drafts and the token before them are few enough for a step of generation.
 constexpr int64_t max_draft_tokens = 30;
@@ -36,6 +39,8 @@ struct ContextOptions {
     Format value_format = Format::f16;  // -ctv
 
     Task task;
+    // A drafter to attach: the prediction head if the task asks for one, and otherwise a DFlash model.
+    std::shared_ptr<const ModelFile> attached_file;
 
     // As in DeviceOptions.
     bool reference_attention = false;  // -fa off

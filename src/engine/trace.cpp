@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "layers/basic.h"
 #include "models/families.h"
 
 namespace skiff {
@@ -41,20 +42,81 @@ private:
     const ModelFile& file_;
 };
 
-}  // namespace
+// A model whose prediction head lies in a second file. That one only adds blocks, and cannot change the model.
+class SourceWithHead : public FileSource {
+public:
+    SourceWithHead(const ModelFile& file, const ModelFile& head, std::string head_prefix)
+        : FileSource(file), head_(head), head_prefix_(std::move(head_prefix)) {}
 
-Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats, Task task) {
-    if (file.tensors().empty()) return fail("the file has no tensors, so it is not a model that can run");
-    const FileSource source(file);
-    SKIFF_ASSIGN(const std::string family, source.word("general.architecture"));
-    SKIFF_ASSIGN(TracedModel traced, trace_model(source, family, formats, task));
-    // Running without a tensor that the model was trained with would give wrong answers and no sign of it.
+    bool has_key(std::string_view key) const override { return counts_blocks(key) || FileSource::has_key(key); }
+    Result<int64_t> integer(std::string_view key) const override {
+        return counts_blocks(key) ? head_.integer(key) : FileSource::integer(key);
+    }
+    std::optional<SourceTensor> tensor(std::string_view name) const override {
+        return name.starts_with(head_prefix_) ? head_.tensor(name) : FileSource::tensor(name);
+    }
+
+private:
+    static bool counts_blocks(std::string_view key) {
+        return key.ends_with(".block_count") || key.ends_with(".nextn_predict_layers");
+    }
+
+    FileSource head_;
+    std::string head_prefix_;
+};
+
+Result<int64_t> main_blocks(const ModelFile& file, const std::string& family) {
+    SKIFF_ASSIGN(const int64_t all, file.metadata().get_int(family + ".block_count"));
+    SKIFF_ASSIGN(const int64_t extra, file.metadata().get_int(family + ".nextn_predict_layers", 0));
+    return extra >= 0 && extra < all ? all - extra : 0;
+}
+
+Result<TracedModel> trace_with_head(const ModelFile& file, const ModelFile& head, const std::string& family,
+                                    CacheFormats formats, Task task) {
+    SKIFF_ASSIGN(const std::string head_family, FileSource(head).word("general.architecture"));
+    if (head_family != family) return fail("the prediction head is for a {} model, not for {}", head_family, family);
+    if (!head.metadata().contains(family + ".nextn_predict_layers"))
+        return fail("the draft model has no multi-token-prediction head");
+    SKIFF_ASSIGN(const int64_t blocks, main_blocks(file, family));
+    SKIFF_ASSIGN(const int64_t head_blocks, main_blocks(head, family));
+    if (head_blocks != blocks)
+        return fail("the prediction head is for a model of {} blocks, not of {}", head_blocks, blocks);
+    return trace_model(SourceWithHead(file, head, block_prefix(blocks)), family, formats, task);
+}
+
+// Running without a tensor that the model was trained with would give wrong answers and no sign of it.
+Status check_all_used(const ModelFile& file, const TracedModel& traced, std::string_view family) {
     for (const StoredTensor& tensor : file.tensors()) {
         const auto covers = [&](const std::string& prefix) { return tensor.name.starts_with(prefix); };
         if (!traced.tensors.contains(tensor.name) && std::ranges::none_of(traced.ignored_prefixes, covers))
             return fail("tensor {} has no use in a {} model with these settings", printable(tensor.name), family);
     }
+    return {};
+}
+
+Result<TracedModel> attach_file(TracedModel target, const ModelFile& drafter, CacheFormats formats) {
+    SKIFF_ASSIGN(TracedModel traced, attach_dflash(std::move(target), FileSource(drafter), formats));
+    SKIFF_TRY(check_all_used(drafter, traced, dflash_family));
     return traced;
+}
+
+}  // namespace
+
+Result<TracedModel> trace_file(const ModelFile& file, CacheFormats formats, Task task, const ModelFile* attached) {
+    if (file.tensors().empty()) return fail("the file has no tensors, so it is not a model that can run");
+    const FileSource source(file);
+    SKIFF_ASSIGN(const std::string family, source.word("general.architecture"));
+    if (family == dflash_family) return fail("a DFlash drafter cannot run alone: give it to its model with -md");
+    SKIFF_ASSIGN(TracedModel traced, task.prediction_head && attached
+                                         ? trace_with_head(file, *attached, family, formats, task)
+                                         : trace_model(source, family, formats, task));
+    SKIFF_TRY(check_all_used(file, traced, family));
+    if (task.prediction_head && !traced.model.draft)
+        return fail("Skiff runs no multi-token-prediction head for {} models", family);
+    if (task.prediction_head || !attached) return traced;
+    Result<TracedModel> joined = attach_file(std::move(traced), *attached, formats);
+    if (!joined) return joined.error().within("the draft model");
+    return joined;
 }
 
 }  // namespace skiff

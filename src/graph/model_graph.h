@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -65,10 +66,18 @@ struct SlotSource {};
 
 using InputSource = std::variant<StepSource, WeightLoader, PageSource, SlotSource>;
 
+// A drafter may be traced into a model's graph, and so share its weights and its cache. The model's steps then also
+// fill the drafter's planes, and the drafter guesses in steps of its own.
+struct DraftPass {
+    size_t first_node;  // it runs the nodes from here on and what they read; the model's steps run those before
+    Value logits;       // of the same type as the model's
+};
+
 struct ModelGraph {
     Graph graph;                              // in plain layouts; its one output is f32[outputs, width], usually logits
     std::vector<InputSource> sources;         // one for each input
     std::vector<Paging> groups = {Paging()};  // the first holds every token, and may have no planes
+    std::optional<DraftPass> draft;
 };
 
 }  // namespace skiff

@@ -140,7 +140,7 @@ Value attend(ModelBuilder& model, const std::string& prefix, const Value& querie
     if (!model.ok()) return {};
     Graph& graph = model.graph();
     op::Attention attention = {.scale = settings.scale.value_or(1 / std::sqrt(static_cast<float>(settings.key_size))),
-                               .causal = model.causal(),
+                               .causal = model.causal() && !settings.sees_ahead,
                                .window = settings.window,
                                .soft_cap = settings.soft_cap};
     const ValueReading reading = reading_of((cache.values ? cache.values : cache.keys).type, settings.value_size);

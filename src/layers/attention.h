@@ -22,7 +22,8 @@ struct AttentionSettings {
     int64_t window = 0;          // 0: all earlier tokens
     std::optional<float> scale;  // of the scores, in place of 1 / sqrt(key_size)
     float soft_cap = 0;
-    bool sinks = false;  // from the tensor attn_sinks
+    bool sees_ahead = false;  // a token sees the later ones of its step too, even in a causal model
+    bool sinks = false;       // from the tensor attn_sinks
 };
 
 // The sizes. The rest is the family's to set. With a `block`, head counts may differ from block to block.

@@ -76,6 +76,8 @@ Value embed_positions(ModelBuilder& model, int64_t width) {
 }
 
 Value output_rows(ModelBuilder& model, const Value& x) {
+    // The head reads every token's result, and drops the rows itself.
+    if (model.task().prediction_head) return x;
     return model.graph().gather(x, model.step(StepInput::output_rows));
 }
 
@@ -94,14 +96,19 @@ void output_features(ModelBuilder& model, const Value& x, const Embedding& embed
     graph.add_output(linear(model, "cls.output", pooled, labels));
 }
 
+Value project_logits(ModelBuilder& model, const Value& x, const Embedding& embedding) {
+    if (!model.ok()) return {};
+    return model.has_tensor("output.weight") ? linear(model, "output", x, embedding.table.type.size(0))
+                                             : model.graph().matmul(x, embedding.table);
+}
+
 void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding, float soft_cap) {
     if (model.task().output != Task::Output::logits) return output_features(model, x, embedding);
     if (!model.flag("has_output", true))
         model.set_error(fail("the model has no output matrix, so it cannot generate text: try 'skiff embed'"));
     if (!model.ok()) return;
     Graph& graph = model.graph();
-    const Value logits = model.has_tensor("output.weight") ? linear(model, "output", x, embedding.table.type.size(0))
-                                                           : graph.matmul(x, embedding.table);
+    const Value logits = project_logits(model, x, embedding);
     graph.add_output(soft_cap == 0 ? logits : graph.map(tanh(Expression::operand(0) / soft_cap) * soft_cap, {logits}));
 }
 

@@ -16,7 +16,7 @@ std::string block_prefix(int64_t block);
 // A size that kernels bound.
 int64_t size_up_to(ModelBuilder& model, std::string_view key, int64_t most);
 
-// The blocks that give the logits. Any after them predict further tokens, and are ignored.
+// The blocks that give the logits. Any after them predict further tokens: see prediction_head.h.
 int64_t read_main_blocks(ModelBuilder& model);
 
 Value linear(ModelBuilder& model, const std::string& name, const Value& x, int64_t width, Bias bias = Bias::if_present);
@@ -50,7 +50,9 @@ Value embed_positions(ModelBuilder& model, int64_t width);
 Value output_rows(ModelBuilder& model, const Value& x);
 // Ends the model with x itself, or with its classification head's scores, as the task says.
 void output_features(ModelBuilder& model, const Value& x, const Embedding& embedding);
-// Ends a decoder, for any task. Without an output matrix of its own it uses the embedding's.
+// By the output matrix, or without one by the embedding's.
+Value project_logits(ModelBuilder& model, const Value& x, const Embedding& embedding);
+// Ends a decoder, for any task.
 void output_logits(ModelBuilder& model, const Value& x, const Embedding& embedding, float soft_cap = 0);
 
 }  // namespace skiff

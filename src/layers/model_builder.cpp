@@ -74,6 +74,16 @@ ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheF
     settle_causal();
 }
 
+ModelBuilder::ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats, TracedModel target)
+    : source_(source),
+      family_(std::move(family)),
+      input_prefix_("draft."),
+      formats_(formats),
+      traced_(std::move(target)) {
+    traced_.tensors.clear();
+    traced_.ignored_prefixes.clear();
+}
+
 void ModelBuilder::settle_causal() {
     traced_.causal = task_.causal.value_or(flag("attention.causal", !traced_.encoder));
     if (task_.output == Task::Output::logits && !traced_.causal)
@@ -194,7 +204,15 @@ std::optional<SourceTensor> ModelBuilder::take(const std::string& name, const st
 }
 
 Value ModelBuilder::input(std::string name, TensorType type, InputSource source) {
-    Value value = graph().input(std::move(name), std::move(type));
+    if (ok() && !graph().outputs().empty()) {
+        const auto same = std::ranges::find(graph().inputs(), input_prefix_ + name, &Graph::Input::name);
+        if (same != graph().inputs().end() && same->value.type == type) return same->value;
+    }
+    return new_input(std::move(name), std::move(type), std::move(source));
+}
+
+Value ModelBuilder::new_input(std::string name, TensorType type, InputSource source) {
+    Value value = graph().input(input_prefix_ + std::move(name), std::move(type));
     if (value) traced_.model.sources.push_back(std::move(source));
     return value;
 }
@@ -259,7 +277,7 @@ std::vector<float> ModelBuilder::read_vector(const std::string& name, int64_t si
 }
 
 Value ModelBuilder::constant(std::string name, Shape shape, std::vector<float> values) {
-    return input(std::move(name), {Format::f32, std::move(shape)}, holding(std::move(values)));
+    return new_input(std::move(name), {Format::f32, std::move(shape)}, holding(std::move(values)));
 }
 
 void ModelBuilder::set_for_long_contexts(int64_t threshold, std::vector<float> values) {

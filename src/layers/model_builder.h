@@ -45,6 +45,8 @@ struct TracedModel {
 class ModelBuilder {
 public:
     ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats, Task task = {});
+    // Goes on with a finished model, to attach a drafter from another file.
+    ModelBuilder(const ModelSource& source, std::string family, CacheFormats formats, TracedModel target);
 
     Graph& graph() { return traced_.model.graph; }
     bool ok() const { return traced_.model.graph.status().ok(); }
@@ -76,6 +78,8 @@ public:
     void set_encoder();
     void set_vocabulary_size(int64_t size) { traced_.vocabulary_size = size; }
     void set_learned_positions() { traced_.learned_positions = true; }
+    // A drafter is traced after the model's output. A weight or a plane that it asks for again is the same input.
+    void set_draft_pass(DraftPass pass) { traced_.model.draft = std::move(pass); }
 
     // Weights. Matrices stay in their stored format; vectors become f32.
     bool has_tensor(const std::string& name) const { return source_.tensor(name).has_value(); }
@@ -117,11 +121,13 @@ private:
     float real(std::string_view key, std::optional<float> fallback, std::optional<int64_t> block);
     std::vector<Value> split(const std::string& name, Format format, WeightLoader load,
                              const std::vector<Shape>& shapes);
+    Value new_input(std::string name, TensorType type, InputSource source);
     int group_of(const Paging& paging);
     void settle_causal();
 
     const ModelSource& source_;
     std::string family_;
+    std::string input_prefix_;  // keeps the names of a second file apart
     CacheFormats formats_;
     Task task_;
     TracedModel traced_;

@@ -42,11 +42,15 @@ void trace_indexed(ModelBuilder& model, const Variant& variant) {
     Rotary indexer_rotary = latent.attention.rotary.value_or(Rotary());
     indexer_rotary.rope.split_halves = variant.indexer_turns_halves;
 
+    const int64_t blocks = read_main_blocks(model);
     int64_t block = 0;
     Value chosen;
     const auto attend = [&](const std::string& prefix, const Value& x) {
         const LatentHeads heads = project_latent(model, prefix, x, latent);
-        if (has_indexer(model, block++, variant))
+        // A prediction head runs in steps of its own, so it cannot share a choice. Without an indexer it sees all.
+        const bool is_head = block >= blocks;
+        if (is_head) chosen = {};
+        if (is_head ? model.has_tensor(prefix + "indexer.proj.weight") : has_indexer(model, block++, variant))
             chosen = choose_tokens(model, prefix, x, heads.query_source, indexer_rotary);
         else
             model.ignore_all(prefix + "indexer.");

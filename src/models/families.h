@@ -11,6 +11,10 @@ namespace skiff {
 Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats,
                                 Task task = {});
 
+constexpr std::string_view dflash_family = "dflash";
+// Attaches a DFlash drafter to a traced model.
+Result<TracedModel> attach_dflash(TracedModel target, const ModelSource& source, CacheFormats formats);
+
 void trace_bert(ModelBuilder& model);
 void trace_deepseek2(ModelBuilder& model);
 void trace_deepseek32(ModelBuilder& model);

@@ -1,3 +1,4 @@
+#include "layers/prediction_head.h"
 #include "models/families.h"
 #include "models/llama_decoder.h"
 
@@ -9,21 +10,18 @@ void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionLaye
     const float epsilon = model.number("attention.layer_norm_rms_epsilon");
     Graph& graph = model.graph();
 
-    const Embedding embedding = embed_tokens(model, width);
-    Value x = embedding.rows;
-    for (int64_t block = 0; block < blocks && model.ok(); block++) {
+    const auto run_block = [&](int64_t block, Value x) {
         const std::string prefix = block_prefix(block);
         Value normed = rms_norm(model, prefix + "attn_norm", x, epsilon);
         x = graph.add(x, attention(prefix, normed));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "ffn_norm", x, epsilon);
         if (experts && !model.has_tensor(prefix + "ffn_up.weight"))
-            x = mixture_of_experts(model, prefix, normed, *experts, x);
-        else
-            x = graph.add(
-                x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
-    }
-    output_logits(model, rms_norm(model, "output_norm", x, epsilon), embedding);
+            return mixture_of_experts(model, prefix, normed, *experts, x);
+        return graph.add(
+            x, gated_feed_forward(model, prefix, normed, model.size("feed_forward_length"), op::Activation::silu));
+    };
+    trace_decoder(model, width, blocks, epsilon, run_block);
 }
 
 void trace_llama_decoder(ModelBuilder& model, int64_t width, const AttentionSettings& attention,

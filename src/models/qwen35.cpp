@@ -1,6 +1,7 @@
 // Qwen3-Next and Qwen3.5: most blocks have a Gated Delta Net, and every few have gated attention.
 #include "layers/experts.h"
 #include "layers/gated_attention.h"
+#include "layers/prediction_head.h"
 #include "layers/recurrent.h"
 #include "models/families.h"
 
@@ -17,23 +18,20 @@ void trace_hybrid(ModelBuilder& model, const DeltaNetOptions& delta_net, const s
     attention.rotary = read_rotary(model, RopeSettings::Mode::halves, attention.key_size);
     Graph& graph = model.graph();
 
-    const Embedding embedding = embed_tokens(model, width);
-    Value x = embedding.rows;
-    for (int64_t block = 0; block < blocks && model.ok(); block++) {
+    const auto run_block = [&](int64_t block, Value x) {
         const std::string prefix = block_prefix(block);
         Value normed = rms_norm(model, prefix + "attn_norm", x, epsilon);
-        x = graph.add(x, is_recurrent_block(model, block) ? gated_delta_net(model, prefix, normed, recurrent, delta_net)
-                                                          : gated_attention(model, prefix, normed, attention));
+        const bool is_recurrent = block < blocks && is_recurrent_block(model, block);
+        x = graph.add(x, is_recurrent ? gated_delta_net(model, prefix, normed, recurrent, delta_net)
+                                      : gated_attention(model, prefix, normed, attention));
         if (block == blocks - 1) x = output_rows(model, x);
         normed = rms_norm(model, prefix + "post_attention_norm", x, epsilon);
-        if (experts && !model.has_tensor(prefix + "ffn_up.weight")) {
-            x = mixture_of_experts(model, prefix, normed, *experts, x);
-        } else {
-            const int64_t hidden_width = model.block_size("feed_forward_length", block);
-            x = graph.add(x, gated_feed_forward(model, prefix, normed, hidden_width, op::Activation::silu));
-        }
-    }
-    output_logits(model, rms_norm(model, "output_norm", x, epsilon), embedding);
+        if (experts && !model.has_tensor(prefix + "ffn_up.weight"))
+            return mixture_of_experts(model, prefix, normed, *experts, x);
+        return graph.add(x, gated_feed_forward(model, prefix, normed, model.block_size("feed_forward_length", block),
+                                               op::Activation::silu));
+    };
+    trace_decoder(model, width, blocks, epsilon, run_block);
 }
 
 // Every block has a shared expert, whose width a file need not state.

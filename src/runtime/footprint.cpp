@@ -35,6 +35,20 @@ std::vector<int64_t> slices_read(const Graph& graph) {
     return slices;
 }
 
+// By node.
+std::vector<bool> nodes_of(const ModelGraph& model, Role role) {
+    const std::vector<Node>& nodes = model.graph.nodes();
+    const size_t first_drafting = model.draft ? model.draft->first_node : nodes.size();
+    std::vector<bool> runs(nodes.size()), is_read(model.graph.value_count());
+    for (size_t i = nodes.size(); i-- > 0;) {
+        const bool feeds = std::ranges::any_of(nodes[i].outputs, [&](const Value& value) { return is_read[value.id]; });
+        runs[i] = feeds || (i >= first_drafting) == (role == Role::drafter);
+        for (const Value& input : nodes[i].inputs)
+            if (runs[i] && input) is_read[input.id] = true;
+    }
+    return runs;
+}
+
 }  // namespace
 
 int64_t Traffic::sequence_bytes(int64_t length) const {
@@ -43,7 +57,7 @@ int64_t Traffic::sequence_bytes(int64_t length) const {
     return bytes;
 }
 
-Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits) {
+Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits, Role role) {
     const std::vector<std::optional<Use>> uses = weight_uses(model.graph);
     Graph graph;
     std::vector<Value> values(model.graph.value_count());
@@ -61,14 +75,18 @@ Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& l
         }
         values[value.id] = graph.input(name, std::move(type));
     }
-    for (const Node& node : model.graph.nodes()) {
+    const std::vector<bool> runs = nodes_of(model, role);
+    for (size_t index = 0; index < runs.size(); index++) {
+        if (!runs[index]) continue;
+        const Node& node = model.graph.nodes()[index];
         std::vector<Value> inputs = node.inputs;
         for (Value& input : inputs)
             if (input) input = values[input.id];
         const std::vector<Value> outputs = graph.apply_all(node.op, std::move(inputs));
         for (size_t i = 0; i < outputs.size(); i++) values[node.outputs[i].id] = outputs[i];
     }
-    for (const Value& output : model.graph.outputs()) graph.add_output(values[output.id]);
+    for (const Value& output : role == Role::drafter ? std::vector{model.draft->logits} : model.graph.outputs())
+        graph.add_output(values[output.id]);
     return graph;
 }
 
@@ -115,6 +133,11 @@ Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Devi
     WorkingMemory memory;
     for (const Bounds& corner : corners) {
         SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, graph, corner));
+        memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
+    }
+    if (model.draft) {
+        const Graph drafter = lay_out(model, device, limits, Role::drafter);
+        SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, drafter, bounds({1, 1, 1, 1})));
         memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
     }
     const TensorType& logits = graph.outputs()[0].type;

@@ -22,8 +22,11 @@ struct Traffic {
     int64_t sequence_bytes(int64_t length) const;
 };
 
+enum class Role { model, drafter };
+
 // The model's graph with weights and caches in the layouts that the device wants, and caches of the limits' sizes.
-Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits);
+// That of an attached drafter has the same inputs.
+Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits, Role role = Role::model);
 
 struct Storage {
     int64_t weight_bytes = 0;

@@ -30,6 +30,7 @@ Result<std::unique_ptr<Runtime>> Runtime::load(std::unique_ptr<Device> device, M
     std::unique_ptr<Runtime> runtime(new Runtime(std::move(device), limits));
     runtime->traffic_ = storage.traffic;
     runtime->graph_ = lay_out(model, *runtime->device_, limits);
+    if (model.draft) runtime->draft_graph_ = lay_out(model, *runtime->device_, limits, Role::drafter);
     runtime->groups_ = model.groups;
     SKIFF_TRY(runtime->graph_.status());
     SKIFF_TRY(runtime->allocate(workspace_bytes));
@@ -151,8 +152,8 @@ Status Runtime::write_units(const Plane& plane, std::span<const int32_t> units, 
 }
 
 Graph Runtime::graph_for(Pass pass) const {
-    Graph graph = graph_;
-    if (pass == Pass::shortlists) graph.add_output(graph.apply(op::Shortlist{}, {graph.outputs()[0]}));
+    Graph graph = pass == Pass::drafts ? draft_graph_ : graph_;
+    if (pass != Pass::logits) graph.add_output(graph.apply(op::Shortlist{}, {graph.outputs()[0]}));
     return graph;
 }
 

@@ -36,6 +36,7 @@ struct Plane {
 enum class Pass {
     logits,
     shortlists,  // besides the logits
+    drafts,      // both, from the attached drafter in place of the model
 };
 
 class Runtime {
@@ -87,7 +88,7 @@ private:
     std::unique_ptr<Device> device_;
     StepLimits limits_;
     Traffic traffic_;
-    Graph graph_;
+    Graph graph_, draft_graph_;
     std::vector<Paging> groups_;
 
     std::vector<std::variant<StepSource, std::unique_ptr<Buffer>>> inputs_;

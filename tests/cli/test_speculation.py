@@ -41,7 +41,7 @@ def test_a_draft_model_changes_no_answer(scripted, model, device):
 
 def test_refusals(tmp_path, model, monkeypatch):
     run = ["run", "-m", model, "-p", "x"]
-    assert "needs a draft model" in refusal(*run, "--spec-type", "draft-simple")
+    assert "none is given: use -md" in refusal(*run, "--spec-type", "draft-simple")
     assert "draft-eagle3" in refusal(*run, "--spec-type", "draft-eagle3")
     assert "missing.gguf" in refusal(*run, "-md", tmp_path / "missing.gguf")
     assert "at least 5 tokens and at most 3" in refusal(*run, "-md", model, "--draft-min", 5)

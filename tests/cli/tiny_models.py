@@ -93,7 +93,7 @@ def write_model(
     if template:
         writer.add_chat_template(template)
     for key, value in (extra or {}).items():
-        (writer.add_string if isinstance(value, str) else writer.add_array)(key, value)
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, values in weights.items():
         values, stored_as = values if isinstance(values, tuple) else (values, None)
         writer.add_tensor(name, values, raw_dtype=stored_as)

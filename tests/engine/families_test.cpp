@@ -3,28 +3,12 @@
 
 #include "backends/builtin.h"
 #include "device/registry.h"
-#include "engine/tiny_model.h"
+#include "engine/fixtures.h"
 #include "engine/trace.h"
 #include "graph/passes.h"
 
 namespace skiff::test {
 namespace {
-
-// A fixture whose settings and tensors a test may change.
-TinyModel fixture(const std::string& name) {
-    const ModelFile file = must(ModelFile::open(shared_path("conformance/models/" + name + ".gguf")));
-    TinyModel model;
-    model.metadata = file.metadata();
-    model.tensors.assign(file.tensors().begin(), file.tensors().end());
-    return model;
-}
-
-std::vector<Token> fixture_tokens(int64_t count, unsigned seed) {
-    constexpr Token vocabulary = 160;
-    std::vector<Token> tokens = random_tokens(count, seed);
-    for (Token& token : tokens) token %= vocabulary;
-    return tokens;
-}
 
 class DenseFamilies : public OnEachDevice {
 protected:

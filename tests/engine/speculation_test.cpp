@@ -3,7 +3,9 @@
 #include <cmath>
 #include <functional>
 
+#include "engine/fixtures.h"
 #include "engine/session.h"
+#include "engine/speculation/attached_drafters.h"
 #include "engine/speculation/draft_model.h"
 #include "engine/speculation/prompt_lookup.h"
 #include "engine/watched_device.h"
@@ -46,8 +48,8 @@ Speculator following(ScriptedDrafter::Script script) {
 }
 
 // Knows each request's text by its first token, and is wrong at some positions, so that drafts break at every length.
-Speculator fallible_oracle(const std::vector<Request>& requests, const std::vector<Reply>& replies) {
-    return following([=](std::span<const Token> history, int64_t position) -> Result<Token> {
+std::unique_ptr<Drafter> fallible_oracle(const std::vector<Request>& requests, const std::vector<Reply>& replies) {
+    return std::make_unique<ScriptedDrafter>([=](std::span<const Token> history, int64_t position) -> Result<Token> {
         size_t i = 0;
         while (requests[i].prompt[0] != history[0]) i++;
         const Token right = replies[i].tokens.at(position - requests[i].prompt.size());
@@ -66,7 +68,7 @@ void expect_same_replies(const ModelFile& file, const ContextOptions& options, c
     Session plain(load_plain(file, options));
     const std::vector<Reply> wanted = plain.run_together(requests);
     const int64_t plain_launches = watch().launches;
-    Session session(load_plain(file, options), fallible_oracle(requests, wanted));
+    Session session(load_plain(file, options), speculator_of(fallible_oracle(requests, wanted)));
     const std::vector<Reply> got = session.run_together(requests);
     EXPECT_LT(watch().launches, plain_launches * 2 / 3);
     for (size_t i = 0; i < requests.size(); i++) {
@@ -141,18 +143,26 @@ TEST(Speculation, KeepsTheDistribution) {
     EXPECT_GT(accepted, samples / 5);
 
     const std::unique_ptr<Context> context = load_plain(file);
-    double chi_square = 0;
-    for (Token cell = 0; cell < letters * letters * letters; cell++) {
-        const std::vector<Token> text = {cell % letters, cell / letters % letters, cell / letters / letters};
-        const Logits logits = logits_alone(*context, std::vector{9, text[0], text[1]});
-        double expected = samples;
-        for (size_t i = 0; i < text.size(); i++) {
-            const auto weight = [&](Token token) { return std::exp(logits[i * TinyShape::vocabulary + token] / 2); };
-            expected *= weight(text[i]) / (weight(0) + weight(1) + weight(2));
+    // With `after_guess`, against an engine that samples from the row after a guess even if that was wrong.
+    const auto chi_square = [&](bool after_guess) {
+        double sum = 0;
+        for (Token cell = 0; cell < letters * letters * letters; cell++) {
+            const std::vector<Token> text = {cell % letters, cell / letters % letters, cell / letters / letters};
+            const Logits logits = logits_alone(*context, std::vector{9, text[0], after_guess ? 0 : text[1]});
+            double expected = samples;
+            for (size_t i = 0; i < text.size(); i++) {
+                const auto weight = [&](Token token) {
+                    return std::exp(logits[i * TinyShape::vocabulary + token] / 2);
+                };
+                expected *= weight(text[i]) / (weight(0) + weight(1) + weight(2));
+            }
+            sum += std::pow(counts[text] - expected, 2) / expected;
         }
-        chi_square += std::pow(counts[text] - expected, 2) / expected;
-    }
-    EXPECT_LT(chi_square, 54.1) << "one right sampler in a thousand gets more, with 26 degrees of freedom";
+        return sum;
+    };
+    constexpr double limit = 54.1;  // one right sampler in a thousand gets more, with 26 degrees of freedom
+    EXPECT_LT(chi_square(false), limit);
+    EXPECT_GT(chi_square(true), limit) << "the test is too weak to tell a wrong sampler";
 }
 
 TEST(Speculation, AUselessDrafterIsSeldomAskedAndAFailingOneEndsNothing) {
@@ -232,7 +242,147 @@ TEST_P(SpeculationTest, AModelAcceptsItsOwnDrafts) {
     }
 }
 
+void copy_tensors(TinyModel& model, const std::string& from, const std::string& to) {
+    for (StoredTensor tensor : std::vector(model.tensors)) {
+        if (!tensor.name.starts_with(from)) continue;
+        tensor.name.replace(0, from.size(), to);
+        model.tensors.push_back(tensor);
+    }
+}
+
+// "blk.2."
+std::string last_attending_block(const TinyModel& model) {
+    std::string last;
+    for (const StoredTensor& tensor : model.tensors)
+        if (tensor.name.ends_with(".attn_output.weight")) last = std::max(last, tensor.name);
+    return last.substr(0, last.find("attn_output"));
+}
+
+// Its block is a copy of that one.
+std::string add_head(TinyModel& model) {
+    const std::string family = must(model.metadata.get_string("general.architecture"));
+    const int64_t blocks = must(model.metadata.get_int(family + ".block_count"));
+    const int64_t width = must(model.metadata.get_int(family + ".embedding_length"));
+    model.metadata.set(family + ".block_count", blocks + 1);
+    model.metadata.set(family + ".nextn_predict_layers", 1);
+    copy_tensors(model, last_attending_block(model), fmt::format("blk.{}.", blocks));
+    std::string prefix = fmt::format("blk.{}.nextn.", blocks);
+    model.add(prefix + "enorm.weight", {width}).add(prefix + "hnorm.weight", {width});
+    model.add(prefix + "eh_proj.weight", {width, 2 * width});
+    return prefix;
+}
+
+// Only the copied block adds anything, and the head hands its copy the plain embedding: so the two compute the same.
+void add_faultless_head(TinyModel& model) {
+    const std::string copied = last_attending_block(model);
+    const int64_t width = std::ssize(model.values("output_norm.weight"));
+    for (const StoredTensor& tensor : std::vector(model.tensors)) {
+        const auto is = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
+        if ((is(".attn_output") || is(".ssm_out") || is(".ffn_down")) && !tensor.name.starts_with(copied))
+            model.add(tensor.name, tensor.shape, std::vector<float>(tensor.elements()));
+    }
+    const std::string prefix = add_head(model);
+    std::vector<float> table = model.values("token_embd.weight"), projection(2 * width * width);
+    for (float& value : table) value = std::copysign(1.0f, value);
+    for (int64_t i = 0; i < width; i++) projection[i * 2 * width + i] = 1;
+    model.add("token_embd.weight", {std::ssize(table) / width, width}, table);
+    model.add(prefix + "enorm.weight", {width}, std::vector<float>(width, 1));
+    model.add(prefix + "eh_proj.weight", {width, 2 * width}, projection);
+}
+
+TEST_P(SpeculationTest, AFaultlessHeadIsAcceptedInEachFamily) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    for (const char* name : {"qwen35", "qwen35moe", "qwen3next", "deepseek2", "deepseek32", "glm-dsa"}) {
+        SCOPED_TRACE(name);
+        TinyModel model = fixture(name);
+        add_faultless_head(model);
+        const ContextOptions options = {
+            .sequences = 2, .draft_tokens = draft_tokens, .task = {.prediction_head = true}};
+        Session session(load(model.open(), options), speculator_of(std::make_unique<HeadDrafter>(0)));
+        for (const Reply& reply :
+             session.run_together({greedy(fixture_tokens(50, 1), 31), greedy(fixture_tokens(3, 2), 31)})) {
+            EXPECT_EQ(reply.tokens.size(), 31);
+            EXPECT_GE(reply.completion->accepted_tokens, 23) << "of 25; a near tie may cost one";
+        }
+    }
+}
+
 RUN_ON_EACH_DEVICE(SpeculationTest);
+
+// Has a drafter guess, and notes what it says after each history. The verifier gets another's guesses.
+class Eavesdropper : public Drafter {
+public:
+    using Notes = std::map<std::vector<Token>, std::vector<Token>>;
+    Eavesdropper(Drafter& heard, std::unique_ptr<Drafter> used, Notes& notes)
+        : heard_(heard), used_(std::move(used)), notes_(notes) {}
+
+    Status propose(Context& target, std::span<Draft> drafts) override {
+        std::vector<Draft> copies(drafts.begin(), drafts.end());
+        must(heard_.propose(target, copies));
+        for (const Draft& copy : copies)
+            if (!copy.guesses.empty()) notes_[{copy.history.begin(), copy.history.end()}] = copy.guesses;
+        return used_->propose(target, drafts);
+    }
+
+private:
+    Drafter& heard_;
+    std::unique_ptr<Drafter> used_;
+    Notes& notes_;
+};
+
+// After batches, rollbacks, preemption and a reused prefix, it must guess as after the history alone.
+void expect_guesses_to_depend_on_the_history_only(const ModelFile& file, ContextOptions options, Drafter& drafter) {
+    std::vector requests = {greedy(random_tokens(50, 1), 25), seeded(random_tokens(55, 2), 25)};
+    const std::vector<Reply> wanted = Session(load_plain(file, {.sequences = 2})).run_together(requests);
+    const auto fresh = load_plain(file, options);
+
+    options.context_tokens = 90;
+    options.cache_tokens = 192;
+    options.sequences = 2;
+    options.micro_batch_tokens = 32;
+    Eavesdropper::Notes notes;
+    Session session(load_plain(file, options),
+                    speculator_of(std::make_unique<Eavesdropper>(drafter, fallible_oracle(requests, wanted), notes)));
+    const std::vector<Reply> got = session.run_together(requests);
+    for (size_t i = 0; i < requests.size(); i++) EXPECT_EQ(got[i].tokens, wanted[i].tokens);
+    EXPECT_GT(session.engine.preemptions(), 0);
+    const Reply again = session.run(requests[1]);
+    EXPECT_EQ(again.tokens, wanted[1].tokens);
+    EXPECT_GT(again.completion->cached_tokens, 0);
+
+    EXPECT_GT(notes.size(), 8);
+    for (const auto& [history, guesses] : notes) {
+        Draft draft = {fresh->create_sequence(), history, std::ssize(guesses)};
+        const Chunk chunk = {draft.sequence, draft.history.first(history.size() - 1), 0};
+        must(fresh->evaluate({&chunk, 1}, {}));
+        must(drafter.propose(*fresh, {&draft, 1}));
+        EXPECT_EQ(draft.guesses, guesses) << "after " << history.size() << " tokens";
+        fresh->free(draft.sequence);
+    }
+}
+
+TEST(HeadDrafter, GuessesByTheHistoryOnly) {
+    TinyModel model({.blocks = 1});
+    add_head(model);
+    HeadDrafter drafter(0);
+    expect_guesses_to_depend_on_the_history_only(model.open(), {.task = {.prediction_head = true}}, drafter);
+}
+
+TEST(BlockDrafter, GuessesByTheHistoryOnly) {
+    constexpr int64_t width = TinyShape::width;
+    constexpr Token mask = 258;
+    TinyModel dflash({.family = "dflash"});
+    dflash.remove("token_embd.weight").remove("output.weight");
+    dflash.add("fc.weight", {width, 2 * width}).add("enc.output_norm.weight", {width});
+    for (const char* name : {"0.attn_q", "0.attn_k", "1.attn_q", "1.attn_k"})
+        dflash.add(fmt::format("blk.{}_norm.weight", name), {32}, std::vector<float>(32, 2));
+    dflash.set("target_layers", std::vector<int32_t>{0, 1}).set("attention.sliding_window", 9);
+    dflash.set("attention.sliding_window_pattern", std::vector<int32_t>{1, 0});
+    dflash.metadata.set("tokenizer.ggml.mask_token_id", mask);
+    BlockDrafter drafter(mask, 0);
+    expect_guesses_to_depend_on_the_history_only(
+        TinyModel().open(), {.attached_file = std::make_shared<ModelFile>(dflash.open())}, drafter);
+}
 
 }  // namespace
 }  // namespace skiff::test

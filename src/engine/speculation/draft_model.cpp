@@ -33,27 +33,21 @@ Result<std::optional<Chunk>> DraftModel::catch_up(const Draft& draft) {
 
 Status DraftModel::propose(Context& /*target*/, std::span<Draft> drafts) {
     std::vector<Chunk> chunks;
-    std::vector<Draft*> going;  // of each chunk
+    std::vector<Draft*> able;
     for (Draft& draft : drafts) {
         SKIFF_ASSIGN(const std::optional<Chunk> chunk, catch_up(draft));
         if (!chunk) continue;
         chunks.push_back(*chunk);
-        going.push_back(&draft);
-        draft.guesses.reserve(draft.limit);  // chunks point into them
+        able.push_back(&draft);
     }
-    for (int64_t guessed = 1; !chunks.empty() && context_->has_room(chunks); guessed++) {
-        SKIFF_TRY(context_->predict(chunks, [&](size_t chunk, const Prediction& prediction) -> Status {
-            SKIFF_ASSIGN(const std::optional<Token> guess, best_guess(prediction, min_probability_));
-            if (guess) going[chunk]->guesses.push_back(*guess);
-            return {};
-        }));
-        std::erase_if(going,
-                      [&](Draft* draft) { return std::ssize(draft->guesses) < guessed || guessed == draft->limit; });
-        chunks.clear();
-        for (const Draft* draft : going)
-            chunks.push_back({followers_[draft->sequence].sequence, std::span(draft->guesses).last(1), 1, guessed});
-    }
-    return {};
+    return guess_in_turn(able, min_probability_, [&](std::span<Draft* const> going, const PredictionSink& sink) {
+        if (const int64_t guessed = std::ssize(going[0]->guesses); guessed > 0) {
+            chunks.clear();
+            for (const Draft* draft : going)
+                chunks.push_back({followers_[draft->sequence].sequence, std::span(draft->guesses).last(1), 1, guessed});
+        }
+        return context_->has_room(chunks) ? context_->predict(chunks, sink) : Status();
+    });
 }
 
 }  // namespace skiff

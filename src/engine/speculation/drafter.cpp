@@ -18,4 +18,18 @@ Result<std::optional<Token>> best_guess(const Prediction& prediction, float min_
     return std::optional(static_cast<Token>(best.token));
 }
 
+Status guess_in_turn(std::vector<Draft*> going, float min_probability, const DraftStep& predict) {
+    for (Draft* draft : going) draft->guesses.reserve(draft->limit);  // a running step points into them
+    for (int64_t guessed = 1; !going.empty(); guessed++) {
+        SKIFF_TRY(predict(going, [&](size_t chunk, const Prediction& prediction) -> Status {
+            SKIFF_ASSIGN(const std::optional<Token> guess, best_guess(prediction, min_probability));
+            if (guess) going[chunk]->guesses.push_back(*guess);
+            return {};
+        }));
+        std::erase_if(going,
+                      [&](Draft* draft) { return std::ssize(draft->guesses) < guessed || guessed == draft->limit; });
+    }
+    return {};
+}
+
 }  // namespace skiff

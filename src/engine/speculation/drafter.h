@@ -1,6 +1,7 @@
 // What guesses the tokens that a model is about to generate. docs/speculation.md explains.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -28,5 +29,10 @@ public:
 
 // The likeliest token, unless its probability among the listed ones is under the minimum.
 Result<std::optional<Token>> best_guess(const Prediction& prediction, float min_probability);
+
+// For drafters that guess one token at a time. `predict` gets the drafts that go on, each with as many guesses so far,
+// and gives the sink a row for each. Without a row a draft ends.
+using DraftStep = std::function<Status(std::span<Draft* const> going, const PredictionSink& sink)>;
+Status guess_in_turn(std::vector<Draft*> going, float min_probability, const DraftStep& predict);
 
 }  // namespace skiff

@@ -2,16 +2,21 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "engine/speculation/attached_drafters.h"
 #include "engine/speculation/draft_model.h"
 #include "engine/speculation/prompt_lookup.h"
 #include "engine/speculation/speculator.h"
 #include "engine/vocabulary.h"
+#include "models/families.h"
 
 namespace skiff {
 namespace {
 
+using Kind = SpeculationOptions::Kind;
+
 // Lookup's guesses are free, and long only after a long match. A model takes a step for each.
 constexpr int64_t default_lookup_tokens = 15, default_model_tokens = 3;
+constexpr int64_t usual_block_size = 16;
 
 int64_t draft_length(std::optional<int64_t> chosen, int64_t fallback, int64_t most = max_draft_tokens) {
     most = std::min(most, max_draft_tokens);
@@ -44,14 +49,53 @@ Result<std::unique_ptr<Context>> load_draft_context(const SpeculationOptions& op
     return Context::load(*options.draft_file, sizes);
 }
 
+Result<Kind> choose_kind(const SpeculationOptions& options) {
+    if (!options.draft_file) {
+        if (options.kind == Kind::head) return Kind::head;
+        return fail("none is given: use -md PATH");
+    }
+    const Metadata& metadata = options.draft_file->metadata();
+    SKIFF_ASSIGN(const std::string family, metadata.get_string("general.architecture"));
+    const bool only_head =
+        metadata.contains(family + ".nextn_predict_layers") && !options.draft_file->find("blk.0.attn_norm.weight");
+    const Kind own = family == dflash_family ? Kind::block : only_head ? Kind::head : Kind::model;
+    // A whole model may lend its head.
+    if (!options.kind || options.kind == own || (options.kind == Kind::head && own == Kind::model))
+        return options.kind.value_or(own);
+    return fail("it is {}, which does not suit --spec-type", own == Kind::block  ? "a DFlash drafter"
+                                                             : own == Kind::head ? "a prediction head"
+                                                                                 : "a whole model");
+}
+
 }  // namespace
 
-Status Speculator::add_from_file(const SpeculationOptions& options, const Tokenizer& tokenizer,
-                                 ContextOptions& target) {
-    SKIFF_TRY(check_same_tokens(*options.draft_file, tokenizer));
-    const int64_t length = draft_length(options.max_tokens, default_model_tokens);
-    SKIFF_ASSIGN(std::unique_ptr<Context> context, load_draft_context(options, target, length));
-    add(std::make_unique<DraftModel>(std::move(context), options.min_probability), length);
+Status Speculator::add_block_drafter(const SpeculationOptions& options) {
+    const Metadata& metadata = options.draft_file->metadata();
+    SKIFF_ASSIGN(const int64_t block, metadata.get_int("dflash.block_size", usual_block_size));
+    SKIFF_ASSIGN(const int64_t mask, metadata.get_int("tokenizer.ggml.mask_token_id"));
+    if (block < 2) return fail("dflash.block_size is {}, which leaves no room for a guess", block);
+    add(std::make_unique<BlockDrafter>(static_cast<Token>(mask), options.min_probability),
+        draft_length(options.max_tokens, block - 1, block - 1));
+    return {};
+}
+
+Status Speculator::add_trained(const SpeculationOptions& options, const Tokenizer& tokenizer, ContextOptions& target) {
+    SKIFF_ASSIGN(const Kind kind, choose_kind(options));
+    if (options.draft_file) SKIFF_TRY(check_same_tokens(*options.draft_file, tokenizer));
+    if (options.max_tokens == 0) return {};
+    if (kind == Kind::model) {
+        const int64_t length = draft_length(options.max_tokens, default_model_tokens);
+        SKIFF_ASSIGN(std::unique_ptr<Context> context, load_draft_context(options, target, length));
+        add(std::make_unique<DraftModel>(std::move(context), options.min_probability), length);
+        return {};
+    }
+    if (options.device || options.key_format != Format::f16 || options.value_format != Format::f16)
+        log_message(LogLevel::warning,
+                    "this drafter shares the model's device and cache types, and takes none of its own");
+    target.attached_file = options.draft_file;
+    if (kind == Kind::block) return add_block_drafter(options);
+    target.task.prediction_head = true;
+    add(std::make_unique<HeadDrafter>(options.min_probability), draft_length(options.max_tokens, default_model_tokens));
     return {};
 }
 
@@ -67,8 +111,8 @@ Result<Speculator> Speculator::load(const SpeculationOptions& options, const Tok
         speculator.add(std::make_unique<PromptLookup>(options.lookup_match),
                        draft_length(chosen, default_lookup_tokens));
     }
-    if (options.draft_file) {
-        const Status status = speculator.add_from_file(options, tokenizer, target);
+    if (options.draft_file || options.kind) {
+        const Status status = speculator.add_trained(options, tokenizer, target);
         if (!status) return status.error().within("the draft model");
     }
     for (const Entry& entry : speculator.drafters_) {

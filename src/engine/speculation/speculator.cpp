@@ -1,5 +1,7 @@
 #include "engine/speculation/speculator.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/log.h"
@@ -51,7 +53,9 @@ void Speculator::consult(Entry& entry, Context& target, std::span<const Asker> a
     const auto is_unknown = [&](Token token) { return token >= target.model().vocabulary_size; };
     for (size_t i = 0; i < drafts.size(); i++) {
         const std::span guesses(drafts[i].guesses.begin(), std::ranges::find_if(drafts[i].guesses, is_unknown));
-        if (std::ssize(guesses) >= min_tokens_) askers[i].verifier->expect(drafts[i].history.back(), guesses);
+        if (std::ssize(guesses) < min_tokens_) continue;
+        log_message(LogLevel::debug, "guessed after {} tokens: {}", drafts[i].history.size(), fmt::join(guesses, " "));
+        askers[i].verifier->expect(drafts[i].history.back(), guesses);
     }
 }
 

@@ -14,9 +14,12 @@ class Tokenizer;
 
 // The flags are llama.cpp's.
 struct SpeculationOptions {
+    enum class Kind { model, head, block };  // draft-simple, draft-mtp, draft-dflash
+
     // --spec-type
     bool lookup = false;
-    // -md: a model with the same tokens.
+    std::optional<Kind> kind;  // by default the draft file's, if there is one
+    // -md. A head needs none if it lies in the model's file.
     std::shared_ptr<const ModelFile> draft_file;
 
     std::optional<int64_t> max_tokens;         // --spec-draft-n-max; each kind of drafter has a default
@@ -57,7 +60,8 @@ private:
         bool has_failed = false;
     };
 
-    Status add_from_file(const SpeculationOptions& options, const Tokenizer& tokenizer, ContextOptions& target);
+    Status add_trained(const SpeculationOptions& options, const Tokenizer& tokenizer, ContextOptions& target);
+    Status add_block_drafter(const SpeculationOptions& options);
     void consult(Entry& entry, Context& target, std::span<const Asker> askers) const;
 
     std::vector<Entry> drafters_;
