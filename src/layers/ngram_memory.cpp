@@ -36,7 +36,7 @@ op::NgramEmbedding read_hashing(ModelBuilder& model, int64_t length) {
     return hashing;
 }
 
-Value delay(ModelBuilder& model, const Plane& history, int64_t distance, float fill = 0) {
+Value delay(ModelBuilder& model, const StoredRows& history, int64_t distance, float fill = 0) {
     return model.graph().apply(op::Delay{distance, fill}, {history.rows, model.step(StepInput::sequences),
                                                            model.step(StepInput::page_table, history.paging)});
 }
@@ -52,7 +52,7 @@ Value embed_ngrams(ModelBuilder& model, const std::string& prefix, int64_t lengt
     std::iota(all_ids.begin(), all_ids.end(), 0.0f);
     std::vector<Value> ids = {
         graph.gather(model.constant("token_ids", {vocabulary, 1}, std::move(all_ids)), model.step(StepInput::tokens))};
-    const Plane history = store_history(model, prefix + "ple_tokens", ids[0], window);
+    const StoredRows history = store_history(model, prefix + "ple_tokens", ids[0], window);
     for (int64_t distance = 1; distance < length; distance++)
         ids.push_back(delay(model, history, distance, static_cast<float>(hashing.separator)));
 
@@ -79,7 +79,7 @@ Value convolve(ModelBuilder& model, const std::string& prefix, const Value& x, i
     const std::string name = prefix + "ple_conv1d.weight";
     const std::optional<SourceTensor> kernel = model.take(name, {width_of(x), taps});
     if (!kernel) return {};
-    const Plane history = store_history(model, prefix + "ple_history", x, window);
+    const StoredRows history = store_history(model, prefix + "ple_history", x, window);
     const Expression product = Expression::operand(0) * Expression::operand(1);
     Value sum = model.graph().map(product, {x, tap_weights(model, *kernel, name, width_of(x), taps, taps - 1)});
     for (int64_t back = 1; back < taps; back++)

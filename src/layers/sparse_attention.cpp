@@ -5,36 +5,37 @@
 namespace skiff {
 namespace {
 
-Plane store(ModelBuilder& model, const std::string& name, const Value& heads, Format format, const Paging& paging) {
+StoredRows store(ModelBuilder& model, const std::string& name, const Value& heads, Format format,
+                 const Paging& paging) {
     const Value rotated = rotate(model.graph(), heads, format);
     if (!model.ok()) return {};
     const Value cache = model.cache(name, CachePlane::rows, rotated.type.size(1), rotated.type.width(), paging, format);
     return {model.graph().apply(op::CacheWrite{}, {cache, rotated, model.step(StepInput::slots, paging)}), paging};
 }
 
-Value page_table_of(ModelBuilder& model, const Plane& plane) {
+Value page_table_of(ModelBuilder& model, const StoredRows& plane) {
     return plane.rows ? model.step(StepInput::page_table, plane.paging) : Value{};
 }
 
 }  // namespace
 
-Plane store_keys(ModelBuilder& model, const std::string& name, const Value& keys, const Paging& paging) {
+StoredRows store_keys(ModelBuilder& model, const std::string& name, const Value& keys, const Paging& paging) {
     return store(model, name, keys, model.cache_formats().keys, paging);
 }
 
-Plane store_values(ModelBuilder& model, const std::string& name, const Value& values) {
+StoredRows store_values(ModelBuilder& model, const std::string& name, const Value& values) {
     return store(model, name, values, model.cache_formats().values, {});
 }
 
-Plane store_history(ModelBuilder& model, const std::string& name, const Value& x, int64_t window) {
+StoredRows store_history(ModelBuilder& model, const std::string& name, const Value& x, int64_t window) {
     return store(model, name, model.graph().view(x, {Symbol::tokens, 1, width_of(x)}), Format::f32, {.window = window});
 }
 
 PooledTokens pool_tokens(ModelBuilder& model, const std::string& name, const op::PoolTokens& pooling,
                          const Value& values, const Value& gates, const Value& gate_bias) {
     const int64_t window = pooling.ratio * (pooling.overlap ? 2 : 1);
-    const Plane value_plane = store_history(model, name + ".values", values, window);
-    const Plane gate_plane = gates ? store_history(model, name + ".gates", gates, window) : Plane{};
+    const StoredRows value_plane = store_history(model, name + ".values", values, window);
+    const StoredRows gate_plane = gates ? store_history(model, name + ".gates", gates, window) : StoredRows{};
     std::vector<Value> outputs =
         model.graph().apply_all(pooling, {value_plane.rows, gate_plane.rows, gate_bias,
                                           model.step(StepInput::sequences), page_table_of(model, value_plane)});
@@ -52,7 +53,7 @@ Value choose_entries(ModelBuilder& model, const std::string& prefix, const op::I
                      const Value& weights, const Value& keys) {
     // Its keys come from a norm, so they have no use for the range of bf16.
     const Format wanted = model.cache_formats().keys, format = wanted == Format::bf16 ? Format::f16 : wanted;
-    const Plane plane =
+    const StoredRows plane =
         store(model, prefix + "indexer.keys", keys, format, {.tokens_per_entry = indexer.tokens_per_entry});
     return model.graph().apply(indexer, {rotate(model.graph(), queries, format), weights, plane.rows,
                                          model.step(StepInput::sequences), page_table_of(model, plane)});

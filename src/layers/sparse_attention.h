@@ -6,16 +6,16 @@
 namespace skiff {
 
 // A cache with this step's rows in it. It is laid out plainly, so that any one row can be read.
-struct Plane {
+struct StoredRows {
     Value rows;
     Paging paging;
 };
 
 // Each takes [tokens, heads, size]. Keys and values go into the user's formats.
-Plane store_keys(ModelBuilder& model, const std::string& name, const Value& keys, const Paging& paging = {});
-Plane store_values(ModelBuilder& model, const std::string& name, const Value& values);
+StoredRows store_keys(ModelBuilder& model, const std::string& name, const Value& keys, const Paging& paging = {});
+StoredRows store_values(ModelBuilder& model, const std::string& name, const Value& values);
 // Keeps the last `window` rows of x[tokens, width] in f32.
-Plane store_history(ModelBuilder& model, const std::string& name, const Value& x, int64_t window);
+StoredRows store_history(ModelBuilder& model, const std::string& name, const Value& x, int64_t window);
 
 // The entry of each run of tokens, in the row of the token that ends it. `gates` and `gate_bias` may be absent.
 struct PooledTokens {
@@ -39,10 +39,10 @@ Value choose_entries(ModelBuilder& model, const std::string& prefix, const op::I
 
 // What a token attends to. op::SparseAttention says what each part means, and which may be absent.
 struct SparseKeys {
-    Plane keys, values;
+    StoredRows keys, values;
     Value chosen;
     int64_t run = 1;
-    Plane recent;
+    StoredRows recent;
 };
 // -> [tokens, heads, value_size]
 Value attend_sparsely(ModelBuilder& model, const std::string& prefix, const Value& queries, const SparseKeys& cache,
