@@ -37,8 +37,9 @@ private:
         std::string line = fmt::format("{:<12} {}, {} free", name, printable(device.description()),
                                        format_bytes(device.free_memory()));
         if (bandwidth_) {
-            SKIFF_ASSIGN(const double bandwidth, device.measure_read_bandwidth());
-            line += fmt::format(", reads {:.1f} GB/s", bandwidth / 1e9);
+            const Result<double> bandwidth = device.measure_read_bandwidth();
+            line += bandwidth ? fmt::format(", reads {:.1f} GB/s", *bandwidth / 1e9)
+                              : fmt::format(", not measured: {}", printable(bandwidth.error().message));
         }
         if (only_when_named)
             line += " (only when named)";

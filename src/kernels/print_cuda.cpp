@@ -1,9 +1,6 @@
 #include "kernels/print_cuda.h"
 
-#include <bit>
-#include <cmath>
-
-#include "kernels/program.h"
+#include "kernels/print_c.h"
 
 namespace skiff {
 namespace {
@@ -102,48 +99,16 @@ SKIFF_INLINE void tile_store(const float (&sum)[8], float* destination, unsigned
 }
 )";
 
-std::string_view type_name(Type type) {
-    constexpr std::array names = {"bool", "int", "unsigned", "float", "unsigned long long"};
-    return names[static_cast<int>(type)];
-}
-
-std::string_view vector_name(Type type) { return type == Type::f32 ? "float4" : type == Type::i32 ? "int4" : "uint4"; }
-
-std::string literal(Type type, uint64_t bits) {
-    if (type == Type::boolean) return bits ? "true" : "false";
-    if (type == Type::i32) return fmt::format("int({})", static_cast<int32_t>(bits));
-    if (type != Type::f32) return fmt::format("{}{}", bits, type == Type::u32 ? "u" : "ull");
-    const float value = std::bit_cast<float>(static_cast<uint32_t>(bits));
-    return std::isfinite(value) ? fmt::format("{:.8e}f", value) : fmt::format("__uint_as_float({:#x}u)", bits);
-}
-
-// An expression with {} for the operands, and {3} for the result's type.
-std::string_view pattern(Opcode opcode, Type type) {
-    const bool is_float = type == Type::f32, is_signed = type == Type::i32;
+// The _rn forms are neither fused nor approximated.
+std::string_view expression(Opcode opcode, Type type) {
+    const bool is_float = type == Type::f32;
     switch (opcode) {
         case Opcode::invocation: return "threadIdx.x";
-        // Signed overflow would be undefined. The _rn forms are neither fused nor approximated.
-        case Opcode::add: return is_signed ? "int(unsigned({}) + unsigned({}))" : "{} + {}";
-        case Opcode::subtract: return is_signed ? "int(unsigned({}) - unsigned({}))" : "{} - {}";
-        case Opcode::multiply:
-            return is_float ? "__fmul_rn({}, {})" : is_signed ? "int(unsigned({}) * unsigned({}))" : "{} * {}";
-        case Opcode::divide: return is_float ? "__fdiv_rn({}, {})" : "{} / {}";
-        case Opcode::remainder: return "{} % {}";
-        case Opcode::minimum: return is_float ? "fminf({}, {})" : "min({}, {})";
-        case Opcode::maximum: return is_float ? "fmaxf({}, {})" : "max({}, {})";
-        case Opcode::bit_and: return "{} & {}";
-        case Opcode::bit_or: return "{} | {}";
-        case Opcode::bit_xor: return "{} ^ {}";
-        case Opcode::shift_left: return is_signed ? "int(unsigned({}) << {})" : "{} << {}";
-        case Opcode::shift_right: return "{} >> {}";
-        case Opcode::equal: return "{} == {}";
-        case Opcode::not_equal: return "{} != {}";
-        case Opcode::less: return "{} < {}";
-        case Opcode::less_equal: return "{} <= {}";
-        case Opcode::choose: return "{} ? {} : {}";
-        case Opcode::convert: return "({3}){0}";
+        case Opcode::multiply: return is_float ? "__fmul_rn({}, {})" : "";
+        case Opcode::divide: return is_float ? "__fdiv_rn({}, {})" : "";
+        case Opcode::minimum: return is_float ? "fminf({}, {})" : "";
+        case Opcode::maximum: return is_float ? "fmaxf({}, {})" : "";
         case Opcode::reinterpret: return is_float ? "__uint_as_float({})" : "__float_as_uint({})";
-        case Opcode::negate: return "-({})";
         case Opcode::abs: return "fabsf({})";
         case Opcode::round: return "roundf({})";
         case Opcode::sqrt: return "__fsqrt_rn({})";
@@ -153,124 +118,40 @@ std::string_view pattern(Opcode opcode, Type type) {
         case Opcode::sin: return "sinf({})";
         case Opcode::cos: return "cosf({})";
         case Opcode::fma: return "fmaf({}, {}, {})";
-        case Opcode::pack_f16: return "pack_f16({}, {})";
-        case Opcode::unpack_f16: return "unpack_f16({})";
-        case Opcode::dot_i8: return "dot_i8({}, {}, {})";
-        case Opcode::subgroup_sum: return "subgroup_sum({})";
-        case Opcode::subgroup_max: return "subgroup_max({})";
         case Opcode::shuffle: return "__shfl_sync(~0u, {}, {})";
-        default: broken_invariant("the opcode is an expression", __FILE__, __LINE__);
+        default: return "";
     }
 }
 
-class Printer {
-public:
-    explicit Printer(const Program& program) : program_(program) {}
-
-    std::string print(const std::string& entry) {
-        std::string parameters;
-        bool has_tiles = false;
-        for (size_t id = 0; id < program_.memories.size(); id++) {
-            const Memory& memory = program_.memories[id];
-            const std::string_view type = type_name(memory.type);
-            has_tiles |= memory.space >= Space::left_tile;
-            if (memory.is_buffer()) {
-                parameters += fmt::format("{}{}{}* __restrict__ m{}", parameters.empty() ? "" : ", ",
-                                          memory.space == Space::input ? "const " : "", type, id);
-            } else if (memory.space == Space::workgroup) {
-                line("__shared__ __align__(16) {} m{}[{}];", type, id, memory.size);
-            } else {
-                const int size = memory.space == Space::local ? memory.size : memory.space == Space::sum_tile ? 8 : 4;
-                line("{} m{}[{}];", type, id, size);
-            }
-        }
-        for (const Instruction& instruction : program_.body) statement(instruction);
-        return fmt::format("{}{}\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", scalar_prelude,
-                           has_tiles ? tile_prelude : "", program_.workgroup_size, entry, parameters, text_);
-    }
-
-private:
-    template <class... Args>
-    void line(fmt::format_string<Args...> format, Args&&... args) {
-        text_.append(4 * depth_, ' ').append(fmt::vformat(format, fmt::make_format_args(args...))).push_back('\n');
-    }
-
-    std::string name(int id) const {
-        const Register& value = program_.registers[id];
-        return value.constant ? literal(value.type, *value.constant) : fmt::format("v{}", id);
-    }
-
-    void define(int id, const std::string& expression) {
-        line("const {} v{} = {};", type_name(program_.registers[id].type), id, expression);
-    }
-
-    void block(const std::vector<Instruction>& body) {
-        depth_++;
-        for (const Instruction& instruction : body) statement(instruction);
-        depth_--;
-    }
-
-    void statement(const Instruction& instruction) {
-        std::array<std::string, 5> in;
-        for (size_t i = 0; i < instruction.operands.size(); i++) in[i] = name(instruction.operands[i]);
-        const int result = instruction.result;
-        const auto [memory, second, third] = instruction.memories;
-        switch (instruction.opcode) {
-            case Opcode::workgroup_id:
-            case Opcode::workgroup_count: {
-                const char axis = "xyz"[*program_.registers[instruction.operands[0]].constant];
-                const bool is_id = instruction.opcode == Opcode::workgroup_id;
-                return define(result, fmt::format("{}.{}", is_id ? "blockIdx" : "gridDim", axis));
-            }
-            case Opcode::load: return define(result, fmt::format("m{}[{}]", memory, in[0]));
-            case Opcode::load4:
-                line("const {0} w{1} = *(const {0}*)(m{2} + {3});", vector_name(program_.memories[memory].type), result,
-                     memory, in[0]);
-                for (int i = 0; i < 4; i++) define(result + i, fmt::format("w{}.{}", result, "xyzw"[i]));
-                return;
-            case Opcode::store: return line("m{}[{}] = {};", memory, in[0], in[1]);
-            case Opcode::store4:
-                return line("*({0}*)(m{1} + {2}) = make_{0}({3}, {4}, {5}, {6});",
-                            vector_name(program_.memories[memory].type), memory, in[0], in[1], in[2], in[3], in[4]);
-            case Opcode::store_half:
-                return line("((unsigned short*)m{})[{}] = (unsigned short){};", memory, in[0], in[1]);
-            case Opcode::barrier: return line("__syncthreads();");
-            case Opcode::tile_clear: return line("tile_clear(m{});", memory);
-            case Opcode::tile_load: return line("tile_load(m{}, m{} + {}, {});", memory, second, in[0], in[1]);
-            case Opcode::tile_multiply_add: return line("tile_multiply_add(m{}, m{}, m{});", memory, second, third);
-            case Opcode::tile_scale_rows: return line("tile_scale_rows(m{}, m{} + {});", memory, second, in[0]);
-            case Opcode::tile_store:
-                return line("tile_store(m{}, (float*)m{} + {}, {});", memory, second, in[0], in[1]);
-            case Opcode::branch:
-                line("if ({}) {{", in[0]);
-                block(instruction.body);
-                if (!instruction.otherwise.empty()) line("}} else {{");
-                block(instruction.otherwise);
-                return line("}}");
-            case Opcode::loop:
-                line("for (unsigned v{0} = {1}; v{0} < {2}; v{0} += {3}) {{", result, in[0], in[1], in[2]);
-                block(instruction.body);
-                return line("}}");
-            default: {
-                const Type type = program_.registers[result].type;
-                const std::string_view cast = type_name(type);
-                return define(result, fmt::vformat(pattern(instruction.opcode, type),
-                                                   fmt::make_format_args(in[0], in[1], in[2], cast)));
-            }
-        }
-    }
-
-    const Program& program_;
-    std::string text_;
-    int depth_ = 1;
-};
+constexpr Dialect cuda = {.index_type = "unsigned long long",
+                          .index_suffix = "ull",
+                          .workgroup_memory = "__shared__ __align__(16) {} {}[{}];",
+                          .load4 = "*(const {1}*)({2})",
+                          .store4 = "*({1}*)({2}) = make_{1}({3}, {4}, {5}, {6});",
+                          .store_half = "((unsigned short*){})[{}] = (unsigned short){};",
+                          .barrier = "__syncthreads();",
+                          .workgroup_ids = {"blockIdx.x", "blockIdx.y", "blockIdx.z"},
+                          .workgroup_counts = {"gridDim.x", "gridDim.y", "gridDim.z"},
+                          .expression = expression};
 
 }  // namespace
 
 PrintedKernel print_cuda(const kl::Program& program) {
     SKIFF_ASSERT(program.target.subgroup_size == 32);
+    std::string parameters;
+    bool has_tiles = false;
+    for (size_t id = 0; id < program.memories.size(); id++) {
+        const Memory& memory = program.memories[id];
+        has_tiles |= memory.space >= Space::left_tile;
+        if (memory.is_buffer())
+            parameters += fmt::format("{}{}{}* __restrict__ m{}", parameters.empty() ? "" : ", ",
+                                      memory.space == Space::input ? "const " : "", cuda.type_name(memory.type), id);
+    }
     const std::string entry = "skiff_" + program.name;
-    return {Printer(program).print(entry), entry, program.workgroup_size};
+    return {fmt::format("{}{}\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", scalar_prelude,
+                        has_tiles ? tile_prelude : "", program.workgroup_size, entry, parameters,
+                        print_body(program, cuda)),
+            entry, program.workgroup_size};
 }
 
 }  // namespace skiff

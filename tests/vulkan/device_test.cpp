@@ -1,19 +1,13 @@
 // The back end on whichever driver comes first, which without a GPU is a software one. Where the validation layers are
 // installed, any complaint of theirs fails a test.
-#include <numeric>
-#include <set>
-
-#include "backends/builtin.h"
 #include "backends/vulkan/gpu.h"
 #include "base/shared_library.h"
-#include "check/sweep.h"
-#include "support/test_support.h"
+#include "support/portable_backend.h"
 
 namespace skiff::vulkan {
 namespace {
 
-using test::fails_with;
-using test::must;
+using namespace test;
 
 class Vulkan : public testing::Test {
 protected:
@@ -38,22 +32,7 @@ protected:
         EXPECT_EQ(output.find("Validation Error") != std::string::npos, expects_complaint);
     }
 
-    static std::vector<checks::Case> cases_named(std::initializer_list<std::string_view> parts) {
-        std::vector<checks::Case> cases;
-        for (const std::string_view part : parts)
-            cases.push_back(filter_cases(sweep_cases(checks::SweepSize::quick), part).at(0));
-        return cases;
-    }
-
-    static void expect_all_pass(const std::vector<checks::Case>& cases) {
-        const auto device = must(open_device("vulkan"));
-        for (const checks::Case& test : cases) {
-            const checks::Outcome outcome = test.run(*device);
-            EXPECT_EQ(outcome.verdict, checks::Outcome::passed) << describe(test, outcome);
-        }
-    }
-
-    test::TemporaryFolder cache;
+    TemporaryFolder cache;
     bool expects_complaint = false;
 
 private:
@@ -61,23 +40,17 @@ private:
 };
 
 // A software driver's time goes into compiling, about half a second for each kernel.
-TEST_F(Vulkan, RunsTheFirstCaseOfEachOp) {
-    std::vector<checks::Case> cases;
-    std::set<std::string> ops;
-    for (checks::Case& test : sweep_cases(checks::SweepSize::small))
-        if (ops.insert(test.name.substr(0, test.name.find('/'))).second) cases.push_back(std::move(test));
-    ASSERT_GT(cases.size(), 15);
-    expect_all_pass(cases);
-}
+TEST_F(Vulkan, RunsTheFirstCaseOfEachOp) { expect_all_pass("vulkan", first_case_of_each_op()); }
 
 TEST_F(Vulkan, RunsTheKernelsOfGeneration) {
-    expect_all_pass(cases_named({"matmul/rms_silu_gated/q4_K+q4_K/600+600x768/t1", "attention/chain/q4_0-q4_0/d64"}));
+    expect_all_pass("vulkan",
+                    cases_named({"matmul/rms_silu_gated/q4_K+q4_K/600+600x768/t1", "attention/chain/q4_0-q4_0/d64"}));
 }
 
 TEST_F(Vulkan, RunsWithNoOptionalFeature) {
     setenv("SKIFF_VULKAN_WITHOUT", "matrices,dot,f16,subgroups,sparse", 1);
     EXPECT_NE(must(open_device("vulkan"))->description().find("subgroups of 1;"), std::string::npos);
-    expect_all_pass(cases_named({"matmul/tiny/q6_K/19x256/t1", "norm/rms/", "cache_write/q4_0"}));
+    expect_all_pass("vulkan", cases_named({"matmul/tiny/q6_K/19x256/t1", "norm/rms/", "cache_write/q4_0"}));
     setenv("SKIFF_VULKAN_WITHOUT", "colour", 1);
     EXPECT_TRUE(fails_with(open_device("vulkan"), "has 'colour'"));
 }
@@ -91,32 +64,12 @@ TEST_F(Vulkan, KeepsPipelinesOnDisk) {
         return create(device, info, callbacks, made);
     });
     for (const bool is_known : {false, true}) {
-        expect_all_pass(cases_named({"sum/1/"}));
+        expect_all_pass("vulkan", cases_named({"sum/1/"}));
         EXPECT_EQ(stored_bytes > 0, is_known);
     }
 }
 
-TEST_F(Vulkan, TransfersHappenInOrderAtAnyOffset) {
-    const auto device = must(open_device("vulkan"));
-    const auto stream = must(device->create_stream());
-    constexpr int64_t size = 600'001;  // more than the first staging buffer holds
-    const auto buffer = must(device->reserve(8 << 20));
-    must(buffer->commit(2 * size + 1));
-    const auto pinned = must(device->allocate_host(size));
-    std::vector<uint8_t> bytes(size), back(size);
-    std::iota(bytes.begin(), bytes.end(), 0);
-    const BufferRef first = {buffer.get(), 1}, second = first + size;
-    must(stream->write(first, std::as_bytes(std::span(bytes))));
-    must(stream->fill(first + 2, std::byte{7}, 14));
-    must(stream->copy(second, first, size));
-    must(stream->fill(first, {}, size));
-    must(stream->read(std::as_writable_bytes(std::span(back)), second));
-    must(stream->read(pinned->bytes(), second));
-    must(stream->finish());
-    std::fill_n(&bytes[2], 14, 7);
-    EXPECT_TRUE(back == bytes);
-    EXPECT_TRUE(std::ranges::equal(pinned->bytes(), std::as_bytes(std::span(bytes))));
-}
+TEST_F(Vulkan, TransfersHappenInOrderAtAnyOffset) { expect_transfers_in_order("vulkan"); }
 
 TEST_F(Vulkan, LackOfMemoryIsAnErrorThatPasses) {
     const auto device = must(open_device("vulkan"));

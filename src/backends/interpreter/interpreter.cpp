@@ -9,11 +9,12 @@
 #include "base/numeric.h"
 #include "base/strings.h"
 #include "kernels/interpret.h"
-#include "kernels/strips.h"
+#include "kernels/portable_device.h"
 
 namespace skiff {
 namespace {
 
+constexpr int largest_workgroup = 1024;
 constexpr std::byte poison{0xff};  // NaN in every float format, so that a read of unwritten memory shows
 constexpr int64_t most_poisoned_bytes = 256 << 20;  // more stays untouched, and takes no memory until it is used
 
@@ -51,15 +52,14 @@ private:
 
 class InterpreterPlan : public Plan {
 public:
-    InterpreterPlan(Schedule steps, const GpuTraits& gpu) : Plan(std::move(steps)), gpu_(gpu) {
-        for (const Step& step : schedule().steps) kernels_.push_back(build_portable(step.node, schedule().bounds, gpu));
+    InterpreterPlan(Schedule steps, const KernelOf& kernel_of, const GpuTraits& gpu)
+        : Plan(std::move(steps)), gpu_(gpu) {
+        for (const Step& step : schedule().steps) kernels_.push_back(kernel_of(step));
     }
 
     Status run_step(size_t index, const Bindings& bindings) const {
         for (const PortableLaunch& launch : kernels_[index].launches) {
-            if (const int64_t bytes = launch.program->workgroup_memory_bytes(); bytes > gpu_.workgroup_memory_bytes)
-                return fail("kernel {} needs {} bytes of workgroup memory, and the device has {}", launch.program->name,
-                            bytes, gpu_.workgroup_memory_bytes);
+            SKIFF_TRY(check_fit(*launch.program, "the interpreter", gpu_.workgroup_memory_bytes, largest_workgroup));
             std::vector<std::span<std::byte>> buffers;
             for (const Argument& argument : launch.arguments) {
                 auto [place, bytes] = locate(argument, schedule().steps[index], schedule().bounds, bindings);
@@ -122,12 +122,12 @@ public:
     Status finish() override { return {}; }
 };
 
-class InterpreterDevice : public Device {
+class InterpreterDevice : public PortableDevice {
 public:
-    explicit InterpreterDevice(const GpuTraits& gpu) : gpu_(gpu) {}
+    using PortableDevice::PortableDevice;
 
     std::string description() const override {
-        return fmt::format("GPU kernel interpreter (subgroups of {})", gpu_.subgroup_size);
+        return fmt::format("GPU kernel interpreter (subgroups of {})", traits().subgroup_size);
     }
     int64_t free_memory() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
     Result<double> measure_read_bandwidth() override {
@@ -147,10 +147,6 @@ public:
         return buffer;
     }
 
-    Layout layout_for(const TensorType& type, Use use) const override { return portable_layout(type, use, gpu_); }
-    int64_t bytes_for(const TensorType& type, const Bounds& bounds) const override {
-        return portable_bytes(type, bounds);
-    }
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
         SKIFF_ASSIGN(auto buffer, allocate(bytes_for(type, {})));
         InterpreterStream stream;
@@ -159,26 +155,18 @@ public:
         return buffer;
     }
 
-    std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
-        if (!has_portable(node)) return std::nullopt;
-        return Kernel{std::string(op_name(node.op)), portable_scratch_bytes(node, bounds, gpu_)};
-    }
-    Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {
-        return std::make_unique<InterpreterPlan>(std::move(schedule), gpu_);
-    }
     Result<std::unique_ptr<Stream>> create_stream() override { return std::make_unique<InterpreterStream>(); }
 
 private:
-    GpuTraits gpu_;
+    Result<std::unique_ptr<Plan>> compile(Schedule schedule, const KernelOf& kernel_of) override {
+        return std::make_unique<InterpreterPlan>(std::move(schedule), kernel_of, traits());
+    }
 };
 
 // Like an NVIDIA GPU, but with so few compute units that attention splits in two or four.
 Result<std::unique_ptr<Device>> open_interpreter(int /*index*/, const DeviceOptions& options) {
-    return make_interpreter({.subgroup_size = 32,
-                             .compute_units = 1,
-                             .workgroup_memory_bytes = 48 << 10,
-                             .reference_attention = options.reference_attention,
-                             .plain_weights = options.reference_kernels});
+    return make_interpreter(
+        with_options({.subgroup_size = 32, .compute_units = 1, .workgroup_memory_bytes = 48 << 10}, options));
 }
 
 }  // namespace

@@ -6,14 +6,6 @@
 #include "base/shared_library.h"
 #include "base/strings.h"
 
-#ifdef __SANITIZE_ADDRESS__
-// Drivers and their compilers keep memory to the end. Vulkan objects that we leak, the validation layers find.
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" const char* __lsan_default_suppressions() { return "leak:libvulkan\nleak:libVkLayer\nleak:libLLVM\n"; }
-extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
-// NOLINTEND(bugprone-reserved-identifier)
-#endif
-
 namespace skiff::vulkan {
 
 Functions vk;

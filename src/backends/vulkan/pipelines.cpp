@@ -16,29 +16,12 @@ Result<std::unique_ptr<Pipelines>> Pipelines::create(const Gpu& gpu) {
 }
 
 Result<VkPipeline> Pipelines::find(const kl::Program& program) {
-    SKIFF_TRY(check_limits(program));
+    const VkPhysicalDeviceLimits& limits = gpu_.capabilities().properties.limits;
+    SKIFF_TRY(check_fit(program, gpu_.name(), limits.maxComputeSharedMemorySize,
+                        std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])));
     const std::vector<uint32_t> code = print_spirv(program, gpu_.capabilities().spirv);
     const std::string digest = fingerprint({reinterpret_cast<const char*>(code.data()), 4 * code.size()});
-    std::unique_lock lock(mutex_);
-    Entry& entry = entries_[digest];
-    lock.unlock();
-    const std::lock_guard compiling(entry.compiling);
-    if (!entry.pipeline) {
-        SKIFF_ASSIGN(entry.pipeline, compile(program, code, digest));
-    }
-    return entry.pipeline.get();
-}
-
-Status Pipelines::check_limits(const kl::Program& program) const {
-    const VkPhysicalDeviceLimits& limits = gpu_.capabilities().properties.limits;
-    if (const int64_t bytes = program.workgroup_memory_bytes(); bytes > limits.maxComputeSharedMemorySize)
-        return fail("kernel {} needs {} bytes of workgroup memory, and {} has {}", program.name, bytes, gpu_.name(),
-                    limits.maxComputeSharedMemorySize);
-    const int64_t most = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
-    if (program.workgroup_size > most)
-        return fail("kernel {} needs workgroups of {}, and {} allows {}", program.name, program.workgroup_size,
-                    gpu_.name(), most);
-    return {};
+    return compiled_.find(digest, [&] { return compile(program, code, digest); });
 }
 
 // Each pipeline has a cache of its own, so processes never overwrite each other's, and a run reads only what it uses.

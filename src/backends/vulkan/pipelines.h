@@ -1,9 +1,8 @@
 #pragma once
 
-#include <map>
-
 #include "backends/vulkan/gpu.h"
 #include "kernels/disk_cache.h"
+#include "kernels/portable_device.h"
 
 namespace skiff::vulkan {
 
@@ -16,21 +15,14 @@ public:
     Result<VkPipeline> find(const kl::Program& program);
 
 private:
-    struct Entry {
-        std::mutex compiling;
-        Owned<VkPipeline> pipeline;
-    };
-
     Pipelines(const Gpu& gpu, Owned<VkPipelineLayout> layout) : gpu_(gpu), layout_(std::move(layout)) {}
-    Status check_limits(const kl::Program& program) const;
     Result<Owned<VkPipeline>> compile(const kl::Program& program, std::span<const uint32_t> code,
                                       const std::string& digest) const;
 
     const Gpu& gpu_;
     Owned<VkPipelineLayout> layout_;
     DiskCache disk_{"vulkan"};
-    std::mutex mutex_;
-    std::map<std::string, Entry> entries_;  // by the code's fingerprint
+    CompiledOnce<Owned<VkPipeline>> compiled_;
 };
 
 }  // namespace skiff::vulkan

@@ -2,29 +2,19 @@
 
 #include <algorithm>
 
-#include "base/host.h"
-#include "base/thread_pool.h"
-
 namespace skiff::vulkan {
 
-Result<std::unique_ptr<RecordedPlan>> RecordedPlan::create(
-    Gpu& gpu, Pipelines& pipelines, Schedule schedule, const std::function<PortableKernel(const Step&)>& kernel_of) {
+Result<std::unique_ptr<RecordedPlan>> RecordedPlan::create(Gpu& gpu, Pipelines& pipelines, Schedule schedule,
+                                                           const KernelOf& kernel_of) {
     std::unique_ptr<RecordedPlan> plan(new RecordedPlan(gpu, pipelines.layout(), std::move(schedule)));
-    const std::vector<Step>& steps = plan->schedule().steps;
-    const auto prepare = [&](int64_t step) -> Status {
-        for (PortableLaunch& launch : kernel_of(steps[step]).launches) {
-            SKIFF_ASSIGN(VkPipeline pipeline, pipelines.find(*launch.program));
-            Dispatch dispatch = {pipeline, launch.workgroups, std::move(launch.arguments)};
-            for (const kl::Memory& memory : launch.program->memories)
-                if (memory.is_buffer()) dispatch.writes.push_back(memory.space == kl::Space::output);
-            plan->dispatches_[step].push_back(std::move(dispatch));
-        }
+    SKIFF_TRY(for_each_launch(plan->schedule(), kernel_of, [&](size_t step, PortableLaunch launch) -> Status {
+        SKIFF_ASSIGN(VkPipeline pipeline, pipelines.find(*launch.program));
+        Dispatch dispatch = {pipeline, launch.workgroups, std::move(launch.arguments)};
+        for (const kl::Memory& memory : launch.program->memories)
+            if (memory.is_buffer()) dispatch.writes.push_back(memory.space == kl::Space::output);
+        plan->dispatches_[step].push_back(std::move(dispatch));
         return {};
-    };
-    SKIFF_ASSIGN(const auto threads, ThreadPool::create(std::clamp<int>(std::ssize(steps), 1, usable_cores())));
-    std::vector<Status> outcomes(steps.size());
-    threads->for_each(std::ssize(steps), [&](int64_t step, int /*thread*/) { outcomes[step] = prepare(step); });
-    for (const Status& outcome : outcomes) SKIFF_TRY(outcome);
+    }));
     return plan;
 }
 

@@ -16,7 +16,7 @@ public:
     };
 
     static Result<std::unique_ptr<RecordedPlan>> create(Gpu& gpu, Pipelines& pipelines, Schedule schedule,
-                                                        const std::function<PortableKernel(const Step&)>& kernel_of);
+                                                        const KernelOf& kernel_of);
     ~RecordedPlan() override;
 
     // It is recorded again only when the bindings change.

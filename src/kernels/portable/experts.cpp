@@ -21,7 +21,9 @@ struct Sizes {
           most_slots(job.input(ExpertMatMul::ids).elements(job.bounds)) {}
 
     // Grouping costs about three passes over all experts, and a slot alone costs a pass over one.
-    bool are_worth_grouping() const { return most_slots > 3 * experts; }
+    bool are_worth_grouping(const GpuTraits& gpu) const {
+        return most_slots > 3 * experts && SquareProduct::suits(gpu);
+    }
     int64_t most_bands() const { return most_slots / band + experts; }
 };
 
@@ -154,11 +156,11 @@ PortableLaunch band_product(const Job& job) {
 
 int64_t scratch_bytes(const ExpertMatMul& /*op*/, const Job& job) {
     const Sizes sizes(job);
-    return sizes.are_worth_grouping() ? unit_bytes(job) + 4 * (4 * sizes.most_bands() + sizes.most_slots) : 0;
+    return sizes.are_worth_grouping(job.gpu) ? unit_bytes(job) + 4 * (4 * sizes.most_bands() + sizes.most_slots) : 0;
 }
 
 Launches build(const ExpertMatMul& /*op*/, const Job& job) {
-    if (!Sizes(job).are_worth_grouping()) return {slot_product(job)};
+    if (!Sizes(job).are_worth_grouping(job.gpu)) return {slot_product(job)};
     return {find_units(job, ExpertMatMul::weight), find_units(job, ExpertMatMul::x), group_slots(job),
             band_product(job)};
 }

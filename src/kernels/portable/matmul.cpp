@@ -83,7 +83,8 @@ PortableLaunch tiled_product(const Job& job) {
 bool has_strips(const Job& job) { return job.input(MatMul::weight).layout == strips_layout; }
 
 bool uses_tiles(const Job& job) {
-    return token_bound(job) > most_vector_tokens && (!has_strips(job) || can_multiply_strips_on_tiles(job.gpu));
+    return token_bound(job) > most_vector_tokens &&
+           (has_strips(job) ? can_multiply_strips_on_tiles(job.gpu) : SquareProduct::suits(job.gpu));
 }
 
 }  // namespace

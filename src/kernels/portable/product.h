@@ -25,6 +25,9 @@ public:
     // From a row or a column of the square to a row of its factor. Past the factor's end, any of its rows will do.
     using RowOf = std::function<Index(U32)>;
 
+    // Without subgroups, four invocations would do all of it.
+    static bool suits(const GpuTraits& gpu) { return gpu.subgroup_size > 1; }
+
     SquareProduct(Launch& launch, const Job& job);
     // Calls emit(row of x, row of the weight, product), with both rows counted within the square.
     void compute(const RowOf& x_row, const RowOf& weight_row, const std::function<void(U32, U32, F32)>& emit) const;
