@@ -13,7 +13,7 @@ Value find_input(const Graph& graph, std::string_view name) {
     return found == graph.inputs().end() ? Value{} : found->value;
 }
 
-// The residual stream as a block of the model gets it: in every family, that is what its first norm reads.
+// The residual stream as a block of the model gets it, which is what its first norm reads.
 Value block_input(const Graph& graph, int64_t block) {
     const Value weight = find_input(graph, block_prefix(block) + "attn_norm.weight");
     for (const Node& node : graph.nodes())
@@ -80,6 +80,9 @@ Result<TracedModel> attach_dflash(TracedModel target, const ModelSource& source,
     const Value table = find_input(target.model.graph, "token_embd.weight");
     const Value output = find_input(target.model.graph, "output.weight");
     if (!table) return fail("the model has no table of tokens to share");
+    const auto mixes_streams = [](const Node& node) { return node.as<op::HyperUpdate>() != nullptr; };
+    if (std::ranges::any_of(target.model.graph.nodes(), mixes_streams))
+        return fail("DFlash is not supported for a model with several residual streams");
     SKIFF_ASSIGN(const int64_t mask, source.integer("tokenizer.ggml.mask_token_id"));
     if (mask < 0 || mask >= table.type.size(0))
         return fail("its mask token {} is outside the model's vocabulary of {}", mask, table.type.size(0));
