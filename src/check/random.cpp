@@ -16,31 +16,51 @@ struct FieldFinder {
     F32 f16(uint32_t at) const { return *offset = at, 1; }
 };
 
+// Scales are near `typical`, and with no `random` equal to it.
 template <class Accessor>
-void set_scales(Random& random, std::span<std::byte> blocks, float deviation) {
+void set_scales(Random* random, std::span<std::byte> blocks, float typical) {
     constexpr BlockTraits traits = Accessor::traits;
-    uint32_t scale_at = 0, minimum_at = 0;
-    if constexpr (traits.scale_type == BlockTraits::f16) Accessor::block_scale(FieldFinder{&scale_at});
-    float minimum_sign = 0;
-    if constexpr (traits.has_minimum) minimum_sign = Accessor::block_minimum(FieldFinder{&minimum_at});
-
-    constexpr float codes = traits.has_table() ? std::ranges::max(traits.table) : 1 << traits.code_bits;
-    // Roughly what random group scales, and minimums beside them, add to the deviation.
-    constexpr float group_scale = (1 << traits.group_scale_bits) * (traits.signed_group_scales ? 0.29f : 1);
-    const float typical = deviation * std::sqrt(12.0f) / codes / group_scale;
+    const auto near = [&](float value, float spread) {
+        return random ? value * random->uniform(1 - spread, 1 + spread) : value;
+    };
     for (size_t at = 0; at < blocks.size(); at += traits.block_bytes) {
-        float scale = typical * random.uniform(0.5f, 1.5f);
-        if (traits.scale_type == BlockTraits::exponent) {
+        float scale = near(typical, 0.5f);
+        if (!traits.has_minimum && traits.scale_type != BlockTraits::exponent && random && random->below(2))
+            scale = -scale;
+        if constexpr (traits.scale_type == BlockTraits::exponent)
             blocks[at] = static_cast<std::byte>(std::clamp(128 + std::ilogb(1.5f * scale), 0, 254));
-            continue;
+        else if constexpr (traits.scale_type == BlockTraits::other)
+            Accessor::set_scale(&blocks[at], scale);
+        else
+            store_unaligned(&blocks[at + traits.scale_at], float_to_f16(scale));
+        if constexpr (traits.has_minimum) {
+            // A minimum near the middle code centres the values, as an encoder would.
+            uint32_t minimum_at = 0;
+            const float sign = Accessor::block_minimum(FieldFinder{&minimum_at});
+            const float middle = ((1 << traits.code_bits) - 1) / 2.0f;
+            store_unaligned(&blocks[at + minimum_at], float_to_f16(sign * scale * near(middle, 0.15f)));
         }
-        if (!traits.has_minimum && random.below(2)) scale = -scale;
-        store_unaligned(&blocks[at + scale_at], float_to_f16(scale));
-        // A minimum near the middle code centres the values, as an encoder would.
-        if (traits.has_minimum)
-            store_unaligned(&blocks[at + minimum_at],
-                            float_to_f16(minimum_sign * scale * codes * random.uniform(0.4f, 0.55f)));
     }
+}
+
+void fill(Random& random, std::span<std::byte> bytes) {
+    for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
+        const uint64_t word = random.bits();
+        std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
+    }
+}
+
+// That of random blocks, for each unit of their scale.
+template <class Accessor>
+float measure_deviation() {
+    constexpr float scale = 0x1p-6f;
+    std::vector<float> values(1 << 14);
+    std::vector<std::byte> bytes(stored_bytes(Accessor::format, std::ssize(values)));
+    Random random("deviation");
+    fill(random, bytes);
+    set_scales<Accessor>(nullptr, bytes, scale);
+    decode(Accessor::format, bytes.data(), values);
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0f) / values.size()) / scale;
 }
 
 }  // namespace
@@ -105,11 +125,11 @@ SharedBytes Random::stored(Format format, int64_t count, float deviation) {
         encode(format, bell(count, deviation), bytes.data());
         return SharedBytes::adopt(std::move(bytes));
     }
-    for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
-        const uint64_t word = bits();
-        std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
-    }
-    blocks::All::visit(format, [&]<class Accessor>(Accessor) { set_scales<Accessor>(*this, bytes, deviation); });
+    fill(*this, bytes);
+    blocks::All::visit(format, [&]<class Accessor>(Accessor) {
+        static const float unit_deviation = measure_deviation<Accessor>();
+        set_scales<Accessor>(this, bytes, deviation / unit_deviation);
+    });
     return SharedBytes::adopt(std::move(bytes));
 }
 

@@ -29,6 +29,12 @@ void add_recurrent_cases(SweepBuilder& sweep);
 void add_sparse_cases(SweepBuilder& sweep);
 void add_fault_cases(SweepBuilder& sweep);
 
+// These meet every kernel at many sizes. The other formats share those kernels, and get a few cases each.
+inline constexpr std::array thoroughly_swept_formats = {Format::f32,  Format::f16,  Format::q4_0, Format::q4_1,
+                                                        Format::q5_0, Format::q5_1, Format::q8_0, Format::q4_k,
+                                                        Format::q5_k, Format::q6_k, Format::bf16, Format::mxfp4};
+std::vector<Format> briefly_swept_formats();
+
 // A problem for one sequence of up to `tokens`.
 Problem token_problem(int64_t tokens, double tolerance);
 

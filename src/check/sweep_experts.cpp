@@ -221,15 +221,19 @@ void add_products(SweepBuilder& sweep) {
     add_product(sweep, small, "extras", {gated, 2, f16, 5, 2, 17, 40, true, Ids::random, oai});
     add_product(sweep, small, "extras", {summed, 2, q4_0, 5, 3, 18, 64, true});
     int turn = 0;
-    for (const FormatInfo& format : all_formats()) {
-        if (!can_decode(format.format)) continue;
-        const int64_t width = round_up(is_quantized(format.format) ? 96 : 100, format.block_elements);
+    for (const Format format : thoroughly_swept_formats) {
+        const int64_t width = round_up(is_quantized(format) ? 96 : 100, info(format).block_elements);
         for (const int64_t tokens : {1, 5, 40}) {
             const auto form = static_cast<Form>(turn++ % 5);
             const bool extras = turn % 2 == 0;
             add_product(sweep, quick, extras ? "extras" : "plain",
-                        {form, tokens, format.format, 6, 2, 72, width, extras, Ids::skewed});
+                        {form, tokens, format, 6, 2, 72, width, extras, Ids::skewed});
         }
+    }
+    for (const Format format : briefly_swept_formats()) {
+        const int64_t tokens = turn % 2 == 0 ? 1 : 20;
+        add_product(sweep, quick, "plain",
+                    {static_cast<Form>(turn++ % 5), tokens, format, 6, 2, 80, 256, false, Ids::skewed});
     }
     for (const int64_t tokens : {1, 2, 4, 8, 9, 16, 17, 33, 150}) {
         const SweepSize size = tokens == 1 || tokens == 17 ? quick : full;

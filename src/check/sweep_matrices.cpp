@@ -102,13 +102,6 @@ void add_product(SweepBuilder& sweep, SweepSize size, std::string_view kind, con
               [product](Random& random) { return product_problem(product, random); });
 }
 
-std::vector<Format> decodable_formats() {
-    std::vector<Format> formats;
-    for (const FormatInfo& format : all_formats())
-        if (can_decode(format.format)) formats.push_back(format.format);
-    return formats;
-}
-
 int64_t whole_blocks(Format format, int64_t width) { return round_up(width, info(format).block_elements); }
 
 // Kernels change at these counts. The formats that most files use meet them all, and the others take turns.
@@ -129,7 +122,7 @@ void add_thresholds(SweepBuilder& sweep, Format format, size_t turn) {
 
 void add_plain_products(SweepBuilder& sweep) {
     size_t turn = 0;
-    for (const Format format : decodable_formats()) {
+    for (const Format format : thoroughly_swept_formats) {
         const int64_t narrow = whole_blocks(format, is_quantized(format) ? 96 : 100);
         add_product(sweep, small, "tiny", {1, narrow, {{format, 19}}});
         add_product(sweep, small, "tiny", {turn % 2 ? 3 : 10, narrow, {{format, 19}}});
@@ -207,7 +200,7 @@ void add_head_product(SweepBuilder& sweep, SweepSize size, Format format, int64_
 void add_head_products(SweepBuilder& sweep) {
     add_head_product(sweep, small, f16, 3, 3, 19, 20);
     add_head_product(sweep, small, q8_0, 17, 2, 32, 32);
-    for (const Format format : decodable_formats())
+    for (const Format format : thoroughly_swept_formats)
         add_head_product(sweep, quick, format, 29, 3, 64, whole_blocks(format, 72));
     for (const int64_t tokens : {1, 70}) {
         add_head_product(sweep, full, q5_0, tokens, 16, 512, 128);
@@ -235,10 +228,34 @@ void add_gather(SweepBuilder& sweep, SweepSize size, Format format, Use use, int
     });
 }
 
+void add_brief_cases(SweepBuilder& sweep) {
+    for (const Format format : briefly_swept_formats()) {
+        add_gather(sweep, small, format, Use::matrix, 3, 37, whole_blocks(format, 288));
+        add_product(sweep, small, "tiny", {1, whole_blocks(format, 96), {{format, 19}}});
+        add_product(sweep, quick, "plain", {7, whole_blocks(format, 576), {{format, 136}}});
+        add_product(sweep, quick, "plain", {67, whole_blocks(format, 288), {{format, 72}}});
+    }
+    for (const Format format : {q3_k, iq2_xs, nvfp4}) add_head_product(sweep, quick, format, 29, 3, 64, 256);
+    constexpr op::Norm rms = {1e-5f};
+    for (const int64_t tokens : {1, 40}) {
+        add_product(sweep, quick, "rms_qkv", {tokens, 512, {{iq2_xxs, 128}, {q2_k, 32}, {q4_k, 32}}, rms});
+        add_product(sweep, quick, "rms_silu_gated",
+                    {tokens, 512, {{iq3_s, 300}, {iq3_s, 300}}, rms, op::Activation{op::Activation::silu}});
+    }
+}
+
 }  // namespace
 
+std::vector<Format> briefly_swept_formats() {
+    std::vector<Format> formats;
+    for (const FormatInfo& format : all_formats())
+        if (can_decode(format.format) && std::ranges::count(thoroughly_swept_formats, format.format) == 0)
+            formats.push_back(format.format);
+    return formats;
+}
+
 void add_matrix_cases(SweepBuilder& sweep) {
-    for (const Format format : decodable_formats()) {
+    for (const Format format : thoroughly_swept_formats) {
         add_gather(sweep, small, format, Use::table, 3, 11, whole_blocks(format, is_quantized(format) ? 96 : 100));
         add_gather(sweep, small, format, Use::matrix, 9, 37, whole_blocks(format, 288));
     }
@@ -246,6 +263,7 @@ void add_matrix_cases(SweepBuilder& sweep) {
     add_gather(sweep, quick, q4_k, Use::matrix, 65, 1024, 2048);
     add_plain_products(sweep);
     add_head_products(sweep);
+    add_brief_cases(sweep);
     add_fused_products(sweep, small, 2);
     for (const int64_t tokens : {1, 40}) add_fused_products(sweep, quick, tokens);
     for (const int64_t tokens : {7, 150}) add_fused_products(sweep, full, tokens);

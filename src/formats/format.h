@@ -21,12 +21,28 @@ enum class Format : uint32_t {
     q5_0 = 6,
     q5_1 = 7,
     q8_0 = 8,
+    q2_k = 10,
+    q3_k = 11,
     q4_k = 12,
     q5_k = 13,
     q6_k = 14,
+    iq2_xxs = 16,
+    iq2_xs = 17,
+    iq3_xxs = 18,
+    iq1_s = 19,
+    iq4_nl = 20,
+    iq3_s = 21,
+    iq2_s = 22,
+    iq4_xs = 23,
     i32 = 26,
+    iq1_m = 29,
     bf16 = 30,
+    tq1_0 = 34,
+    tq2_0 = 35,
     mxfp4 = 39,
+    nvfp4 = 40,
+    q1_0 = 41,
+    q2_0 = 42,
 };
 
 struct FormatInfo {
@@ -72,9 +88,12 @@ struct BlockTraits {
     enum ScaleType {
         f16,       // as a minimum always is
         exponent,  // a byte e that stands for 2^(e - 128)
+        other,     // only the accessor knows
     } scale_type;
+    int scale_at;                   // in bytes
+    bool has_grid;                  // codes come from a codebook, so they take less room than code_bits says
     int table_bits;                 // of its entries; 0: there is no table
-    std::array<uint8_t, 16> table;  // for codes of four bits
+    std::array<uint8_t, 16> table;  // for codes of up to four bits
 
     constexpr bool has_table() const { return table_bits > 0; }
     constexpr int level_bits() const { return has_table() ? table_bits : code_bits; }

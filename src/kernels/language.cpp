@@ -1,5 +1,7 @@
 #include "kernels/language.h"
 
+#include <algorithm>
+
 namespace skiff::kl {
 namespace {
 
@@ -15,6 +17,18 @@ F32 reduce_within_subgroup(Reduction reduction, int lanes, F32 value) {
 }
 
 }  // namespace
+
+U32 table_entry(std::span<const uint32_t> words, U32 position) {
+    Recording& recording = Recording::current();
+    const std::vector<Memory>& memories = recording.program().memories;
+    const auto known = std::ranges::find_if(memories, [&](const Memory& memory) {
+        return memory.words.data() == words.data() && memory.words.size() == words.size();
+    });
+    const int memory = known != memories.end()
+                           ? static_cast<int>(known - memories.begin())
+                           : recording.declare({Space::table, Type::u32, static_cast<int>(words.size()), words});
+    return Ref<U32>(memory, position.id());
+}
 
 void when(Bool condition, const std::function<void()>& body, const std::function<void()>& otherwise) {
     Recording& recording = Recording::current();

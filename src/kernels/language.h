@@ -118,6 +118,9 @@ public:
     explicit Shared(int size) : WritableWords<S, U32>(Space::workgroup, size) {}
 };
 
+// A word of a constant table, which is printed into the kernel. The words must outlive the program.
+U32 table_entry(std::span<const uint32_t> words, U32 position);
+
 void when(Bool condition, const std::function<void()>& body, const std::function<void()>& otherwise = {});
 // for (i = begin; i < end; i += step) body(i)
 void loop(U32 begin, U32 end, U32 step, const std::function<void(U32)>& body);

@@ -46,7 +46,7 @@ struct GpuTraits {
     int64_t workgroup_memory_bytes;
     bool reference_attention = false;
     bool matrix_tiles = true;    // whether the printer has cooperative matrices; CUDA's always does
-    bool plain_weights = false;  // rules out the layout of strips.h
+    bool plain_weights = false;  // rules out the layout of strips.h, and integer products
 };
 
 // Whether build_portable() has a kernel for the node. It traces nothing, and so is cheap.

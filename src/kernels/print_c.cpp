@@ -1,5 +1,7 @@
 #include "kernels/print_c.h"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 #include <cmath>
 
@@ -65,6 +67,8 @@ public:
             const std::string_view type = dialect_.type_name(memory.type);
             if (memory.space == Space::workgroup) {
                 line(dialect_.workgroup_memory, type, fmt::format("m{}", id), memory.size);
+            } else if (memory.space == Space::table) {
+                line(dialect_.table, fmt::format("m{}", id), fmt::format("{}u", fmt::join(memory.words, "u, ")));
             } else if (!memory.is_buffer()) {
                 const int size = memory.space == Space::local ? memory.size : memory.space == Space::sum_tile ? 8 : 4;
                 line("{} m{}[{}];", type, id, size);

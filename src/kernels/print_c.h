@@ -13,6 +13,7 @@ namespace skiff {
 struct Dialect {
     std::string_view index_type, index_suffix;
     std::string_view workgroup_memory;  // type, name, size
+    std::string_view table;             // name, words
     std::string_view load4;             // address space, vector type, pointer
     std::string_view store4;            // the same, then four values
     std::string_view store_half;        // pointer, position, value

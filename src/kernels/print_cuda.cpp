@@ -126,6 +126,8 @@ std::string_view expression(Opcode opcode, Type type) {
 constexpr Dialect cuda = {.index_type = "unsigned long long",
                           .index_suffix = "ull",
                           .workgroup_memory = "__shared__ __align__(16) {} {}[{}];",
+                          // Constant memory would serve a warp's different entries one after another.
+                          .table = "static __device__ const unsigned {}[] = {{{}}};",
                           .load4 = "*(const {1}*)({2})",
                           .store4 = "*({1}*)({2}) = make_{1}({3}, {4}, {5}, {6});",
                           .store_half = "((unsigned short*){})[{}] = (unsigned short){};",

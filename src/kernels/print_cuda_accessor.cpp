@@ -20,6 +20,7 @@ struct Text {
 Text infix(Text a, std::string_view sign, Text b) { return Text(fmt::format("({} {} {})", a.source, sign, b.source)); }
 
 Text operator+(Text a, Text b) { return infix(a, "+", b); }
+Text operator-(Text a, Text b) { return infix(a, "-", b); }
 Text operator*(Text a, Text b) { return infix(a, "*", b); }
 Text operator/(Text a, Text b) { return infix(a, "/", b); }
 Text operator%(Text a, Text b) { return infix(a, "%", b); }
@@ -35,8 +36,10 @@ struct TextBlock {
     using U32 = Text;
     using I32 = Text;
     using F32 = Text;
+    using Place = Text;
 
     static Text u8(Text at) { return Text(fmt::format("unsigned(block[{}])", at.source)); }
+    static Text u16(Text at) { return Text(fmt::format("unsigned(*(const unsigned short*)(block + {}))", at.source)); }
     static Text i8(Text at) { return Text(fmt::format("int((signed char)block[{}])", at.source)); }
     static Text f16(Text at) { return Text(fmt::format("block_f16(block + {})", at.source)); }
     static Text u32(Text at) { return Text(fmt::format("block_u32(block + {})", at.source)); }
@@ -87,9 +90,10 @@ std::string print_accessor() {
 
 std::string print_cuda_accessor(Format format) {
     std::string source;
-    const bool is_block_format =
-        blocks::All::visit(format, [&]<class Accessor>(Accessor) { source = print_accessor<Accessor>(); });
-    SKIFF_ASSERT(is_block_format);
+    blocks::All::visit(format, [&]<class Accessor>(Accessor) {
+        if constexpr (!Accessor::traits.has_grid) source = print_accessor<Accessor>();
+    });
+    SKIFF_ASSERT(!source.empty());
     expressions.clear();
     return source;
 }

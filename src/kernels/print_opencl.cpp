@@ -74,6 +74,7 @@ std::string_view expression(Opcode opcode, Type type) {
 constexpr Dialect opencl = {.index_type = "ulong",
                             .index_suffix = "ul",
                             .workgroup_memory = "local {} {}[{}] __attribute__((aligned(16)));",
+                            .table = "constant unsigned {}[] = {{{}}};",
                             .load4 = "*(const {} {}*)({})",
                             .store4 = "*({0} {1}*)({2}) = ({1})({3}, {4}, {5}, {6});",
                             .store_half = "((global ushort*){})[{}] = (ushort){};",

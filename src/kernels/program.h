@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -80,12 +81,13 @@ struct Register {
     std::optional<uint64_t> constant;  // the bits, zero-extended
 };
 
-enum class Space : uint8_t { input, output, workgroup, local, left_tile, right_tile, sum_tile };
+enum class Space : uint8_t { input, output, workgroup, local, table, left_tile, right_tile, sum_tile };
 
 struct Memory {
     Space space;
     Type type;
-    int size = 0;  // elements; 0 for buffers and tiles
+    int size = 0;                     // elements; 0 for buffers and tiles
+    std::span<const uint32_t> words;  // of a table
 
     bool is_buffer() const { return space == Space::input || space == Space::output; }
 };

@@ -101,7 +101,7 @@ TEST_P(EveryDevice, GateFile) {
 TEST_P(EveryDevice, ExpertFile) {
     SKIP_WITHOUT_SHARED("conformance");
     const Tally tally = expect_no_failure(must(read_cases(test::shared_path("conformance/ops/mul_mat_id.gguf"))));
-    EXPECT_EQ(tally.passed, 9 + can_decode(find_format("iq3_s")->format));
+    EXPECT_EQ(tally.passed, 10);
 }
 
 TEST_P(EveryDevice, StorageTypeFile) {

@@ -84,9 +84,9 @@ TEST_F(CaseFile, ComparesWithTheFilesResult) {
 
 TEST_F(CaseFile, WhatSkiffLacksIsUnsupported) {
     add_attention();
-    set_tensor("a.v", {2, 32}, std::vector<float>(64), find_format("iq4_nl")->format);
+    set_tensor("a.v", {2, 32}, std::vector<float>(64), find_format("i16")->format);
     set_tensor("a.out", {3, 1, 32}, std::vector<float>(96));
-    EXPECT_EQ(report("a"), "unsupported file/a  (no iq4_nl yet)");
+    EXPECT_EQ(report("a"), "unsupported file/a  (no i16 yet)");
     metadata.set("a.op", "fourier");
     EXPECT_EQ(report("a"), "unsupported file/a  (no fourier op yet)");
 }

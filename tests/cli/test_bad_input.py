@@ -64,7 +64,7 @@ def test_cut_model(tmp_path, model, use):
         ({}, {"heads": 4}, "blk.0.attn_q.weight"),
         ({"blk.1.ffn_up.weight": None}, {}, "blk.1.ffn_up.weight"),
         ({"blk.1.ffn_up.weight": np.zeros((32, 64), np.float16)}, {}, "blk.1.ffn_up.weight"),
-        ({"blk.1.ffn_up.weight": (np.zeros((64, 36), np.uint8), gguf.GGMLQuantizationType.IQ4_NL)}, {}, "iq4_nl"),
+        ({"blk.1.ffn_up.weight": np.zeros((64, 64), np.int16)}, {}, "i16"),
         ({"output_norm.weight": np.full(64, np.nan, np.float32)}, {}, "finite"),
     ],
     ids=["family", "no heads", "wrong heads", "missing tensor", "wrong shape", "type", "nan"],

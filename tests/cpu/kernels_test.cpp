@@ -102,6 +102,16 @@ TEST_P(EveryTarget, AProductDoesNotDependOnItsBatchOrTheThreads) {
     }
 }
 
+TEST_P(EveryTarget, RepackingGrowsNoFormat) {
+    const std::unique_ptr<Device> cpu = device();
+    for (const FormatInfo& format : all_formats()) {
+        TensorType type = {format.format, {64, 512}};
+        type.layout = cpu->layout_for(type, Use::matrix);
+        EXPECT_EQ(type.layout != Layout::plain, can_decode(format.format)) << format.name;
+        EXPECT_EQ(cpu->bytes_for(type, {}), stored_bytes(format.format, type.elements({}))) << format.name;
+    }
+}
+
 TEST_P(EveryTarget, RoundingActivationsDoesNotHideNan) {
     constexpr int64_t width = 256;
     for (const Format format : {Format::q4_0, Format::q4_k}) {

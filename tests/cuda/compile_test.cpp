@@ -204,6 +204,21 @@ TEST_F(Compiling, RepackingOfEveryFormat) {
     }
 }
 
+TEST_F(Compiling, ACodebookBesideTiledWeights) {
+    const Block block = {Format::iq2_xs, Format::q3_k, Format::f16, Format::f16, 512, 1024, 4, 2};
+    compile_all(launches_for(target_of(90), block, one_sequence(1)), target_of(90));
+}
+
+TEST(Selecting, OnlyFormatsThatTilesHoldInTheirOwnSizeAreTiled) {
+    std::string plain;
+    for (const FormatInfo& format : all_formats()) {
+        const TensorType type = {format.format, {64, 256}};
+        if (is_quantized(format.format) && choose_layout(type, Use::matrix, target_of(90)) == Layout::plain)
+            plain += fmt::format("{} ", format.name);
+    }
+    EXPECT_EQ(plain, "iq2_xxs iq2_xs iq3_xxs iq1_s iq3_s iq2_s iq1_m tq1_0 nvfp4 q1_0 q2_0 ");
+}
+
 TEST_F(Compiling, AFaultySourceIsAnError) {
     EXPECT_TRUE(
         test::fails_with(compile_source("not a kernel", target_of(90)), "could not compile a kernel for sm_90"));

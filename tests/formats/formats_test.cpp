@@ -163,11 +163,10 @@ TEST(Conformance, DecodingIsExact) {
     for (const std::string& name : must(file.metadata().get_strings("types"))) {
         const StoredTensor& packed = tensor_in(file, name + ".packed");
         EXPECT_EQ(info(packed.format).name, name);
-        if (!can_decode(packed.format)) continue;
         EXPECT_TRUE(must(packed.load_floats()) == must(tensor_in(file, name + ".decoded").load_floats())) << name;
         checked++;
     }
-    EXPECT_GE(checked, 7);
+    EXPECT_EQ(checked, 27);
 }
 
 TEST(Conformance, EncodersReproduceThePackedRows) {

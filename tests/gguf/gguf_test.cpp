@@ -74,7 +74,7 @@ StoredTensor noise(const TensorInfo& info) {
 
 std::vector<StoredTensor> sample_tensors() {
     return {noise({"z", Format::f32, {3}}), noise({"matrix", Format::q4_0, {2, 64}}),
-            noise({"empty", Format::f16, {0, 4}}), noise({"undecodable", find_format("iq4_nl")->format, {32}}),
+            noise({"empty", Format::f16, {0, 4}}), noise({"undecodable", find_format("i16")->format, {9}}),
             noise({"last", Format::f16, {2, 1, 2, 4}})};
 }
 
@@ -122,7 +122,7 @@ TEST_F(Gguf, ReadsVersionsTwoAndThree) {
 TEST_F(Gguf, RoundTripsEveryValueType) {
     const ModelFile file = must(open(sample_bytes()));
     expect_sample_tensors(file);
-    EXPECT_TRUE(fails_with(file.find("undecodable")->load_floats(), "type iq4_nl"));
+    EXPECT_TRUE(fails_with(file.find("undecodable")->load_floats(), "type i16"));
     std::string listing;
     for (const auto& [key, value] : file.metadata().entries())
         listing += value.type_name() + " " + value.to_string() + "; ";

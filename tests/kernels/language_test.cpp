@@ -48,6 +48,17 @@ Status outcome(const std::function<void(Output<F32>)>& kernel, uint32_t workgrou
     return {};
 }
 
+TEST(Language, ATableIsDeclaredOnceAndItsBoundsAreChecked) {
+    static constexpr std::array<uint32_t, 3> words = {5, 0xffffffff, 7};
+    EXPECT_THAT(evaluate<uint32_t>([]() -> std::vector<U32> {
+                    const std::vector<U32> entries = {table_entry(words, 2), table_entry(words, invocation() + 1)};
+                    EXPECT_EQ(Recording::current().program().memories.size(), 2);
+                    return entries;
+                }),
+                ElementsAre(7, 0xffffffff));
+    EXPECT_TRUE(fails_with(outcome([](Output<F32>) { table_entry(words, 3); }), "out of bounds"));
+}
+
 TEST(Language, IntegersBehaveAsInCpp) {
     EXPECT_THAT(evaluate<int32_t>([]() -> std::vector<I32> {
                     const I32 a = -7;

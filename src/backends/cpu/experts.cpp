@@ -60,7 +60,7 @@ public:
         const int64_t all_panels = node.inputs[ExpertMatMul::mix] ? panels_ : panels_ * used_;
         const int64_t most =
             std::clamp<int64_t>(all_panels / (8 * machine.threads), 1, max_item_rows / routines_.panel_rows);
-        reused_panels_ = std::clamp<int64_t>(reused_item_bytes / panel_bytes, 1, most);
+        reused_panels_ = reused_panels(panel_bytes, unpacked_bytes, most);
         streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, reused_panels_);
 
         const int64_t slots = ids.elements(bounds), groups = std::min(slots, experts_);

@@ -60,7 +60,6 @@ uint32_t factor_quad(HostBlock block, int quad) {
 template <class Accessor>
 void write_block(HostBlock block, Lane<std::byte> lane) {
     constexpr Packing packing = {Accessor::traits};
-    static_assert(packing.bytes() == Accessor::traits.block_bytes, "repacking must not grow a model");
     if constexpr (packing.traits.scale_bytes() == 1)
         *lane.byte(packing.scale_at) = block.bytes[0];
     else
@@ -96,6 +95,23 @@ void decode_block(const Packing& packing, Lane<const std::byte> lane, float* val
                 values[4 * quad + i] = scale * (traits.level(codes >> 8 * i & 255) - traits.code_zero) - minimum;
         }
     }
+}
+
+// Calls move(place in the panel, offset in the file's block, bytes) for each part of a WordPacking.
+template <class Byte, class Move>
+void for_each_word(const BlockTraits& traits, Lane<Byte> lane, const Move& move) {
+    const WordPacking packing(traits);
+    if (packing.words_at > 0) move(lane.half(0), traits.scale_at, 2);
+    for (int word = 0; word < packing.words; word++)
+        move(lane.word(packing.words_at, word), packing.file_words_at + 4 * word, 4);
+}
+
+void decode_words(Format format, const BlockTraits& traits, Lane<const std::byte> lane, float* values) {
+    std::byte plain[256];
+    SKIFF_ASSERT(traits.block_bytes <= std::ssize(plain));
+    for_each_word(traits, lane,
+                  [&](const std::byte* place, int at, int bytes) { std::memcpy(plain + at, place, bytes); });
+    decode(format, plain, std::span(values, traits.block_elements));
 }
 
 template <class Element>
@@ -178,9 +194,14 @@ void Panels::write_row(std::byte* matrix, int64_t row, const std::byte* plain) c
     std::byte* panel = matrix + row / panel_rows * panel_bytes;
     const bool quantized = blocks::All::visit(format, [&]<class Accessor>(Accessor) {
         constexpr int64_t bytes = Accessor::traits.block_bytes;
-        for (int64_t block = 0; block < width / Accessor::traits.block_elements; block++)
-            write_block<Accessor>({plain + block * bytes},
-                                  {panel + block * bytes * panel_rows, panel_rows, row % panel_rows});
+        for (int64_t block = 0; block < width / Accessor::traits.block_elements; block++, plain += bytes) {
+            const Lane<std::byte> lane = {panel + block * bytes * panel_rows, panel_rows, row % panel_rows};
+            if constexpr (fits_planes(Accessor::traits))
+                write_block<Accessor>({plain}, lane);
+            else
+                for_each_word(Accessor::traits, lane,
+                              [&](std::byte* place, int at, int count) { std::memcpy(place, plain + at, count); });
+        }
     });
     if (quantized) return;
     const auto write = format == Format::f32 ? write_column<uint32_t> : write_column<uint16_t>;
@@ -192,7 +213,10 @@ void Panels::decode_row(const std::byte* matrix, int64_t row, float* values) con
     row %= panel_rows;
     if (const auto traits = block_traits(format)) {
         for (int64_t column = 0; column < width; column += traits->block_elements) {
-            decode_block({*traits}, {panel, panel_rows, row}, values + column);
+            if (fits_planes(*traits))
+                decode_block({*traits}, {panel, panel_rows, row}, values + column);
+            else
+                decode_words(format, *traits, {panel, panel_rows, row}, values + column);
             panel += traits->block_bytes * panel_rows;
         }
         return;

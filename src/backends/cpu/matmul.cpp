@@ -33,26 +33,25 @@ public:
           width_(node.inputs[MatMul::x].type.width()),
           outputs_(static_cast<int>(node.outputs.size())),
           weights_per_output_(MatMul::weight_count(node.inputs) / outputs_) {
+        const int64_t tokens = node.inputs[MatMul::x].type.shape[0].bound(bounds);
         int64_t panel_bytes = 1, unpacked_bytes = 0, panels = 0;
         for (int i = 0; i < outputs_ * weights_per_output_; i++) {
             const TensorType& type = node.inputs[MatMul::weight + i].type;
             const ProductKernels kernels = routines_.weight_product(type.format);
             weights_[i] = {kernels, type.size(0), Panels(type, routines_.panel_rows).panel_bytes,
-                           kernels.input.blocks(width_) * kernels.unpacked_block_bytes};
+                           unpacks(kernels, tokens) ? kernels.input.blocks(width_) * kernels.unpacked_block_bytes : 0};
             panel_bytes = std::max(panel_bytes, weights_per_output_ * weights_[i].panel_bytes);
             unpacked_bytes = std::max(unpacked_bytes, weights_per_output_ * weights_[i].unpacked_panel_bytes);
             if (i < outputs_) panels += panel_count(i);
         }
         const int64_t most =
             std::clamp<int64_t>(panels / (8 * machine.threads), 1, max_item_rows / routines_.panel_rows);
-        streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, most);
-        reused_panels_ = std::clamp<int64_t>(reused_item_bytes / panel_bytes, 1, most);
+        reused_panels_ = reused_panels(panel_bytes, unpacked_bytes, most);
+        streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, reused_panels_);
 
-        const int64_t tokens = node.inputs[MatMul::x].type.shape[0].bound(bounds);
         input_bytes_ = round_up(form().bytes(tokens, width_), tensor_alignment);
-        thread_bytes_ = round_up(std::max<int64_t>(width_ * sizeof(float),
-                                                   tokens >= min_unpack_tokens ? reused_panels_ * unpacked_bytes : 0),
-                                 tensor_alignment);
+        thread_bytes_ =
+            round_up(std::max<int64_t>(width_ * sizeof(float), reused_panels_ * unpacked_bytes), tensor_alignment);
     }
 
     bool weights_take_one_form() const {

@@ -53,6 +53,27 @@ struct Packing {
     constexpr Packing unpacked() const { return {traits, 8}; }
 };
 
+// Whether a format's terms fill a Packing exactly, with each group starting a word.
+constexpr bool fits_planes(const BlockTraits& traits) {
+    const Packing packing = {traits};
+    const int quads = traits.group_elements / 4;
+    return !traits.has_grid && traits.scale_type != BlockTraits::other && packing.bytes() == traits.block_bytes &&
+           quads * packing.codes().low_bits() % 8 == 0 && quads * packing.codes().high_bits() % 8 == 0;
+}
+
+// The block of a panel for every other format: the file's own words, each for all rows in turn. Two bytes that are
+// left over are the scale, and come first.
+struct WordPacking {
+    int words;
+    int words_at;       // in the panel, in bytes per row
+    int file_words_at;  // in the file's block
+
+    constexpr explicit WordPacking(const BlockTraits& traits)
+        : words(traits.block_bytes / 4),
+          words_at(traits.block_bytes % 4),
+          file_words_at(traits.scale_at == 0 ? words_at : 0) {}
+};
+
 // A panel of floats holds one column after another, and is padded with zeros to whole blocks of this many.
 constexpr int float_block_elements = 8;
 

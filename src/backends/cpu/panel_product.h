@@ -16,6 +16,15 @@ constexpr int64_t min_tile_tokens = 3;
 // For fewer, unpacking in registers is cheaper, since it overlaps with waiting for memory.
 constexpr int64_t min_unpack_tokens = 64;
 
+inline bool unpacks(const ProductKernels& kernels, int64_t tokens) {
+    return kernels.unpack && tokens >= (kernels.multiply_tile ? min_unpack_tokens : min_tile_tokens);
+}
+
+// The narrowest formats grow fivefold when they are unpacked, and then get fewer panels.
+inline int64_t reused_panels(int64_t panel_bytes, int64_t unpacked_panel_bytes, int64_t most) {
+    return std::clamp<int64_t>(reused_item_bytes / std::max(panel_bytes, unpacked_panel_bytes / 2), 1, most);
+}
+
 // How many of the remaining tokens the next product takes.
 inline int64_t next_tokens(const InputForm& form, int64_t remaining) {
     return remaining >= min_tile_tokens ? std::min<int64_t>(form.tile_tokens, remaining) : 1;
@@ -28,7 +37,7 @@ public:
     PanelProduct(const ProductKernels& kernels, const std::byte* panels, int64_t panel_count, int64_t blocks,
                  int64_t tokens, std::byte*& spare)
         : kernels_(&kernels), stored_(panels), panel_count_(panel_count), blocks_(blocks) {
-        if (tokens < min_unpack_tokens || !kernels.unpack) return;
+        if (!unpacks(kernels, tokens)) return;
         kernels.unpack(panels, panel_count * blocks, spare);
         unpacked_ = spare;
         spare += panel_count * blocks * kernels.unpacked_block_bytes;

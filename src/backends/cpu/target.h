@@ -36,7 +36,7 @@ constexpr int64_t stream_lookahead = 4096;
 struct Product {
     const std::byte* panels;
     int64_t panel_count;
-    int64_t blocks;  // in a row
+    int64_t blocks;  // of the input, in a row
     const std::byte* input;
     float* output;  // a row for each token
     int64_t output_stride;
@@ -47,7 +47,7 @@ struct Product {
 struct ProductKernels {
     InputForm input;
     void (*multiply_token)(const Product&);
-    void (*multiply_tile)(const Product&);
+    void (*multiply_tile)(const Product&);  // null where tiles always meet unpacked panels
     // Where it pays, panels that will meet many tiles are unpacked once.
     void (*unpack)(const std::byte* panels, int64_t blocks, std::byte* unpacked) = nullptr;
     void (*multiply_unpacked_tile)(const Product&) = nullptr;

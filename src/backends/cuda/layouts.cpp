@@ -8,17 +8,45 @@
 #include "kernels/print_cuda.h"
 
 namespace skiff::cuda {
+namespace {
+
+// Two slabs keep a unit of narrow codes large enough to be worth a copy of its own.
+int64_t columns_of_unit(const BlockTraits& traits) {
+    return (traits.block_elements > slab_columns || traits.code_bits < 6 ? 2 : 1) * slab_columns;
+}
+
+// Of the group scales and minimums that one of four lanes holds for a row.
+int64_t field_bits(const BlockTraits& traits) {
+    return columns_of_unit(traits) / 4 / traits.group_elements * (traits.group_scale_bits + traits.group_minimum_bits);
+}
+
+// Block scales are always held as f16: one for a row of the unit, or else one for every 32 columns.
+int64_t bytes_of_unit(const BlockTraits& traits) {
+    const int64_t columns = columns_of_unit(traits), scales = traits.block_elements == columns ? 1 : columns / 32;
+    const int64_t field_bytes = field_bits(traits) > 0 ? 4 * std::max<int64_t>(2, ceil_div(field_bits(traits), 8)) : 0;
+    return tile_rows * (columns * traits.code_bits / 8 + scales * (traits.has_minimum ? 4 : 2) + field_bytes);
+}
+
+// Tiles must hold a format exactly, and grow it by no more than mxfp4's seventeenth. f32 would lose bits.
+bool fits_tiles(Format format) {
+    const std::optional<BlockTraits> traits = block_traits(format);
+    if (!traits) return format == Format::f16 || format == Format::bf16;
+    return !traits->has_grid && field_bits(*traits) <= 32 &&
+           17 * bytes_of_unit(*traits) <= 18 * stored_bytes(format, tile_rows * columns_of_unit(*traits));
+}
+
+}  // namespace
 
 Layout choose_layout(const TensorType& type, Use use, const Target& target) {
     if (use == Use::keys || use == Use::values) return target.has_tuned_attention() ? pages_layout : Layout::plain;
-    // f32 would lose bits on the tensor cores. Kernels load activations four at a time, and hold a row in registers.
+    // Kernels load activations four at a time, and hold a row in registers.
     constexpr int64_t max_columns = 1 << 16, max_rows = 1 << 23;
     const bool matrix = use == Use::matrix && type.rank() == 2;
     const bool stack = (use == Use::experts || use == Use::heads) && type.rank() == 3 && type.size(0) <= max_experts &&
                        type.size(1) % tile_rows == 0;
-    const bool tiled = (matrix || stack) && target.has_tuned_products() && can_decode(type.format) &&
-                       type.format != Format::f32 && !type.shape[0].is_symbol() && type.width() % 4 == 0 &&
-                       type.width() <= max_columns && type.elements({}) / type.width() <= max_rows;
+    const bool tiled = (matrix || stack) && target.has_tuned_products() && fits_tiles(type.format) &&
+                       !type.shape[0].is_symbol() && type.width() % 4 == 0 && type.width() <= max_columns &&
+                       type.elements({}) / type.width() <= max_rows;
     return tiled ? tiles_layout : Layout::plain;
 }
 
@@ -32,12 +60,8 @@ int64_t layout_bytes(const TensorType& type) {
 WeightTiles::WeightTiles(const TensorType& type)
     : format(type.format), experts(type.rank() == 3 ? type.size(0) : 1), rows(type.size(-2)), columns(type.width()) {
     const std::optional<BlockTraits> traits = block_traits(format);
-    // Two slabs keep a unit of narrow codes large enough to be worth a copy of its own.
-    const bool two_slabs = traits && (traits->block_elements > slab_columns || traits->code_bits < 6);
-    unit_columns = (two_slabs ? 2 : 1) * slab_columns;
-    unit_bytes = stored_bytes(format, tile_rows * unit_columns);
-    // Block scales are always held as f16.
-    if (traits) unit_bytes += (2 - traits->scale_bytes()) * tile_rows * unit_columns / traits->block_elements;
+    unit_columns = traits ? columns_of_unit(*traits) : slab_columns;
+    unit_bytes = traits ? bytes_of_unit(*traits) : stored_bytes(format, tile_rows * unit_columns);
     tiles = ceil_div(rows, tile_rows);
     units = ceil_div(columns, unit_columns);
 }

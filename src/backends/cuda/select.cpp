@@ -10,7 +10,11 @@ namespace {
 
 GpuTraits traits_of(const Target& target) {
     constexpr int64_t static_shared_bytes = 48 << 10;
-    return {32, target.multiprocessors, static_shared_bytes, target.reference_attention};
+    return {.subgroup_size = 32,
+            .compute_units = target.multiprocessors,
+            .workgroup_memory_bytes = static_shared_bytes,
+            .reference_attention = target.reference_attention,
+            .plain_weights = target.reference_kernels};
 }
 
 bool is_in(const Node& node, int slot, Layout layout) { return node.inputs[slot].type.layout == layout; }

@@ -40,6 +40,9 @@ public:
                 checked_[id] = {fmt::format("workgroup array {}", shared_.size()), memory.space,
                                 std::as_writable_bytes(std::span(words_[id]))};
                 shared_.push_back(&checked_[id]);
+            } else if (memory.space == Space::table) {
+                words_[id].assign(memory.words.begin(), memory.words.end());
+                checked_[id] = {"a table", Space::input, std::as_writable_bytes(std::span(words_[id]))};
             } else if (memory.space == Space::local) {
                 words_[id].resize(memory.size * size_ * (memory.type == Type::index ? 2 : 1));
             } else {

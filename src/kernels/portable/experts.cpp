@@ -68,7 +68,7 @@ PortableLaunch slot_product(const Job& job) {
         rows.reserve(team_rows);
         for (int r = 0; r < team_rows; r++)
             rows.push_back(Index(expert) * sizes.rows + min(first_row + r, sizes.rows - 1));
-        const std::vector<F32> products = team_products(team_size, x, {slot / sizes.slots_per_row}, weight, rows);
+        const std::vector<F32> products = team_products(job, team_size, x, {slot / sizes.slots_per_row}, weight, rows);
         for (int r = 0; r < team_rows; r++)
             when(invocation() % team_size == 0 && first_row + r < sizes.rows,
                  [&] { results.store(slot, expert, first_row + r, products[r]); });

@@ -49,7 +49,7 @@ PortableLaunch vector_product(const Job& job) {
         };
         const std::vector<Index> x_rows = places(MatMul::x, first_token, team_tokens, tokens);
         const std::vector<F32> totals =
-            team_products(team_size, x, x_rows, weight, places(MatMul::weight, first_row, team_rows, rows));
+            team_products(job, team_size, x, x_rows, weight, places(MatMul::weight, first_row, team_rows, rows));
         for (int i = 0; i < team_tokens * team_rows; i++) {
             const U32 token = first_token + i / team_rows, row = first_row + i % team_rows;
             when(member == 0 && token < tokens && row < rows,

@@ -9,18 +9,20 @@ namespace {
 
 std::optional<uint64_t> constant_of(U32 value) { return Recording::current().program().registers[value.id()].constant; }
 
-// The reader that formats/blocks.h asks for. A block starts `phase` bytes into the words, an even number unless
-// its size is odd.
+// The reader that formats/blocks/accessor.h asks for. A block starts `phase` bytes into the words, an even number
+// unless its size is odd.
 struct TracedBlock {
     using U32 = kl::U32;
     using I32 = kl::I32;
     using F32 = kl::F32;
+    using Place = U32;
 
     std::function<U32(U32)> word;
     U32 phase;
     bool odd_size;
 
     U32 u8(U32 at) const { return from(at) & 255; }
+    U32 u16(U32 at) const { return from(at) & 0xffff; }
     I32 i8(U32 at) const { return I32(from(at) << 24) >> 24; }
     F32 f16(U32 at) const { return unpack_f16(from(at)); }
     // Where the offset is known to be aligned, the device's compiler drops the second load.
@@ -31,9 +33,11 @@ struct TracedBlock {
         return choose(within == 0, low,
                       low | (odd_size ? word_with(at + 3) << (4 - within) % 4 * 8 : word_with(at + 2) << 16));
     }
+    static U32 entry(std::span<const uint32_t> words, U32 index) { return table_entry(words, index); }
     static U32 select(Bool condition, U32 a, U32 b) { return choose(condition, a, b); }
     static I32 as_signed(U32 value) { return I32(value); }
     static F32 from_bits(U32 bits) { return float_from_bits(bits); }
+    static F32 from_f16_bits(U32 bits) { return unpack_f16(bits); }
 
 private:
     U32 word_with(U32 at) const { return word((at + phase) / 4); }
@@ -44,11 +48,11 @@ private:
 F32 centered(U32 code, int zero) { return float_from_bits(code | 0x4b000000) - ((1 << 23) + zero); }
 
 // The table's entries for four codes at once. Each bit of the codes halves the candidates.
-U32 look_up(const std::array<uint8_t, 16>& table, U32 codes) {
+U32 look_up(std::span<const uint8_t> table, U32 codes) {
     std::vector<U32> candidates;
     candidates.reserve(table.size());
     for (const uint8_t entry : table) candidates.emplace_back(entry * 0x01010101u);
-    for (int bit = 3; bit >= 0; bit--) {
+    for (int bit = std::countr_zero(table.size()) - 1; bit >= 0; bit--) {
         const U32 is_set = (codes >> bit & 0x01010101) * 255;
         for (int i = 0; i < 1 << bit; i++)
             candidates[i] = candidates[i] ^ ((candidates[i] ^ candidates[i + (1 << bit)]) & is_set);
@@ -62,7 +66,8 @@ CodedRun read_run(const TracedBlock& block, U32 run) {
     static_assert(traits.group_elements % run_length == 0);
     const auto levels = [&](int quad) {
         const U32 codes = Accessor::codes(block, run * (run_length / 4) + quad);
-        return traits.has_table() ? look_up(traits.table, codes) : codes;
+        return traits.has_table() ? look_up(std::span(Accessor::traits.table).first(1 << traits.code_bits), codes)
+                                  : codes;
     };
     CodedRun coded = {{levels(0), levels(1), levels(2), levels(3)},
                       traits.level_bits(),

@@ -59,6 +59,7 @@ public:
 
     // `column` is a multiple of run_length below the width. Elements past the width are zero.
     Run load(Index row, U32 column) const;
+    CodedRun load_coded(Index row, U32 column) const;  // of a block format
     // Reads nothing and gives zeros unless `wanted` holds and the column is below the width.
     Run load_or_zeros(Bool wanted, Index row, U32 column) const;
     // As load(), for values within the range of f16.
@@ -72,7 +73,6 @@ public:
 
 private:
     Index chunk_position(U32 row, U32 chunk) const;
-    CodedRun load_coded(Index row, U32 column) const;
     Run load_floats(Index row, U32 column) const;
 
     Input<U32> words_;

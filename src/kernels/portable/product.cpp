@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/portable/rounded_run.h"
+
 namespace skiff::portable {
 namespace {
 
@@ -18,28 +20,48 @@ Argument units_of(const Job& job, int slot) {
     return {Argument::scratch, 0, slot == MatMul::weight ? 0 : unit_bytes_of(job, MatMul::weight)};
 }
 
+void add_float_runs(const Array<F32>& sums, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
+                    const std::vector<Index>& weight_rows, U32 column) {
+    std::vector<Run> weights;
+    weights.reserve(weight_rows.size());
+    for (const Index row : weight_rows) weights.push_back(weight.load(row, column));
+    int at = 0;
+    for (const Index row : x_rows) {
+        const Run values = x.load(row, column);
+        for (const Run& run : weights) {
+            F32 sum = 0;
+            for (int i = 0; i < run_length; i++) sum = fma(values[i], run[i], sum);
+            sums[at++] += sum;
+        }
+    }
+}
+
+void add_integer_runs(const Array<F32>& sums, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
+                      const std::vector<Index>& weight_rows, U32 column) {
+    std::vector<CodedRun> weights;
+    weights.reserve(weight_rows.size());
+    for (const Index row : weight_rows) weights.push_back(weight.load_coded(row, column).with_signed_levels());
+    int at = 0;
+    for (const Index row : x_rows) {
+        const RoundedRun rounded = round_to_bytes(x.load(row, column));
+        for (const CodedRun& run : weights) {
+            const Ref<F32> sum = sums[at++];
+            sum = add_product(sum, run, rounded);
+        }
+    }
+}
+
 }  // namespace
 
 int team_size_for(int64_t width) { return std::clamp<int>(std::bit_floor<uint64_t>(width / (2 * run_length)), 8, 64); }
 
-std::vector<F32> team_products(int team_size, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
-                               const std::vector<Index>& weight_rows) {
+std::vector<F32> team_products(const Job& job, int team_size, const Matrix& x, const std::vector<Index>& x_rows,
+                               const Matrix& weight, const std::vector<Index>& weight_rows) {
     const int count = static_cast<int>(x_rows.size() * weight_rows.size());
     const Array<F32> sums(count, 0);
-    loop(invocation() % team_size * run_length, x.width(), team_size * run_length, [&](U32 column) {
-        std::vector<Run> weights;
-        weights.reserve(weight_rows.size());
-        for (const Index row : weight_rows) weights.push_back(weight.load(row, column));
-        int at = 0;
-        for (const Index row : x_rows) {
-            const Run values = x.load(row, column);
-            for (const Run& run : weights) {
-                F32 sum = 0;
-                for (int i = 0; i < run_length; i++) sum = fma(values[i], run[i], sum);
-                sums[at++] += sum;
-            }
-        }
-    });
+    const auto add_runs = is_quantized(weight.format()) && !job.gpu.plain_weights ? add_integer_runs : add_float_runs;
+    loop(invocation() % team_size * run_length, x.width(), team_size * run_length,
+         [&](U32 column) { add_runs(sums, x, x_rows, weight, weight_rows, column); });
     std::vector<F32> totals;
     totals.reserve(count);
     for (int i = 0; i < count; i++) totals.push_back(sums[i]);

@@ -10,9 +10,10 @@ namespace skiff::portable {
 // The invocations that share a row, each taking every so-manyth run.
 int team_size_for(int64_t width);
 
-// All in f32, by a team: for each of x's rows in turn, its products with the weight's. The whole workgroup must call.
-std::vector<F32> team_products(int team_size, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
-                               const std::vector<Index>& weight_rows);
+// By a team: for each of x's rows in turn, its products with the weight's. Quantized weights meet x in integers,
+// except in the reference kernels. The whole workgroup must call.
+std::vector<F32> team_products(const Job& job, int team_size, const Matrix& x, const std::vector<Index>& x_rows,
+                               const Matrix& weight, const std::vector<Index>& weight_rows);
 
 // For tiles, each row of both factors gets a unit. The units fill the start of the scratch.
 int64_t unit_bytes(const Job& job);

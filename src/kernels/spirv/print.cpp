@@ -169,6 +169,15 @@ private:
         return tile;
     }
 
+    Id declare_table(std::span<const uint32_t> words) {
+        Words entries;
+        for (const uint32_t word : words) entries.push_back(number(word));
+        const Id type = array_of(word_, entries.size());
+        return interface_.emplace_back(module_.value(
+            spv::OpVariable, pointer_to(spv::StorageClassPrivate, type),
+            {spv::StorageClassPrivate, module_.constant(spv::OpConstantComposite, type, entries)}, Section::globals));
+    }
+
     void declare_memories() {
         const std::vector<Id> addresses = load_addresses(std::ranges::count_if(program_.memories, &Memory::is_buffer));
         auto address = addresses.begin();
@@ -179,6 +188,8 @@ private:
                 memories_[id] = *address++;
             } else if (is_tile(memory)) {
                 tiles_.emplace(id, declare_tile(memory.space));
+            } else if (memory.space == Space::table) {
+                memories_[id] = declare_table(memory.words);
             } else if (memory.space == Space::local) {
                 memories_[id] = local(array_of(element, memory.size));
             } else {
@@ -238,6 +249,9 @@ private:
         const Id type = words == 1 ? type_of(memory.type) : vector_of(type_of(memory.type), words);
         if (memory.is_buffer())
             return {type, buffer_pointer(memories_[id], position, 4, type), {spv::MemoryAccessAlignedMask, 4 * words}};
+        if (memory.space == Space::table)
+            return {type,
+                    value(spv::OpAccessChain, pointer_to(spv::StorageClassPrivate, type), {memories_[id], position})};
         const bool is_local = memory.space == Space::local;
         Words chain = {memories_[id], in_fours_[id] ? quarter(position) : position};
         if (in_fours_[id] && words == 1) chain.push_back(value(spv::OpBitwiseAnd, word_, {position, number(3)}));

@@ -16,7 +16,7 @@ inline ProductKernels key_product(Format format) {
     ProductKernels found = {};
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
         if constexpr (suits_caches(Accessor::traits))
-            found = product_kernels<query_tile, ShortKernel<Packing{Accessor::traits}, query_digits>>;
+            found = product_kernels<query_tile, ShortKernel<PanelBlock<Packing{Accessor::traits}>, query_digits>>;
     });
     return found;
 }

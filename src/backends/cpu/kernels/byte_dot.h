@@ -44,6 +44,11 @@ struct ByteDot<8> {
         high.add(codes >> 4 & BitPlanes::mask(4), bytes);
     }
     SKIFF_INLINE U32 total() const { return low.total() + high.times(high.multiplier(U32{} + 16)); }
+    // For factors of at most 12 bits.
+    SKIFF_INLINE U32 times(U32 multiplier) const {
+        return low.times(multiplier) + high.times(as<U32>(as<U16>(multiplier) << 4));
+    }
+    SKIFF_INLINE static U32 multiplier(U32 factor) { return ByteDot<4>::multiplier(factor); }
 };
 
 #endif

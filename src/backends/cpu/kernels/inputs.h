@@ -29,10 +29,10 @@ struct FloatInput {
     }
 };
 
-// For blocks that are one group. With two DIGITS, a value is scale * (128 * codes[0] + codes[1]).
-template <int DIGITS>
+// For groups that have a float scale each. With two DIGITS, a value is scale * (128 * codes[0] + codes[1]).
+template <int DIGITS, int ELEMENTS>
 struct ShortInput {
-    static constexpr int elements = 32, digits = DIGITS, digit_bits = 7;
+    static constexpr int elements = ELEMENTS, digits = DIGITS, digit_bits = 7;
     int8_t codes[DIGITS][elements];
     float scale;
     int32_t sum;

@@ -21,11 +21,13 @@ SKIFF_INLINE void prefetch_ahead(const std::byte* position, int64_t lookahead) {
 
 template <Packing PACKING>
 struct PanelBlock {
+    static constexpr BlockTraits traits = PACKING.traits;
     static constexpr int size = PACKING.bytes() * panel_rows;
+    static constexpr bool is_unpacked = PACKING.is_unpacked();
     const std::byte* bytes;
 
     SKIFF_INLINE F32 scale(int vector) const {
-        if constexpr (PACKING.traits.scale_type == BlockTraits::f16) return half(PACKING.scale_at, vector);
+        if constexpr (traits.scale_type == BlockTraits::f16) return half(PACKING.scale_at, vector);
         const U32 exponent = load_bytes(bytes + PACKING.scale_at * panel_rows + lanes * vector);
         return as<F32>(as<I32>(exponent) < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
     }
@@ -33,22 +35,24 @@ struct PanelBlock {
 
     // The levels of a group's quad. Groups start on word boundaries, so shifts are constants even if `group` is not.
     SKIFF_INLINE U32 codes(int64_t group, int index, int vector) const {
-        const U32 stored =
-            quad<PACKING.codes(), PACKING.traits.group_elements / 4>(PACKING.codes_at(), group, index, vector);
-        if constexpr (PACKING.traits.has_table() && PACKING.stored_bits < 8) return look_up(table.data(), stored);
+        const U32 stored = quad<PACKING.codes(), traits.group_elements / 4>(PACKING.codes_at(), group, index, vector);
+        if constexpr (traits.has_table() && PACKING.stored_bits < 8) return look_up(table.data(), stored);
         return stored;
     }
 
     // The factors of groups 2 * pair and 2 * pair + 1, as 16-bit numbers.
     SKIFF_INLINE U32 group_scales(int pair, int vector) const {
-        return factors<PACKING.traits.signed_group_scales>(pair, vector);
+        if constexpr (traits.group_scale_bits == 0)
+            return U32{} + 0x10001;
+        else
+            return factors<traits.signed_group_scales>(pair, vector);
     }
     SKIFF_INLINE U32 group_minimums(int pair, int vector) const {
         return factors<false>(2 * PACKING.scale_quads() + pair, vector);
     }
 
 private:
-    static constexpr auto table = PACKING.traits.table;
+    static constexpr auto table = traits.table;
 
     SKIFF_INLINE F32 half(int at, int vector) const { return load_f16(bytes + at * panel_rows + 2 * lanes * vector); }
 

@@ -1,12 +1,11 @@
 // Products of panels and activations.
 //
 // A kernel adds one block's share to the totals of TOKENS tokens: one token in generation, where memory sets the
-// pace, and for prompts as many as the registers hold.
+// pace, and for prompts as many as the registers hold. A block that meets several blocks of input is added in parts.
 #pragma once
 
-#include "backends/cpu/kernels/byte_dot.h"
-#include "backends/cpu/kernels/inputs.h"
-#include "backends/cpu/kernels/panels.h"
+#include "backends/cpu/kernels/byte_panels.h"
+#include "backends/cpu/kernels/word_panels.h"
 
 // Over a tile's tokens and its panel's vectors.
 #define SKIFF_FOR_TILE(token, vector) \
@@ -21,10 +20,10 @@ struct FloatKernel {
     using Input = FloatInput;
     static constexpr int element_bytes = FORMAT == Format::f32 ? 4 : 2;
     static constexpr int block_bytes = Input::elements * panel_rows * element_bytes;
-    static constexpr int registers_per_sum = 1;
+    static constexpr int registers_per_sum = 1, parts = 1;
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x,
+    SKIFF_INLINE static void add(const std::byte* bytes, int /*part*/, int64_t lookahead, const Input* x,
                                  F32 (&totals)[TOKENS][panel_vectors]) {
         prefetch_ahead<block_bytes>(bytes, lookahead);
         SKIFF_UNROLL
@@ -50,21 +49,22 @@ SKIFF_INLINE void add_quads(Block block, int64_t group, int first, const void* b
     }
 }
 
-// For formats with one group in a block.
-template <Packing PACKING, int DIGITS>
+// For short blocks, whose parts are their groups.
+template <class Block, int DIGITS>
 struct ShortKernel {
-    static constexpr BlockTraits traits = PACKING.traits;
-    using Input = ShortInput<DIGITS>;
+    static constexpr BlockTraits traits = Block::traits;
+    using Input = ShortInput<DIGITS, traits.group_elements>;
     using Dot = ByteDot<traits.level_bits()>;
-    static constexpr int block_bytes = PanelBlock<PACKING>::size, quads = Input::elements / 4;
+    static constexpr int block_bytes = Block::size, parts = traits.groups(), quads = Input::elements / 4;
     static constexpr int run = std::min(quads, Dot::max_quads), registers_per_sum = Dot::registers;
-    static_assert(traits.block_elements == Input::elements && traits.group_scale_bits == 0);
+    static_assert(traits.group_minimum_bits == 0);
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x,
+    SKIFF_INLINE static void add(const std::byte* bytes, int part, int64_t lookahead, const Input* x,
                                  F32 (&totals)[TOKENS][panel_vectors]) {
-        if constexpr (!PACKING.is_unpacked()) prefetch_ahead<block_bytes>(bytes, lookahead);
-        const PanelBlock<PACKING> block = {bytes};
+        if constexpr (!Block::is_unpacked)
+            prefetch_ahead<block_bytes / parts>(bytes + part * (block_bytes / parts), lookahead);
+        const Block block = {bytes};
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_UNROLL
         for (int digit = 0; digit < DIGITS; digit++) {
@@ -72,13 +72,13 @@ struct ShortKernel {
             SKIFF_UNROLL
             for (int first = 0; first < quads; first += run) {
                 Dot dots[TOKENS][panel_vectors] = {};
-                add_quads<run, Input>(block, 0, first, x->codes[digit], dots);
+                add_quads<run, Input>(block, part, first, x->codes[digit], dots);
                 SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].total();
             }
         }
         SKIFF_FOR_TILE(t, v) {
             const U32 input_sum = splat_word(&x[t].sum);
-            F32 value = to_float(sums[t][v] - input_sum * traits.code_zero) * block.scale(v);
+            F32 value = to_float(sums[t][v] - input_sum * traits.code_zero) * short_group_scale(block, part, v);
             if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(input_sum), value);
             totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
         }
@@ -86,21 +86,21 @@ struct ShortKernel {
 };
 
 // For formats whose groups have integer scales, and either integer minimums or a code that stands for zero.
-template <Packing PACKING>
+template <class Block>
 struct LongKernel {
-    static constexpr BlockTraits traits = PACKING.traits;
+    static constexpr BlockTraits traits = Block::traits;
     using Input = LongInput;
     using Dot = ByteDot<traits.level_bits()>;
-    static constexpr int block_bytes = PanelBlock<PACKING>::size, groups = traits.groups();
+    static constexpr int block_bytes = Block::size, parts = 1, groups = traits.groups();
     static constexpr int quads = traits.group_elements / 4, run = std::min(quads, Dot::max_quads);
     static constexpr int registers_per_sum = Dot::registers;
     static_assert(traits.block_elements == Input::elements && traits.has_minimum == (traits.code_zero == 0));
     static_assert(traits.group_minimum_bits == (traits.has_minimum ? traits.group_scale_bits : 0));
 
     template <int TOKENS>
-    SKIFF_INLINE static void add(const std::byte* bytes, int64_t lookahead, const Input* x,
+    SKIFF_INLINE static void add(const std::byte* bytes, int /*part*/, int64_t lookahead, const Input* x,
                                  F32 (&totals)[TOKENS][panel_vectors]) {
-        const PanelBlock<PACKING> block = {bytes};
+        const Block block = {bytes};
         U32 scales[groups][panel_vectors];
         SKIFF_UNROLL
         for (int group = 0; group < groups; group++) {
@@ -113,7 +113,7 @@ struct LongKernel {
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_KEEP_ROLLED
         for (int64_t group = 0; group < groups; group++) {
-            if constexpr (!PACKING.is_unpacked())
+            if constexpr (!Block::is_unpacked)
                 prefetch_ahead<block_bytes / groups>(bytes + group * (block_bytes / groups), lookahead);
             SKIFF_UNROLL
             for (int first = 0; first < quads; first += run) {
@@ -127,8 +127,12 @@ struct LongKernel {
         U32 offsets[groups / 2][panel_vectors];
         SKIFF_UNROLL
         for (int pair = 0; pair < groups / 2; pair++)
-            for (int v = 0; v < panel_vectors; v++)
-                offsets[pair][v] = traits.has_minimum ? block.group_minimums(pair, v) : block.group_scales(pair, v);
+            for (int v = 0; v < panel_vectors; v++) {
+                if constexpr (traits.has_minimum)
+                    offsets[pair][v] = block.group_minimums(pair, v);
+                else
+                    offsets[pair][v] = block.group_scales(pair, v);
+            }
         SKIFF_FOR_TILE(t, v) {
             U32 offset = {};
             SKIFF_UNROLL
@@ -144,13 +148,16 @@ struct LongKernel {
 
 // The first TOKENS tokens of an input whose tiles hold TILE.
 template <class Kernel, int TOKENS, int TILE>
-void multiply(const Product& product) {
+[[gnu::flatten]] void multiply(const Product& product) {
     const std::byte* block = product.panels;
     for (int64_t panel = 0; panel < product.panel_count; panel++) {
         const auto* x = reinterpret_cast<const typename Kernel::Input*>(product.input);
         F32 totals[TOKENS][panel_vectors] = {};
-        for (int64_t left = product.blocks; left > 0; left--, block += Kernel::block_bytes, x += TILE)
-            Kernel::add(block, product.lookahead, x, totals);
+        for (int64_t left = product.blocks; left > 0; left -= Kernel::parts, block += Kernel::block_bytes) {
+            SKIFF_KEEP_ROLLED
+            for (int part = 0; part < Kernel::parts; part++, x += TILE)
+                Kernel::add(block, part, product.lookahead, x, totals);
+        }
         float* y = product.output + panel * panel_rows;
         const int64_t stride = product.output_stride;
         SKIFF_FOR_TILE(t, v) store(y + t * stride + v * lanes, totals[t][v]);
@@ -180,8 +187,32 @@ constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, T
 constexpr int float_tile = vector_registers == 32 ? 12 : 6;
 constexpr int integer_tile = vector_registers == 32 ? 6 : 4;
 
+template <class Block>
+using WeightKernel = std::conditional_t<is_long(Block::traits), LongKernel<Block>, ShortKernel<Block, 1>>;
+
+// Wide codes cost little to take apart in registers, so these formats get kernels of their own for tiles.
 template <Packing PACKING>
-using WeightKernel = std::conditional_t<PACKING.traits.groups() == 1, ShortKernel<PACKING, 1>, LongKernel<PACKING>>;
+ProductKernels own_kernels() {
+    ProductKernels kernels = product_kernels<integer_tile, WeightKernel<PanelBlock<PACKING>>>;
+    // Without byte products in hardware, unpacking is too small a part of the work to matter.
+    if constexpr (PACKING.stored_bits < 8 && vector_bytes > 16) {
+        using Unpacked = PanelBlock<PACKING.unpacked()>;
+        kernels.unpack = unpack<PACKING>;
+        kernels.multiply_unpacked_tile = multiply_tile<WeightKernel<Unpacked>, integer_tile>;
+        kernels.unpacked_block_bytes = Unpacked::size;
+    }
+    return kernels;
+}
+
+template <class Block>
+ProductKernels shared_kernels() {
+    using Bytes = ByteBlock<byte_traits(Block::traits)>;
+    return {.input = input_form<typename WeightKernel<Block>::Input, integer_tile>,
+            .multiply_token = multiply<WeightKernel<Block>, 1, integer_tile>,
+            .unpack = unpack_to_bytes<Block>,
+            .multiply_unpacked_tile = multiply_tile<WeightKernel<Bytes>, integer_tile>,
+            .unpacked_block_bytes = Bytes::size};
+}
 
 inline ProductKernels weight_product(Format format) {
     if (format == Format::f32) return product_kernels<float_tile, FloatKernel<Format::f32>>;
@@ -190,13 +221,12 @@ inline ProductKernels weight_product(Format format) {
     ProductKernels found = {};
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
         constexpr Packing packing = {Accessor::traits};
-        found = product_kernels<integer_tile, WeightKernel<packing>>;
-        // Without byte products in hardware, unpacking is too small a part of the work to matter.
-        if constexpr (packing.stored_bits < 8 && vector_bytes > 16) {
-            found.unpack = unpack<packing>;
-            found.multiply_unpacked_tile = multiply_tile<WeightKernel<packing.unpacked()>, integer_tile>;
-            found.unpacked_block_bytes = PanelBlock<packing.unpacked()>::size;
-        }
+        if constexpr (!fits_planes(packing.traits))
+            found = shared_kernels<WordBlock<Accessor>>();
+        else if constexpr (packing.stored_bits < 4)
+            found = shared_kernels<PanelBlock<packing>>();
+        else
+            found = own_kernels<packing>();
     });
     return found;
 }

@@ -34,6 +34,8 @@ void widen_floats(const std::byte* row, int64_t width, float* values) {
     store_some(values + i, load_floats<FORMAT>(rest), width - i);
 }
 
+struct RowBlock : HostBlock {};  // for internal linkage
+
 template <class Accessor>
 void widen_blocks(const std::byte* row, int64_t width, float* values) {
     constexpr BlockTraits traits = Accessor::traits;
@@ -41,8 +43,8 @@ void widen_blocks(const std::byte* row, int64_t width, float* values) {
         uint32_t codes[traits.block_elements / 4];
         SKIFF_UNROLL
         for (uint32_t quad = 0; quad < traits.block_elements / 4; quad++)
-            codes[quad] = Accessor::codes(HostBlock{row}, quad);
-        const float scale = Accessor::block_scale(HostBlock{row});
+            codes[quad] = Accessor::codes(RowBlock{{row}}, quad);
+        const float scale = Accessor::block_scale(RowBlock{{row}});
         for (int i = 0; i < traits.block_elements; i += lanes)
             store(values + i,
                   to_float(load_bytes(reinterpret_cast<const std::byte*>(codes) + i) - traits.code_zero) * scale);

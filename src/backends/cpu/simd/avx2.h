@@ -25,6 +25,11 @@ SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
     return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), as<__m256i>(codes)));
 }
 
+SKIFF_INLINE U32 gather(const uint32_t* words, U32 indices) {
+    return as<U32>(_mm256_mask_i32gather_epi32(__m256i{}, reinterpret_cast<const int*>(words), as<__m256i>(indices),
+                                               ~__m256i{}, 4));
+}
+
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))); }
 
 template <class Vector>

@@ -3,7 +3,7 @@
 // Those files are compiled with the baseline's flags, and turn on their instructions with SKIFF_BEGIN_TARGET. Every
 // shared header that kernels use is included here, before that. Otherwise its inline functions could be emitted with
 // wider instructions, and the linker could give that copy to the whole program. What follows SKIFF_BEGIN_TARGET has
-// internal linkage.
+// internal linkage. That holds for the formats' accessors too, as long as they are given a reader that has it.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 
 #include "backends/cpu/packing.h"
 #include "backends/cpu/target.h"
-#include "formats/blocks.h"
+#include "formats/blocks/host_block.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -4,6 +4,7 @@
 //   load_f16, load_bf16, load_bytes    one element for each lane, widened
 //   store_bytes                        the low byte of each lane
 //   look_up(table, codes)              for each byte, its entry among 16
+//   gather(words, indices)             for each lane, its word
 //   multiply_pairs(a, b)               the products of signed 16-bit pairs, summed to 32 bits
 //   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
 //   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow
@@ -13,6 +14,7 @@
 #pragma once
 
 #include "backends/cpu/simd/prelude.h"
+#include "formats/blocks.h"
 
 namespace skiff::cpu {
 namespace {
@@ -63,6 +65,14 @@ SKIFF_INLINE void store_some(float* destination, F32 vector, int64_t count) {
 SKIFF_INLINE F32 splat(float value) { return value - F32{}; }
 SKIFF_INLINE U32 splat_word(const void* word) { return load_unaligned<uint32_t>(word) + U32{}; }
 SKIFF_INLINE F32 to_float(U32 signed_integers) { return __builtin_convertvector(as<I32>(signed_integers), F32); }
+
+// Of each lane's low half.
+SKIFF_INLINE F32 widen_f16(U32 half) {
+    const U32 magnitude = half & 0x7fff;
+    const U32 normal = (magnitude << 13) + (112u << 23), special = as<U32>(as<I32>(magnitude) >= 0x7c00) & 0x7f800000;
+    const U32 subnormal = as<U32>(to_float(magnitude) * 0x1p-24f);
+    return as<F32>((as<I32>(magnitude) < 0x400 ? subnormal : normal | special) | (half & 0x8000) << 16);
+}
 
 template <class Vector>
 SKIFF_INLINE Vector larger(Vector a, Vector b) {

@@ -30,6 +30,10 @@ SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
         _mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(all_lanes, load<__m128i>(table)), as<__m512i>(codes)));
 }
 
+SKIFF_INLINE U32 gather(const uint32_t* words, U32 indices) {
+    return as<U32>(_mm512_mask_i32gather_epi32(__m512i{}, all_lanes, as<__m512i>(indices), words, 4));
+}
+
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b))); }
 SKIFF_INLINE U32 dot_bytes(U32 sum, U32 codes, U32 bytes) {
     return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(codes), as<__m512i>(bytes)));

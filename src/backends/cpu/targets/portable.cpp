@@ -19,12 +19,7 @@ SKIFF_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 SKIFF_INLINE F32 load_bf16(const void* source) { return as<F32>(load_widened<uint16_t>(source) << 16); }
 SKIFF_INLINE U32 load_bytes(const void* source) { return load_widened<uint8_t>(source); }
 
-SKIFF_INLINE F32 load_f16(const void* source) {
-    const U32 half = load_widened<uint16_t>(source), magnitude = half & 0x7fff;
-    const U32 normal = (magnitude << 13) + (112u << 23), special = as<U32>(as<I32>(magnitude) >= 0x7c00) & 0x7f800000;
-    const U32 subnormal = as<U32>(to_float(magnitude) * 0x1p-24f);
-    return as<F32>((as<I32>(magnitude) < 0x400 ? subnormal : normal | special) | (half & 0x8000) << 16);
-}
+SKIFF_INLINE F32 load_f16(const void* source) { return widen_f16(load_widened<uint16_t>(source)); }
 
 SKIFF_INLINE void store_bytes(void* destination, U32 words) {
     for (int lane = 0; lane < lanes; lane++) static_cast<uint8_t*>(destination)[lane] = words[lane];
@@ -35,6 +30,10 @@ SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
     store(bytes, codes);
     for (uint8_t& byte : bytes) byte = table[byte];
     return load<U32>(bytes);
+}
+
+SKIFF_INLINE U32 gather(const uint32_t* words, U32 indices) {
+    return U32{words[indices[0]], words[indices[1]], words[indices[2]], words[indices[3]]};
 }
 
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) {
