@@ -45,7 +45,7 @@ struct GpuTraits {
     int compute_units;
     int64_t workgroup_memory_bytes;
     bool reference_attention = false;
-    bool matrix_tiles = true;    // whether the printer has cooperative matrices; CUDA's always does
+    bool matrix_tiles = true;    // whether it has matrix units that the printer can reach
     bool plain_weights = false;  // rules out the layout of strips.h, and integer products
 };
 

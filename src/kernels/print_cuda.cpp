@@ -41,7 +41,7 @@ SKIFF_INLINE float subgroup_max(float x) {
 }
 )";
 
-// Tiles are held as mma.m16n8k16 wants them, with or without that instruction. For lane 4g + t, a factor's register
+// Tiles are held as mma.m16n8k16 wants them, which needs sm_80. For lane 4g + t, a factor's register
 // 2p + i is word t + 4p of row g + 8i, and a sum's register 4h + 2i + j is column 8h + 2t + j of row g + 8i.
 constexpr std::string_view tile_prelude = R"(
 SKIFF_INLINE void tile_clear(float (&sum)[8]) {
@@ -50,42 +50,17 @@ SKIFF_INLINE void tile_clear(float (&sum)[8]) {
 }
 SKIFF_INLINE void tile_load(unsigned (&tile)[4], const unsigned* source, unsigned stride) {
     const unsigned lane = threadIdx.x % 32;
-#if __CUDA_ARCH__ >= 800
     const unsigned address = (unsigned)__cvta_generic_to_shared(source + lane % 16 * stride + lane / 16 * 4);
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(tile[0]), "=r"(tile[1]), "=r"(tile[2]), "=r"(tile[3]) : "r"(address) : "memory");
-#else
-#pragma unroll
-    for (int r = 0; r < 4; r++) tile[r] = source[(lane / 4 + r % 2 * 8) * stride + lane % 4 + r / 2 * 4];
-#endif
 }
 SKIFF_INLINE void tile_multiply_add(float (&sum)[8], const unsigned (&left)[4], const unsigned (&right)[4]) {
-#if __CUDA_ARCH__ >= 800
 #pragma unroll
     for (int h = 0; h < 2; h++)
         asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                      : "+f"(sum[4 * h]), "+f"(sum[4 * h + 1]), "+f"(sum[4 * h + 2]), "+f"(sum[4 * h + 3])
                      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[h]), "r"(right[h + 2]));
-#else
-    const unsigned lane = threadIdx.x % 32;
-#pragma unroll 1
-    for (unsigned t = 0; t < 4; t++) {
-#pragma unroll
-        for (int p = 0; p < 2; p++) {
-            unsigned rows[2], columns[4];
-#pragma unroll
-            for (int i = 0; i < 2; i++) rows[i] = __shfl_sync(~0u, left[2 * p + i], lane / 4 * 4 + t);
-#pragma unroll
-            for (int c = 0; c < 4; c++) columns[c] = __shfl_sync(~0u, right[2 * p + c / 2], lane % 4 * 8 + c % 2 * 4 + t);
-#pragma unroll
-            for (int r = 0; r < 8; r++) {
-                const unsigned a = rows[r / 2 % 2], b = columns[r / 4 * 2 + r % 2];
-                sum[r] = fmaf(unpack_f16(a >> 16), unpack_f16(b >> 16), fmaf(unpack_f16(a), unpack_f16(b), sum[r]));
-            }
-        }
-    }
-#endif
 }
 SKIFF_INLINE void tile_scale_rows(float (&sum)[8], const float* factors) {
 #pragma unroll

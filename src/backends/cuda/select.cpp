@@ -14,6 +14,7 @@ GpuTraits traits_of(const Target& target) {
             .compute_units = target.multiprocessors,
             .workgroup_memory_bytes = static_shared_bytes,
             .reference_attention = target.reference_attention,
+            .matrix_tiles = target.features >= 80,
             .plain_weights = target.reference_kernels};
 }
 

@@ -38,7 +38,9 @@ Sizes sizes_for(const Job& job) {
     if (!job.gpu.reference_attention) {
         const int64_t busy = std::max<int64_t>((sizes.bands - sequences) * sizes.cache_heads, sizes.cache_heads);
         const int64_t pages = job.input(Attention::page_table).shape[0].bound(job.bounds);
-        sizes.splits = static_cast<int>(std::clamp<int64_t>(std::min(4 * job.gpu.compute_units / busy, pages), 1, 64));
+        // Tall bands on tiles take most of a compute unit's registers.
+        const int64_t room = (sizes.on_tiles && sizes.band_rows() > tile_size ? 2 : 4) * job.gpu.compute_units;
+        sizes.splits = static_cast<int>(std::clamp<int64_t>(std::min(room / busy, pages), 1, 64));
     }
     return sizes;
 }
