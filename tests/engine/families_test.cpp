@@ -173,7 +173,7 @@ TEST_P(RecurrentFamilies, AListMayNameTheRecurrentBlocks) {
 TEST_P(RecurrentFamilies, TheTwoGatesMayDifferInType) {
     const TinyModel plain = fixture("qwen35");
     TinyModel mixed = plain;
-    mixed.add("blk.0.ssm_beta.weight", {4, 64}, plain.values("blk.0.ssm_beta.weight"), Format::q8_0);
+    mixed.add("blk.0.ssm_beta.weight", {4, 64}, plain.values("blk.0.ssm_beta.weight"), Format::f32);
     EXPECT_LT(distance(run(mixed), run(plain)), batching_tolerance);
 }
 

@@ -26,11 +26,12 @@ static_assert(max_decode_tokens + 1 >= half_chunk);
 constexpr float lowest_log_decay = -20;
 
 // One number for each token.
-enum Length { query_length, key_length, length_count };
+enum Length { query_length, key_length, own_cosine, length_count };
 enum Factor {
     write,
     erase,  // times D[i]
     read,
+    own_overlap,  // q[i] . k[i], in f32: a fast head's result is little but this term, which the skip may cancel
     decay_from_start,
     decay_to_end,
     factor_count
@@ -96,11 +97,15 @@ Share load_share(const Buffer& buffer, Position row, int width, U32 member = Row
     return share;
 }
 
+F32 team_dot(const Share& a, const Share& b) {
+    F32 sum = 0;
+    for (size_t i = 0; i < a.size(); i++) sum = fma(a[i], b[i], sum);
+    return team_reduce(Reduction::sum, RowProducts::members, sum);
+}
+
 // Makes the team's vector a unit vector, or zero, and gives the length that the op sees.
 F32 normalize(const StateScan& op, Share& vector) {
-    F32 squares = 0;
-    for (const F32 value : vector) squares = fma(value, value, squares);
-    squares = team_reduce(Reduction::sum, RowProducts::members, squares);
+    const F32 squares = team_dot(vector, vector);
     const F32 length = sqrt(squares), inverse = choose(length > 0, 1 / length, 0);
     for (F32& value : vector) value = value * inverse;
     return op.norm_epsilon ? length / sqrt(squares + *op.norm_epsilon) : length;
@@ -145,6 +150,11 @@ PortableLaunch prepare_vectors(const Chunks& chunks) {
                 if (vector.kind < chunks.squares)
                     vectors.store4(octet_position(matrix, chunk, token, index_of(i)), words);
             }
+        }
+        for (size_t pair = 0; pair < own.size(); pair += 2) {
+            const F32 cosine = team_dot(own[pair].share, own[pair + 1].share);
+            const U32 at = row + own[pair].first + own_cosine * chunk;
+            when(member == 0, [&] { lengths[chunks.lengths.at(number, group) + at] = cosine; });
         }
         for (const Vector& vector : own) {
             if (vector.kind >= chunks.squares) continue;
@@ -207,8 +217,12 @@ PortableLaunch prepare_mixes(const Chunks& chunks) {
 
         const auto length = [&](Length kind) { return lengths[chunks.lengths.at(number, group) + (i + kind * chunk)]; };
         const F32 written = strength * length(key_length), erased = written * length(key_length);
-        const std::array<F32, factor_count> own = {written, erased * exp(total), length(query_length) * chunks.op.scale,
-                                                   exp(total), exp(totals[chunk - 1].get() - total)};
+        const std::array<F32, factor_count> own = {written,
+                                                   erased * exp(total),
+                                                   length(query_length) * chunks.op.scale,
+                                                   length(own_cosine),
+                                                   exp(total),
+                                                   exp(totals[chunk - 1].get() - total)};
         for (int factor = 0; factor < factor_count; factor++)
             factors[chunks.factors.at(number, head) + (i + factor * chunk)] = own[factor];
 
@@ -220,7 +234,7 @@ PortableLaunch prepare_mixes(const Chunks& chunks) {
             std::vector<F32> mix = load(0);
             const std::vector<F32> key_dots = chunks.op.delta_rule ? load(1) : std::vector<F32>();
             for (int j = index * octet; j < (index + 1) * octet; j++) {
-                const F32 decay = choose(i >= j, exp(total - totals[j].get()), 0);
+                const F32 decay = choose(i > j, exp(total - totals[j].get()), 0);
                 mix[j % octet] = mix[j % octet] * decay;
                 if (chunks.op.delta_rule) columns[i + j * chunk] = erased * decay * key_dots[j % octet];
             }
@@ -333,9 +347,11 @@ private:
         const Share mixed = multiply(added_unit, mix, chunk, chunk);
         fetch_queries(next_number);
         const Share reads = factor(read), from_start = factor(decay_from_start), to_end = factor(decay_to_end);
+        const Share overlaps = factor(own_overlap);
         const F32 chunk_decay = own_factors_[decay_from_start * chunk + chunk - 1];
         for (int i = 0; i < octet; i++) {
-            const F32 value = fma(skipped, values[i], reads[i] * fma(from_start[i], recalled[i], mixed[i]));
+            const F32 earlier = fma(from_start[i], recalled[i], mixed[i]);
+            const F32 value = fma(skipped, values[i], reads[i] * fma(overlaps[i], added[i], earlier));
             when(is_real_row_ && RowProducts::column(i) < tokens.count, [&] { result_[place(i)] = value; });
             added[i] = added[i] * to_end[i];
         }
