@@ -23,6 +23,21 @@ std::vector<std::optional<Use>> weight_uses(const Graph& graph) {
     return uses;
 }
 
+// By value id: the most tokens whose entries one token reads of a plane, or 0 unless it chooses among them.
+std::vector<int64_t> tokens_chosen(const Graph& graph) {
+    using op::SparseAttention;
+    std::vector<int64_t> tokens(graph.value_count());
+    for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+        if (node->as<op::CacheWrite>()) tokens[node->inputs[op::CacheWrite::cache].id] = tokens[node->outputs[0].id];
+        const auto* attention = node->as<SparseAttention>();
+        if (!attention || !node->inputs[SparseAttention::chosen]) continue;
+        const int64_t entries = node->inputs[SparseAttention::chosen].type.width() * attention->run;
+        for (const int slot : {SparseAttention::keys, SparseAttention::values})
+            if (node->inputs[slot]) tokens[node->inputs[slot].id] = entries * attention->tokens_per_entry;
+    }
+    return tokens;
+}
+
 // By value id: the slices along a weight's first axis that one token reads, or 0 for all of them.
 std::vector<int64_t> slices_read(const Graph& graph) {
     std::vector<int64_t> slices(graph.value_count());
@@ -94,12 +109,21 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
     const Graph graph = lay_out(model, device, {.pages = std::vector<int64_t>(model.groups.size(), 1), .slots = 1});
     SKIFF_TRY(graph.status());
     const std::vector<std::optional<Use>> uses = weight_uses(graph);
-    const std::vector<int64_t> slices = slices_read(graph);
+    const std::vector<int64_t> slices = slices_read(graph), chosen = tokens_chosen(graph);
     Storage storage = {.page_bytes = std::vector<int64_t>(model.groups.size())};
     for (size_t i = 0; i < model.sources.size(); i++) {
         const Value& value = graph.inputs()[i].value;
         const int64_t bytes = device.bytes_for(value.type, {});
-        if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) storage.page_bytes[paged->group] += bytes;
+        if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
+            storage.page_bytes[paged->group] += bytes;
+            const auto [window, tokens_per_entry] = model.groups[paged->group];
+            const int64_t reach = window > 0 ? window : chosen[value.id];
+            const int64_t token_bytes = bytes / (page_tokens * tokens_per_entry);
+            if (reach > 0)
+                storage.traffic.windows.push_back({reach, token_bytes});
+            else
+                storage.traffic.cache_bytes_per_token += token_bytes;
+        }
         if (std::holds_alternative<SlotSource>(model.sources[i])) storage.slot_bytes += bytes;
         if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
         storage.weight_bytes += bytes;
@@ -107,14 +131,6 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
         storage.traffic.weight_bytes += read > 0 ? bytes / value.type.size(0) * read : bytes;
     }
     storage.traffic.state_bytes = storage.slot_bytes;
-    for (size_t group = 0; group < model.groups.size(); group++) {
-        const auto [window, tokens_per_entry] = model.groups[group];
-        const int64_t bytes = storage.page_bytes[group] / (page_tokens * tokens_per_entry);
-        if (window > 0)
-            storage.traffic.windows.push_back({window, bytes});
-        else
-            storage.traffic.cache_bytes_per_token += bytes;
-    }
     return storage;
 }
 
