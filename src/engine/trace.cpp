@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "engine/joined_tensors.h"
 #include "layers/basic.h"
 #include "models/families.h"
 
@@ -34,7 +35,7 @@ public:
 
     std::optional<SourceTensor> tensor(std::string_view name) const override {
         const StoredTensor* stored = file_.find(name);
-        if (!stored) return std::nullopt;
+        if (!stored) return find_joined_part(file_, name);
         return SourceTensor{stored->format, stored->shape, stored->load};
     }
 
@@ -88,6 +89,9 @@ Result<TracedModel> trace_with_head(const ModelFile& file, const ModelFile& head
 Status check_all_used(const ModelFile& file, const TracedModel& traced, std::string_view family) {
     for (const StoredTensor& tensor : file.tensors()) {
         const auto covers = [&](const std::string& prefix) { return tensor.name.starts_with(prefix); };
+        const auto is_read = [&](const std::string& part) { return !file.find(part) && traced.tensors.contains(part); };
+        if (const auto parts = joined_part_names(tensor.name); !parts.empty() && std::ranges::all_of(parts, is_read))
+            continue;
         if (!traced.tensors.contains(tensor.name) && std::ranges::none_of(traced.ignored_prefixes, covers))
             return fail("tensor {} has no use in a {} model with these settings", printable(tensor.name), family);
     }

@@ -35,7 +35,7 @@ Value open_streams(ModelBuilder& model, const Value& x) {
 
 Value output_streams(ModelBuilder& model, const Value& streams) {
     const Value rows = output_rows(model, flatten(model.graph(), streams));
-    return model.graph().view(rows, {Symbol::outputs, count_of(streams), width_of(streams)});
+    return rows ? model.graph().view(rows, {rows.type.shape[0], count_of(streams), width_of(streams)}) : Value{};
 }
 
 Value norm_streams(ModelBuilder& model, const std::string& name, const Value& streams, float epsilon) {
@@ -74,12 +74,10 @@ HyperConnection connect_by_gates(ModelBuilder& model, const std::string& name, c
     Graph& graph = model.graph();
     const int64_t count = count_of(streams), rank = model.size("hyper_connection.low_rank");
     const Value normed = norm_streams(model, name + "_norm", streams, epsilon), rows = flatten(graph, normed);
-    const std::vector<Value> parts =
-        model.has_tensor(name + "_down_inject.weight")
-            ? joined_linear(model, name + "_down_inject", rows, {rank, count})
-            : std::vector{linear(model, name + "_down", rows, rank), linear(model, name + "_inject", rows, count)};
-    const Value writes = graph.map(2 * sigmoid(Expression::operand(0) / static_cast<float>(count)), {parts[1]});
-    return {gated_mean(model, name, normed, parts[0]), streams, writes};
+    const Value hidden = linear(model, name + "_down", rows, rank),
+                logits = linear(model, name + "_inject", rows, count);
+    const Value writes = graph.map(2 * sigmoid(Expression::operand(0) / static_cast<float>(count)), {logits});
+    return {gated_mean(model, name, normed, hidden), streams, writes};
 }
 
 Value join_by_gates(ModelBuilder& model, const std::string& name, const Value& streams, float epsilon) {

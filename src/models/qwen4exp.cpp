@@ -19,13 +19,11 @@ Value choose_runs(ModelBuilder& model, const std::string& prefix, const Value& x
     if (tokens % run != 0)
         model.set_error(
             fail("{} is {}, which is not whole runs of {}", model.full_key("attention.indexer.top_k"), tokens, run));
-    const std::vector<Value> parts = model.has_tensor(prefix + "indexer.qk_proj.weight")
-                                         ? joined_linear(model, prefix + "indexer.qk_proj", x, {heads * size, size})
-                                         : std::vector{linear(model, prefix + "indexer.q_proj", x, heads * size),
-                                                       linear(model, prefix + "indexer.k_proj", x, size)};
+    const Value query_rows = linear(model, prefix + "indexer.q_proj", x, heads * size);
+    const Value key_rows = linear(model, prefix + "indexer.k_proj", x, size);
     const Value queries = rotary.turn(graph, rms_norm(model, prefix + "indexer.q_norm",
-                                                      graph.view(parts[0], {Symbol::tokens, heads, size}), epsilon));
-    const auto [means, starts] = pool_tokens(model, prefix + "indexer.runs", {run}, parts[1]);
+                                                      graph.view(query_rows, {Symbol::tokens, heads, size}), epsilon));
+    const auto [means, starts] = pool_tokens(model, prefix + "indexer.runs", {run}, key_rows);
     const Value keys = rotary.turn(graph, rms_norm(model, prefix + "indexer.k_norm", means, epsilon), starts);
     return choose_entries(model, prefix, {tokens / run, run}, queries, {}, keys);
 }
@@ -47,12 +45,19 @@ Value indexed_attention(ModelBuilder& model, int64_t block, const Value& x, cons
     return project_output(model, prefix, sigmoid_gate(model.graph(), attended, gates), width_of(x));
 }
 
+DeltaNetOptions::OutputGate read_output_gate(ModelBuilder& model) {
+    const std::string gate = model.word("ssm.output_gate", "sigmoid");
+    if (gate != "sigmoid" && gate != "silu")
+        model.set_error(fail("{} is '{}': Skiff knows sigmoid and silu", model.full_key("ssm.output_gate"), gate));
+    return gate == "silu" ? DeltaNetOptions::silu : DeltaNetOptions::sigmoid;
+}
+
 }  // namespace
 
 void trace_qwen4exp(ModelBuilder& model) {
     const int64_t width = model.size("embedding_length"), blocks = read_main_blocks(model);
     const RecurrentSettings recurrent = read_recurrent(model);
-    const DeltaNetOptions delta_net = {.output_gate = DeltaNetOptions::sigmoid};
+    const DeltaNetOptions delta_net = {.output_gate = read_output_gate(model)};
     const float epsilon = recurrent.epsilon;
     AttentionSettings attention = read_attention_sizes(model, width);
     // Text has the same position on every axis, so the rope's sections make no difference.

@@ -31,6 +31,35 @@ DEEPSEEK_4 = INDEXER | {
     "rope_scaling": {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 32},
 }
 PUBLISHED_DEEPSEEK_4 = DEEPSEEK_4 | {"compress_ratios": [0, 4, 128, 0], "num_hash_layers": 1}
+QWEN_4 = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 32,
+    "rope_parameters": {"rope_theta": 500.0, "partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]},
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 24,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "output_gate_type": "sigmoid",
+    "num_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 48,
+    "hc_count": 3,
+    "hc_lowrank": 20,
+    "indexer_n_heads": 8,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 24,
+    "indexer_budget": 12,
+    "indexer_compress_ratio": 3,
+    "ple_layer_ids": [3],
+    "ple_embed_dim": 48,
+    "ple_conv_kernel_size": 3,
+    "ngram_size": 4,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 50,
+    "split_ngram_parts": 12,
+}
 CASES = {
     "deepseek_v32": MIXTURE
     | INDEXER
@@ -43,6 +72,7 @@ CASES = {
         "compress_rates": {INDEXED: 3, HEAVY: 10},
         "mlp_layer_types": ["hash_moe"] * 3,
     },
+    "qwen4_exp_text": QWEN_4 | {"output_gate_type": None},
 }
 
 
@@ -109,3 +139,13 @@ def test_deepseek4_as_published(tmp_path, device):
     assert_matches(tmp_path, device, *reference)
     rewrite_config(tmp_path, lambda settings: settings.update(scoring_func="tanh"))
     assert "scoring_func" in refusal("logits", "-m", tmp_path / "model", "--tokens", "1", "-o", tmp_path / "out")
+
+
+def test_qwen4_as_published(tmp_path, device):
+    """It comes with a vision tower, and may list its end tokens."""
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 64}
+    text = text_config("qwen4_exp_text", QWEN_4 | {"eos_token_id": [1, 5]})
+    config = transformers.Qwen4ExpConfig(text_config=text, vision_config=vision)
+    assert_matches(tmp_path, device, *save_random(transformers.AutoModelForImageTextToText, config, tmp_path))
+    rewrite_config(tmp_path, lambda settings: settings["text_config"].update(ple_layer_ids=[1]))
+    assert "layer_multipliers is missing" in refusal("inspect", "-m", tmp_path / "model")

@@ -1,7 +1,9 @@
-// What the fixtures of the dense families show beyond their logits, and the variants that real files have.
+// What the fixtures of the families show beyond their logits, and the variants that real files have.
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "backends/builtin.h"
+#include "base/files.h"
 #include "device/registry.h"
 #include "engine/fixtures.h"
 #include "engine/trace.h"
@@ -205,6 +207,158 @@ TEST_P(RecurrentFamilies, NameWhatIsWrong) {
 }
 
 RUN_ON_EACH_DEVICE(RecurrentFamilies);
+
+class SparseFamilies : public DenseFamilies {
+protected:
+    static constexpr std::array names = {"deepseek32", "glm-dsa", "deepseek4", "qwen4exp", "qwen4exp-blocks"};
+
+    // Unlike random ones, these keep clear of near ties in routers and indexers.
+    static std::vector<Token> steady_tokens(const std::string& name) {
+        return nlohmann::json::parse(must(read_file(shared_path("conformance/models/" + name + ".json"))))["tokens"];
+    }
+
+    // Changes that touch only some rows are left out.
+    static double median_row_distance(const Logits& got, const Logits& wanted, size_t rows) {
+        const size_t width = wanted.size() / rows;
+        std::vector<double> distances(rows);
+        for (size_t row = 0; row < rows; row++)
+            distances[row] = distance({&got[row * width], width}, {&wanted[row * width], width});
+        std::ranges::sort(distances);
+        return distances[rows / 2];
+    }
+
+    // Nothing is left to choose, so that rounding cannot change a choice of keys.
+    static TinyModel choosing_all(const std::string& name) {
+        TinyModel model = fixture(name);
+        model.metadata.set(must(model.metadata.get_string("general.architecture")) + ".attention.indexer.top_k", 160);
+        return model;
+    }
+};
+
+TEST_P(SparseFamilies, SequencesOfUnlikeLengthsShareAStep) {
+    for (const char* name : names) {
+        const auto context = load(fixture(name).open(), {.sequences = 3});
+        const std::vector<Token> tokens = steady_tokens(name);
+        const std::array<size_t, 3> earlier = {tokens.size() - 2, 5, 0}, added = {1, 38, 3};
+        std::vector<Chunk> chunks;
+        for (size_t i = 0; i < added.size(); i++) {
+            chunks.push_back({context->create_sequence(), std::span(tokens).subspan(earlier[i], added[i]), 1});
+            append(*context, chunks[i].sequence, std::span(tokens).first(earlier[i]));
+        }
+        std::vector<Logits> logits(chunks.size());
+        must(context->evaluate(chunks, [&](size_t chunk, std::span<float> row) -> Status {
+            logits[chunk].assign(row.begin(), row.end());
+            return {};
+        }));
+        for (size_t i = 0; i < added.size(); i++) {
+            context->free(chunks[i].sequence);
+            const Logits alone = logits_alone(*context, std::span(tokens).first(earlier[i] + added[i]), 1);
+            EXPECT_LT(distance(logits[i], alone), batching_tolerance) << name << ", sequence " << i;
+        }
+    }
+}
+
+TEST_P(SparseFamilies, ReadEveryCacheType) {
+    using enum Format;
+    for (const char* name : {"deepseek32", "deepseek4", "qwen4exp-blocks"}) {
+        const ModelFile file = choosing_all(name).open();
+        const std::vector<Token> tokens = fixture_tokens(40, 1);
+        const Logits wanted = logits_alone(*load(file), tokens);
+        for (const auto& [keys, values, limit] :
+             {std::tuple(bf16, q8_0, 0.02), {q8_0, bf16, 0.03}, {q4_0, q4_0, 0.4}}) {
+            const Logits got = logits_alone(*load(file, {.key_format = keys, .value_format = values}), tokens);
+            EXPECT_LT(median_row_distance(got, wanted, tokens.size()), limit) << name << ", " << info(keys).name;
+        }
+    }
+}
+
+// The first block's choice is the only one that rounding can reach before it changes any other.
+TEST_P(SparseFamilies, AQuantizedIndexerMostlyChoosesTheSameKeys) {
+    TinyModel model = fixture("deepseek32");
+    model.metadata.set("deepseek32.nextn_predict_layers", 2);
+    const std::vector<Token> tokens = steady_tokens("deepseek32");
+    const Logits got = logits_alone(*load(model.open(), {.key_format = Format::q8_0}), tokens);
+    EXPECT_LT(median_row_distance(got, logits_alone(*load(model.open()), tokens), tokens.size()), 0.02);
+}
+
+TEST_P(SparseFamilies, ChoosingAllKeysIsDenseAttention) {
+    TinyModel dense = fixture("qwen4exp-blocks");
+    dense.metadata.set("qwen4exp.attention.compress_ratios", std::vector{0, 0});
+    EXPECT_LT(median_row_distance(run(choosing_all("qwen4exp-blocks")), run(dense), 30), batching_tolerance);
+}
+
+TEST_P(SparseFamilies, EarlyFilesOfGlmShareChoicesByTheirContext) {
+    TinyModel listed = fixture("deepseek32"), early = listed;
+    early.metadata = {};
+    for (const auto& [key, value] : listed.metadata.entries())
+        early.metadata.set(key.starts_with("deepseek32") ? "glm-dsa" + key.substr(10) : key, value);
+    early.metadata.set("general.architecture", "glm-dsa");
+    early.metadata.set("glm-dsa.block_count", 4);
+    for (StoredTensor tensor : listed.tensors)
+        if (tensor.name.starts_with("blk.2.")) {
+            tensor.name[4] = '3';
+            early.tensors.push_back(tensor);
+        }
+    const auto indexers = [&](int context) {
+        early.metadata.set("glm-dsa.context_length", context);
+        return std::ranges::count_if(must(trace_file(early.open(), {})).model.graph.nodes(),
+                                     [](const Node& node) { return node.as<op::Indexer>() != nullptr; });
+    };
+    EXPECT_EQ(indexers(202752), 4);
+    EXPECT_EQ(indexers(1 << 20), 3);
+}
+
+TEST_P(SparseFamilies, AStatedPredictionBlockMayBeMissing) {
+    const TinyModel plain = fixture("deepseek4");
+    TinyModel early = plain;
+    early.metadata.set("deepseek4.nextn_predict_layers", 1);
+    EXPECT_EQ(run(early), run(plain));
+}
+
+TEST_P(SparseFamilies, ProjectionsOfOneInputMayBeJoined) {
+    const TinyModel plain = fixture("qwen4exp-blocks");
+    TinyModel joined = plain;
+    const auto join = [&](const std::string& name, const std::string& first, const std::string& second, int64_t width) {
+        std::vector<float> values = plain.values(first + ".weight");
+        std::ranges::copy(plain.values(second + ".weight"), std::back_inserter(values));
+        joined.remove(first + ".weight").remove(second + ".weight");
+        joined.add(name + ".weight", {std::ssize(values) / width, width}, values, Format::f16);
+    };
+    join("blk.0.attn_qkv_gate", "blk.0.attn_qkv", "blk.0.attn_gate", 64);
+    join("blk.0.ssm_beta_alpha", "blk.0.ssm_beta", "blk.0.ssm_alpha", 64);
+    join("blk.1.hc_ffn_down_inject", "blk.1.hc_ffn_down", "blk.1.hc_ffn_inject", 256);
+    join("blk.1.indexer.qk_proj", "blk.1.indexer.q_proj", "blk.1.indexer.k_proj", 64);
+    EXPECT_EQ(run(joined), run(plain));
+    joined.add("blk.0.ssm_beta.weight", {4, 64});
+    EXPECT_TRUE(fails_with(trace_file(joined.open(), {}), "ssm_beta_alpha.weight has no use"));
+}
+
+TEST_P(SparseFamilies, OnlyTheIndexersTrafficGrowsWithTheContext) {
+    const Traffic traffic = load(fixture("deepseek32").open())->traffic();
+    constexpr int64_t blocks = 3, chosen = 12, latent_bytes = 96 * 2, index_bytes = 64 * 2;
+    EXPECT_EQ(traffic.sequence_bytes(1000), blocks * (chosen * latent_bytes + 1000 * index_bytes));
+}
+
+TEST_P(SparseFamilies, NameWhatIsWrong) {
+    const auto with = [](const std::string& name, const std::string& key, auto value) {
+        TinyModel model = fixture(name);
+        model.metadata.set(name + "." + key, value);
+        return trace_file(model.open(), {});
+    };
+    EXPECT_TRUE(fails_with(with("deepseek32", "attention.indexer.head_count", 65), "above the limit of 64"));
+    EXPECT_TRUE(fails_with(with("glm-dsa", "attention.indexer.types", std::vector{0, 1, 1}), "first block no indexer"));
+    EXPECT_TRUE(fails_with(with("deepseek4", "attention.compress_ratios", std::vector{0, 4}), "none for block 2"));
+    EXPECT_TRUE(fails_with(with("deepseek4", "attention.output_group_count", 3), "does not divide the 4 heads"));
+    EXPECT_TRUE(fails_with(with("deepseek4", "hash_layer_count", 2), "blk.1.ffn_gate_tid2eid.weight is missing"));
+    EXPECT_TRUE(fails_with(with("deepseek4", "hyper_connection.count", 9), "above the limit of 8"));
+    EXPECT_TRUE(fails_with(with("qwen4exp", "attention.compress_ratios", 5), "not whole runs of 5"));
+    EXPECT_TRUE(fails_with(with("qwen4exp", "ple.layers", std::vector{4}), "one of the 4 blocks"));
+    EXPECT_TRUE(fails_with(with("qwen4exp", "ple.ngram_size", 1), "below 2"));
+    EXPECT_TRUE(fails_with(with("qwen4exp", "ple.head_offsets", std::vector{0}), "has 1 values, but needs 4"));
+    EXPECT_TRUE(fails_with(with("qwen4exp", "ple.head_vocab_sizes", std::vector{1, 1, 1, 138}), "number of rows"));
+}
+
+RUN_ON_EACH_DEVICE(SparseFamilies);
 
 // Each block has three branches, and the last of them also takes the block's scale.
 TEST(GemmaTrace, EachBranchEndsInOneFusedKernel) {

@@ -78,6 +78,8 @@ const json* Config::find(const char* key, bool required, bool (*valid)(const jso
     return nullptr;
 }
 
+bool Config::has_list(const char* key) const { return has(key) && find(key)->is_array(); }
+
 bool Config::is_null(const char* key) const { return object_ && object_->contains(key) && !has(key); }
 
 bool Config::equals(const char* key, const char* json_text) const {

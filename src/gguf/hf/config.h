@@ -20,6 +20,7 @@ public:
     static Result<std::vector<Config>> read_list(const std::string& path);
 
     bool has(const char* key) const { return find(key) != nullptr; }
+    bool has_list(const char* key) const;
     bool is_null(const char* key) const;
     bool equals(const char* key, const char* json_text) const;
 

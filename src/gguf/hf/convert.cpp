@@ -88,6 +88,26 @@ Result<std::vector<int64_t>> read_integers(const std::string& name, const RawTen
     return values;
 }
 
+StoredTensor made(const TensorInfo& result, std::vector<SharedBytes> sources, std::function<void(std::byte*)> fill) {
+    return {result, [result, sources = std::move(sources), fill = std::move(fill)]() -> Result<SharedBytes> {
+                const size_t size = result.byte_size();
+                const std::shared_ptr<std::byte[]> bytes(new (std::nothrow) std::byte[size]);
+                if (!bytes) return fail("out of memory: tensor {} needs {}", result.name, format_bytes(size));
+                fill(bytes.get());
+                for (const SharedBytes& source : sources) source.release();
+                return SharedBytes{{bytes.get(), size}, bytes};
+            }};
+}
+
+StoredTensor concatenated(const TensorInfo& result, const std::vector<SharedBytes>& parts) {
+    return made(result, parts, [parts](std::byte* to) {
+        for (const SharedBytes& part : parts) {
+            to = std::ranges::copy(part.bytes, to).out;
+            part.release();
+        }
+    });
+}
+
 StoredTensor followed_by(const StoredTensor& tensor, const TensorInfo& result, Rearrange step) {
     return {result, [load = tensor.load, result, step = std::move(step)]() -> Result<SharedBytes> {
                 SKIFF_ASSIGN(const SharedBytes source, load());

@@ -7,6 +7,10 @@
 
 namespace skiff::hf {
 
+// A tensor that fill() makes from `sources` when it is loaded.
+StoredTensor made(const TensorInfo& result, std::vector<SharedBytes> sources, std::function<void(std::byte*)> fill);
+StoredTensor concatenated(const TensorInfo& result, const std::vector<SharedBytes>& parts);
+
 using Rearrange = std::function<void(const std::byte* from, std::byte* to)>;
 
 // Follows the tensor's load() with one more step, which makes a tensor described by `result`.

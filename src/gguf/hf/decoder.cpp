@@ -33,11 +33,12 @@ void require_activation(const Config& config, const char* key, std::initializer_
     if (std::ranges::find(names, config.text(key, *names.begin())) == names.end()) config.refuse(key);
 }
 
-std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers, std::string_view kind) {
+std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers, std::string_view kind,
+                                       std::string_view other) {
     std::vector<uint32_t> marks;
     for (const std::string& type : config.texts("layer_types")) {
         marks.push_back(type == kind);
-        if (!marks.back() && type != "full_attention") config.refuse("layer_types");
+        if (!marks.back() && type != "full_attention" && type != other) config.refuse("layer_types");
     }
     if (marks.size() != layers) config.report(fail("layer_types has {} values for {} layers", marks.size(), layers));
     return marks;

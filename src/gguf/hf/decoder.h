@@ -37,9 +37,10 @@ uint32_t describe_sizes(const Config& config, const DecoderDefaults& defaults, D
 void describe_experts(const Config& config, uint32_t hidden_width, Description& model);
 // The first name is the default; the others compute the same function.
 void require_activation(const Config& config, const char* key, std::initializer_list<const char*> names);
-// 1 for each layer of that kind. All others must have full attention.
+// 1 for each layer of that kind. All others must have full attention, or be of the `other` kind.
 std::vector<uint32_t> read_layer_types(const Config& config, uint32_t layers,
-                                       std::string_view kind = "sliding_attention");
+                                       std::string_view kind = "sliding_attention",
+                                       std::string_view other = "full_attention");
 
 std::span<const Family> gemma_families();
 std::span<const Family> latent_families();

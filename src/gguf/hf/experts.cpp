@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <new>
 
+#include "gguf/hf/convert.h"
 #include "gguf/layout.h"
 #include "gguf/writer.h"
 
@@ -18,18 +18,6 @@ struct Share {
     const char* target;
     int64_t first, step;
 };
-
-// A tensor that fill() makes from `sources` when it is loaded.
-StoredTensor made(const TensorInfo& result, std::vector<SharedBytes> sources, std::function<void(std::byte*)> fill) {
-    return {result, [result, sources = std::move(sources), fill = std::move(fill)]() -> Result<SharedBytes> {
-                const size_t size = result.byte_size();
-                const std::shared_ptr<std::byte[]> bytes(new (std::nothrow) std::byte[size]);
-                if (!bytes) return fail("out of memory: tensor {} needs {}", result.name, format_bytes(size));
-                fill(bytes.get());
-                for (const SharedBytes& source : sources) source.release();
-                return SharedBytes{{bytes.get(), size}, bytes};
-            }};
-}
 
 Result<TensorInfo> checked(const std::string& name, const RawTensor& raw, size_t rank, bool of_bytes = false) {
     if (of_bytes ? raw.type != "U8" : raw.type != "F32" && raw.type != "F16" && raw.type != "BF16")
@@ -86,12 +74,7 @@ public:
         if (matrices.empty()) return {};
         const TensorInfo result = {
             weight_name(target), first.format, {std::ssize(matrices), first.shape[0], first.shape[1]}};
-        tensors_.push_back(made(result, matrices, [matrices](std::byte* to) {
-            for (const SharedBytes& matrix : matrices) {
-                to = std::ranges::copy(matrix.bytes, to).out;
-                matrix.release();
-            }
-        }));
+        tensors_.push_back(concatenated(result, matrices));
         return {};
     }
 

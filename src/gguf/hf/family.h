@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gguf/hf/config.h"
+#include "gguf/hf/safetensors.h"
 #include "gguf/model_file.h"
 
 namespace skiff::hf {
@@ -46,6 +47,8 @@ struct Description {
     uint32_t head_size = 0;
     bool tied_embeddings = false;
     bool may_lack_output = false;  // it is for embeddings or scores
+    // Comes before the rules, and removes the source tensors that it has dealt with.
+    std::function<Status(RawTensors&, Description&)> take_special;
     // A last step for each tensor but the experts', under its GGUF name, where the settings decide its form.
     std::function<Result<StoredTensor>(const StoredTensor&)> rearrange;
 

@@ -66,7 +66,8 @@ Result<Family> find_family(const Config& config, const std::string& folder) {
 
 // Their language model lies under text_config, and needs nothing of the other parts to run on text.
 bool is_multimodal(const Config& config) {
-    constexpr std::string_view types[] = {"gemma3", "gemma4", "gemma4_unified", "mistral3", "qwen3_5", "qwen3_5_moe"};
+    constexpr std::string_view types[] = {"gemma3",  "gemma4",      "gemma4_unified", "mistral3",
+                                          "qwen3_5", "qwen3_5_moe", "qwen4_exp"};
     return std::ranges::count(types, config.text("model_type")) > 0;
 }
 
@@ -98,7 +99,8 @@ Status settle_output(Description& model) {
     return {};
 }
 
-Status add_tensors(const Family& family, const RawTensors& raw_tensors, Description& model) {
+Status add_tensors(const Family& family, RawTensors raw_tensors, Description& model) {
+    if (model.take_special) SKIFF_TRY(model.take_special(raw_tensors, model));
     std::multimap<int64_t, StoredTensor> by_layer;
     std::map<std::string, std::pair<Match, RawTensors>> experts;  // by the name that they lie under
     for (const auto& [name, raw] : raw_tensors) {
@@ -176,7 +178,8 @@ Result<gguf::Contents> read_folder(const std::string& folder) {
 
     SKIFF_ASSIGN(RawTensors raw_tensors, read_safetensors(folder));
     if (is_multimodal(whole)) raw_tensors = language_tensors(raw_tensors);
-    if (const Status added = add_tensors(family, raw_tensors, model); !added) return added.error().within(folder);
+    if (const Status added = add_tensors(family, std::move(raw_tensors), model); !added)
+        return added.error().within(folder);
     return gguf::Contents{std::move(model.metadata), std::move(model.tensors)};
 }
 

@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "gguf/hf/convert.h"
 #include "gguf/hf/decoder.h"
+#include "gguf/hf/ngrams.h"
 
 namespace skiff::hf {
 namespace {
@@ -54,6 +55,27 @@ constexpr TensorRule hybrid_rules[] = {
     {"layers.#.mlp.shared_expert.gate_proj", "blk.#.ffn_gate_shexp"},
     {"layers.#.mlp.shared_expert.up_proj", "blk.#.ffn_up_shexp"},
     {"layers.#.mlp.shared_expert.down_proj", "blk.#.ffn_down_shexp"},
+    // Qwen4
+    {"hyper_connection_mixer.hc_norm", "output_hc_norm", plus_one},
+    {"hyper_connection_mixer.input_mix_weight_down", "output_hc_down"},
+    {"hyper_connection_mixer.input_mix_weight_up", "output_hc_up"},
+    {"layers.#.attn_hyper_connection.hc_norm", "blk.#.hc_attn_norm", plus_one},
+    {"layers.#.attn_hyper_connection.input_mix_weight_down", "blk.#.hc_attn_down"},
+    {"layers.#.attn_hyper_connection.input_mix_weight_up", "blk.#.hc_attn_up"},
+    {"layers.#.attn_hyper_connection.block_inject_weight", "blk.#.hc_attn_inject"},
+    {"layers.#.mlp_hyper_connection.hc_norm", "blk.#.hc_ffn_norm", plus_one},
+    {"layers.#.mlp_hyper_connection.input_mix_weight_down", "blk.#.hc_ffn_down"},
+    {"layers.#.mlp_hyper_connection.input_mix_weight_up", "blk.#.hc_ffn_up"},
+    {"layers.#.mlp_hyper_connection.block_inject_weight", "blk.#.hc_ffn_inject"},
+    {"layers.#.self_attn.indexer.index_qk_proj", "blk.#.indexer.qk_proj"},
+    {"layers.#.self_attn.indexer.q_layernorm", "blk.#.indexer.q_norm", plus_one},
+    {"layers.#.self_attn.indexer.k_layernorm", "blk.#.indexer.k_norm", plus_one},
+    {"layers.#.ple.key_proj", "blk.#.ple_key"},
+    {"layers.#.ple.value_proj", "blk.#.ple_value"},
+    {"layers.#.ple.norm_key", "blk.#.ple_norm_key", plus_one},
+    {"layers.#.ple.norm_query", "blk.#.ple_norm_query", plus_one},
+    {"layers.#.ple.norm_conv", "blk.#.ple_norm_conv", plus_one},
+    {"layers.#.ple.conv1d", "blk.#.ple_conv1d", depthwise},
 };
 
 uint32_t inner_width(const Config& config, int64_t first, int64_t second) {
@@ -140,13 +162,20 @@ Result<StoredTensor> deal_value_heads(const StoredTensor& tensor, const ValueHea
     return is_one_of({".ssm_out.weight"}) ? deal_heads(tensor, 1, heads) : tensor;
 }
 
-ValueHeads describe_hybrid(const Config& config, std::optional<uint32_t> hidden_width, Description& model) {
+struct HybridAttention {
+    double rope_share = 0.25;
+    std::string_view layer_type = "full_attention";
+};
+
+ValueHeads describe_hybrid(const Config& config, std::optional<uint32_t> hidden_width, Description& model,
+                           const HybridAttention& attention = {}) {
     const uint32_t context_length =
         describe_sizes(config, {.context_length = 32768, .head_size = 256, .hidden_width = hidden_width}, model);
     require_activation(config, "hidden_act", {"silu", "swish"});
-    describe_rope(config, context_length, model, {.partial = true, .share = 0.25});
+    describe_rope(config, context_length, model, {.partial = true, .share = attention.rope_share});
     if (config.has("layer_types"))
-        model.set("attention.recurrent_layers", read_layer_types(config, model.layers, "linear_attention"));
+        model.set("attention.recurrent_layers",
+                  read_layer_types(config, model.layers, "linear_attention", attention.layer_type));
     else
         model.set("full_attention_interval", config.count("full_attention_interval", 4));
     model.unused_prefixes.emplace_back("mtp.");
@@ -164,11 +193,12 @@ ValueHeads describe_hybrid(const Config& config, std::optional<uint32_t> hidden_
 }
 
 // Which blocks are dense follows from their tensors.
-ValueHeads describe_hybrid_with_experts(const Config& config, Description& model) {
+ValueHeads describe_hybrid_with_experts(const Config& config, Description& model,
+                                        const HybridAttention& attention = {}) {
     const uint32_t shared_width = config.count("shared_expert_intermediate_size", 512);
     describe_experts(config, config.count("moe_intermediate_size", 512), model);
     model.set("expert_shared_feed_forward_length", shared_width);
-    return describe_hybrid(config, shared_width, model);
+    return describe_hybrid(config, shared_width, model, attention);
 }
 
 void deal_out(const ValueHeads& heads, Description& model) {
@@ -187,6 +217,20 @@ void describe_qwen3_5_moe(const Config& config, Description& model) {
     deal_out(describe_hybrid_with_experts(config, model), model);
 }
 
+void describe_qwen4_exp(const Config& config, Description& model) {
+    deal_out(describe_hybrid_with_experts(config, model, {1, "indexed_attention"}), model);
+    model.set("expert_weights_norm", config.flag("norm_topk_prob", true));
+    model.set("ssm.output_gate", config.text("output_gate_type", "silu"));
+    model.set("hyper_connection.count", config.count("hc_count", 4));
+    model.set("hyper_connection.low_rank", config.count("hc_lowrank", 320));
+    if (config.count("indexer_kv_heads") != 1) config.refuse("indexer_kv_heads");
+    model.set("attention.indexer.head_count", config.count("indexer_n_heads"));
+    model.set("attention.indexer.key_length", config.count("indexer_head_dim"));
+    model.set("attention.indexer.top_k", config.count("indexer_budget"));
+    model.set("attention.compress_ratios", config.count("indexer_compress_ratio"));
+    describe_ngrams(config, model);
+}
+
 constexpr Family known_families[] = {
     {"falcon_mamba", "mamba", "backbone.", describe_falcon_mamba, mamba_rules},
     {"mamba", "mamba", "backbone.", describe_mamba, mamba_rules},
@@ -194,6 +238,7 @@ constexpr Family known_families[] = {
     {"qwen3_5_moe_text", "qwen35moe", "model.", describe_qwen3_5_moe, hybrid_rules, decoder_rules},
     {"qwen3_5_text", "qwen35", "model.", describe_qwen3_5, hybrid_rules, decoder_rules},
     {"qwen3_next", "qwen3next", "model.", describe_qwen3_next, hybrid_rules, decoder_rules},
+    {"qwen4_exp_text", "qwen4exp", "model.", describe_qwen4_exp, hybrid_rules, decoder_rules},
 };
 
 }  // namespace
