@@ -39,7 +39,7 @@ if(SKIFF_TESTS)
     find_package(GTest REQUIRED)
 endif()
 
-include(cmake/precompiled.cmake)
+include(cmake/build_time.cmake)
 include(cmake/modules.cmake)
 file(GLOB modules CONFIGURE_DEPENDS src/*/CMakeLists.txt)
 foreach(module IN LISTS modules)

@@ -1,10 +1,12 @@
-# skiff_module(NAME [USES modules...] [LIBRARIES targets...] [TEST_USES modules...] [EXCLUDE regex] [OWN_FLAGS])
+# skiff_module(NAME [USES modules...] [LIBRARIES targets...] [TEST_USES modules...] [EXCLUDE regex]
+#              [OWN_FLAGS] [SEPARATE_FILES])
 #
 # Makes the library skiff_NAME from the sources in the calling folder, and the test program test_NAME from
 # tests/NAME/. USES lists the modules that the folder may include; tests/test_layering.py holds it to them.
 # OWN_FLAGS is for a library that is compiled in a way that rules out the precompiled headers.
+# SEPARATE_FILES keeps it out of unity builds, where files see each other's private names.
 function(skiff_module name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "OWN_FLAGS" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "OWN_FLAGS;SEPARATE_FILES" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
     list(TRANSFORM arg_USES PREPEND skiff_)
     list(TRANSFORM arg_TEST_USES PREPEND skiff_)
 
@@ -15,6 +17,9 @@ function(skiff_module name)
     add_library(skiff_${name} STATIC ${sources})
     target_include_directories(skiff_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(skiff_${name} PUBLIC ${arg_USES} ${arg_LIBRARIES})
+    if(arg_SEPARATE_FILES)
+        set_target_properties(skiff_${name} PROPERTIES UNITY_BUILD OFF)
+    endif()
     if(NOT arg_OWN_FLAGS)
         target_precompile_headers(skiff_${name} REUSE_FROM precompiled)
     endif()

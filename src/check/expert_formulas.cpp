@@ -5,19 +5,12 @@
 #include <numbers>
 #include <numeric>
 
+#include "check/formulas.h"
+
 namespace skiff::checks {
 namespace {
 
 using Values = std::vector<double>;
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
-void softmax(std::span<double> values) {
-    const double highest = std::ranges::max(values);
-    double total = 0;
-    for (double& value : values) total += value = std::exp(value - highest);
-    for (double& value : values) value /= total;
-}
 
 double ordered(double key) { return std::isnan(key) ? -INFINITY : key; }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "check/formulas.h"
 #include "graph/scan_sizes.h"
 
 namespace skiff::checks {
@@ -13,7 +14,6 @@ namespace {
 using op::CausalConv;
 using op::StateScan;
 
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 // Takes each sequence's state from its slot, through advance(token, state), to the slots that its tokens name.

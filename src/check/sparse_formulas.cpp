@@ -4,17 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "check/formulas.h"
+
 namespace skiff::checks {
 namespace {
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
-void softmax(std::span<double> scores) {
-    const double highest = std::ranges::max(scores);
-    for (double& score : scores) score = std::exp(score - highest);
-    const double total = std::reduce(scores.begin(), scores.end());
-    for (double& score : scores) score /= total;
-}
 
 // In ascending order of place.
 std::vector<int64_t> best_places(std::span<const double> values, int64_t k) {

@@ -14,12 +14,12 @@ using enum Format;
 
 constexpr Format cache_formats[] = {f16, bf16, q8_0, q4_0};
 
-struct Extent {
+struct SequenceSize {
     int64_t tokens;
     int64_t length;
 };
 
-using Extents = std::vector<Extent>;
+using SequenceSizes = std::vector<SequenceSize>;
 using Reshape = std::function<void(Sequence&)>;
 
 // One key of thousands barely moves the result. Larger values at the edges show one that is dropped or let in.
@@ -34,9 +34,9 @@ void mark_edges(const AttentionSetup& setup, Sequence& sequence) {
 
 // The same plan then gets nothing, and last a smaller batch.
 void add_case(SweepBuilder& sweep, SweepSize size, std::string_view kind, const AttentionSetup& setup,
-              const Extents& extents, const Reshape& reshape = {}) {
+              const SequenceSizes& extents, const Reshape& reshape = {}) {
     int64_t tokens = 0, longest = 0;
-    for (const Extent& extent : extents) {
+    for (const SequenceSize& extent : extents) {
         tokens += extent.tokens;
         longest = std::max(longest, extent.length);
     }
@@ -48,9 +48,10 @@ void add_case(SweepBuilder& sweep, SweepSize size, std::string_view kind, const 
     sweep.add(size, name, [=](Random& random) {
         const int64_t fewer = extents[0].tokens / 3 + 1;
         std::vector<Batch> batches;
-        for (const Extents& launch : {extents, {}, {{fewer, fewer + random.below(std::min<int64_t>(longest, 70))}}}) {
+        for (const SequenceSizes& launch :
+             {extents, {}, {{fewer, fewer + random.below(std::min<int64_t>(longest, 70))}}}) {
             Batch& batch = batches.emplace_back();
-            for (const Extent& extent : launch) {
+            for (const SequenceSize& extent : launch) {
                 Sequence& sequence = batch.emplace_back(random_sequence(setup, extent.tokens, extent.length, random));
                 reshape ? reshape(sequence) : mark_edges(setup, sequence);
             }
@@ -96,7 +97,7 @@ void add_head_shapes(SweepBuilder& sweep) {
 
 void add_latents(SweepBuilder& sweep) {
     const auto add = [&](SweepSize size, Format format, int64_t heads, int64_t key_size, int64_t latent_size,
-                         const Extents& extents) {
+                         const SequenceSizes& extents) {
         AttentionSetup setup = plain_setup(format, format, heads, 1, key_size, latent_size);
         setup.attention.latent_size = latent_size;
         add_case(sweep, size, "latent", setup, extents);
@@ -135,7 +136,7 @@ void add_lengths(SweepBuilder& sweep) {
 
 void add_ragged_batches(SweepBuilder& sweep) {
     add_case(sweep, small, "ragged", plain_setup(q8_0, f16, 2, 2, 32, 32), {{1, 65}, {4, 4}, {1, 1}, {2, 20}});
-    Extents decoding, mixed;
+    SequenceSizes decoding, mixed;
     for (int64_t i = 0; i < 40; i++) {
         decoding.push_back({1, 1 + i * i * 37 % 400});
         const int64_t tokens = i % 13 == 5 ? 30 + 2 * i : i % 4 == 3 ? 1 + i / 4 : 1;
@@ -151,7 +152,7 @@ void add_ragged_batches(SweepBuilder& sweep) {
     }
 }
 
-void add_options(SweepBuilder& sweep, SweepSize size, const AttentionSetup& plain, const Extents& extents) {
+void add_options(SweepBuilder& sweep, SweepSize size, const AttentionSetup& plain, const SequenceSizes& extents) {
     const auto add = [&](std::string_view kind, const std::function<void(AttentionSetup&)>& change) {
         AttentionSetup setup = plain;
         change(setup);
@@ -183,7 +184,7 @@ void add_magnitudes(SweepBuilder& sweep, int64_t tokens) {
         };
     };
     const auto setup = [](Format format) { return plain_setup(format, format, 4, 1, 128, 128); };
-    const Extents extents = {{tokens, 1500}};
+    const SequenceSizes extents = {{tokens, 1500}};
     for (const Format format : {f16, q4_0}) {
         add_case(sweep, quick, "large_values", setup(format), extents, scaled(&Sequence::values, 1.5e4f));
         add_case(sweep, full, "small_values", setup(format), extents, scaled(&Sequence::values, 2e-3f));
@@ -207,13 +208,13 @@ AttentionSetup chain_setup(Format keys, Format values, int64_t heads, int64_t ca
 void add_chains(SweepBuilder& sweep) {
     const auto halves = [](int64_t dims) { return RopeSettings{RopeSettings::Mode::halves, dims}; };
     const auto adjacent = [](int64_t dims) { return RopeSettings{.dims = dims}; };
-    const auto add = [&](SweepSize size, const AttentionSetup& setup, const Extents& extents) {
+    const auto add = [&](SweepSize size, const AttentionSetup& setup, const SequenceSizes& extents) {
         add_case(sweep, size, "chain", setup, extents);
     };
     add(small, chain_setup(q4_0, q4_0, 2, 1, {64, 64, true, halves(64)}), {{1, 66}});
     add(small, chain_setup(q8_0, f16, 2, 2, {40, 40, false, adjacent(20)}), {{3, 3}, {2, 9}});
     add(small, chain_setup(bf16, q8_0, 2, 1, {32, 48, true}), {{2, 5}});
-    for (const Extents& extents : {Extents{{1, 200}}, {{4, 66}, {1, 1}, {1, 900}}, {{70, 100}, {1, 64}}}) {
+    for (const SequenceSizes& extents : {SequenceSizes{{1, 200}}, {{4, 66}, {1, 1}, {1, 900}}, {{70, 100}, {1, 64}}}) {
         const SweepSize rare = extents.size() == 3 ? full : quick;
         add(quick, chain_setup(q4_0, q4_0, 8, 2, {128, 128, false, adjacent(128)}), extents);
         add(rare, chain_setup(q8_0, q4_0, 4, 2, {128, 128, true, halves(128)}), extents);

@@ -142,7 +142,7 @@ enum class Form {
 
 enum class Ids { random, skewed, repeated, highest };
 
-struct Product {
+struct ExpertProduct {
     Form form;
     int64_t tokens;
     Format format;
@@ -152,7 +152,7 @@ struct Product {
     op::Activation activation = silu;
 };
 
-std::vector<int32_t> make_ids(const Product& product, int64_t tokens, Random& random) {
+std::vector<int32_t> make_ids(const ExpertProduct& product, int64_t tokens, Random& random) {
     std::vector<int32_t> ids = random.indices(tokens * product.used, product.experts);
     for (size_t at = 0; at < ids.size(); at++) {
         if (product.ids == Ids::skewed) ids[at] = random.below(ids[at] + 1) >> random.below(4);
@@ -171,7 +171,7 @@ Value expert_product(Problem& problem, Format format, const Shape& shape, const 
     return problem.graph.apply(op::ExpertMatMul{}, {x, weight, ids, bias});
 }
 
-Problem product_problem(const Product& product, Random& random) {
+Problem expert_product_problem(const ExpertProduct& product, Random& random) {
     Problem problem = token_problem(product.tokens, tolerance_for(product.format));
     Graph& graph = problem.graph;
     const bool summed = product.form == Form::summed, by_slot = summed || product.form == Form::slots;
@@ -205,69 +205,69 @@ Problem product_problem(const Product& product, Random& random) {
     return problem;
 }
 
-void add_product(SweepBuilder& sweep, SweepSize size, std::string_view kind, const Product& product) {
+void add_expert_product(SweepBuilder& sweep, SweepSize size, std::string_view kind, const ExpertProduct& product) {
     constexpr const char* forms[] = {"tokens", "slots", "gated", "activated", "summed"};
     sweep.add(size,
               fmt::format("experts/{}/{}/{}/{}of{}x{}x{}/t{}", kind, forms[static_cast<int>(product.form)],
                           info(product.format).name, product.used, product.experts, product.rows, product.width,
                           product.tokens),
-              [product](Random& random) { return product_problem(product, random); });
+              [product](Random& random) { return expert_product_problem(product, random); });
 }
 
 void add_products(SweepBuilder& sweep) {
     using enum Form;
-    add_product(sweep, small, "tiny", {whole_tokens, 1, q8_0, 4, 2, 19, 32});
-    add_product(sweep, small, "extras", {slots, 3, f32, 3, 2, 7, 33, true});
-    add_product(sweep, small, "extras", {gated, 2, f16, 5, 2, 17, 40, true, Ids::random, oai});
-    add_product(sweep, small, "extras", {summed, 2, q4_0, 5, 3, 18, 64, true});
+    add_expert_product(sweep, small, "tiny", {whole_tokens, 1, q8_0, 4, 2, 19, 32});
+    add_expert_product(sweep, small, "extras", {slots, 3, f32, 3, 2, 7, 33, true});
+    add_expert_product(sweep, small, "extras", {gated, 2, f16, 5, 2, 17, 40, true, Ids::random, oai});
+    add_expert_product(sweep, small, "extras", {summed, 2, q4_0, 5, 3, 18, 64, true});
     int turn = 0;
     for (const Format format : thoroughly_swept_formats) {
         const int64_t width = round_up(is_quantized(format) ? 96 : 100, info(format).block_elements);
         for (const int64_t tokens : {1, 5, 40}) {
             const auto form = static_cast<Form>(turn++ % 5);
             const bool extras = turn % 2 == 0;
-            add_product(sweep, quick, extras ? "extras" : "plain",
-                        {form, tokens, format, 6, 2, 72, width, extras, Ids::skewed});
+            add_expert_product(sweep, quick, extras ? "extras" : "plain",
+                               {form, tokens, format, 6, 2, 72, width, extras, Ids::skewed});
         }
     }
     for (const Format format : briefly_swept_formats()) {
         const int64_t tokens = turn % 2 == 0 ? 1 : 20;
-        add_product(sweep, quick, "plain",
-                    {static_cast<Form>(turn++ % 5), tokens, format, 6, 2, 80, 256, false, Ids::skewed});
+        add_expert_product(sweep, quick, "plain",
+                           {static_cast<Form>(turn++ % 5), tokens, format, 6, 2, 80, 256, false, Ids::skewed});
     }
     for (const int64_t tokens : {1, 2, 4, 8, 9, 16, 17, 33, 150}) {
         const SweepSize size = tokens == 1 || tokens == 17 ? quick : full;
         for (const bool extras : {false, true}) {
             const std::string_view kind = extras ? "fused_extras" : "fused";
-            add_product(
+            add_expert_product(
                 sweep, size, kind,
                 {gated, tokens, extras ? q8_0 : q4_k, 16, 4, 136, 512, extras, Ids::skewed, extras ? oai : silu});
-            add_product(sweep, size, kind,
-                        {summed, tokens, extras ? q8_0 : q6_k, 16, 4, 200, 256, extras, Ids::skewed});
+            add_expert_product(sweep, size, kind,
+                               {summed, tokens, extras ? q8_0 : q6_k, 16, 4, 200, 256, extras, Ids::skewed});
         }
     }
     for (const op::Activation::Kind kind : {op::Activation::gelu, op::Activation::relu, op::Activation::gelu_erf,
                                             op::Activation::gelu_quick, op::Activation::swiglu_clamp})
         for (const int64_t tokens : {1, 30})
-            add_product(sweep, tokens == 1 ? quick : full, fmt::format("kind{}", static_cast<int>(kind)),
-                        {gated, tokens, f16, 4, 2, 64, 128, false, Ids::random, {kind, 1.25f}});
+            add_expert_product(sweep, tokens == 1 ? quick : full, fmt::format("kind{}", static_cast<int>(kind)),
+                               {gated, tokens, f16, 4, 2, 64, 128, false, Ids::random, {kind, 1.25f}});
     for (const int64_t tokens : {1, 8, 600}) {
-        add_product(sweep, full, "real", {gated, tokens, q4_k, 128, 8, 768, 2048, false, Ids::skewed});
-        add_product(sweep, full, "real",
-                    {summed, tokens, tokens == 8 ? q4_k : q6_k, 128, 8, 2048, 768, true, Ids::skewed});
+        add_expert_product(sweep, full, "real", {gated, tokens, q4_k, 128, 8, 768, 2048, false, Ids::skewed});
+        add_expert_product(sweep, full, "real",
+                           {summed, tokens, tokens == 8 ? q4_k : q6_k, 128, 8, 2048, 768, true, Ids::skewed});
     }
-    add_product(sweep, full, "real", {whole_tokens, 64, q6_k, 128, 8, 768, 2048});
-    add_product(sweep, full, "real", {slots, 64, q4_k, 128, 8, 2048, 768});
+    add_expert_product(sweep, full, "real", {whole_tokens, 64, q6_k, 128, 8, 768, 2048});
+    add_expert_product(sweep, full, "real", {slots, 64, q4_k, 128, 8, 2048, 768});
 
     // Faults of other engines: a repeated id overran its expert's list, and a table had room for only 256 experts.
     for (const Form form : {whole_tokens, slots, summed})
         for (const int64_t tokens : {3, 50})
-            add_product(sweep, quick, "duplicate_ids",
-                        {form, tokens, tokens == 3 ? q4_0 : q4_k, 4, 3, 32, 256, false, Ids::repeated});
+            add_expert_product(sweep, quick, "duplicate_ids",
+                               {form, tokens, tokens == 3 ? q4_0 : q4_k, 4, 3, 32, 256, false, Ids::repeated});
     for (const int64_t experts : {256, 257, 512, 1024}) {
-        add_product(sweep, full, "many", {whole_tokens, 2048, q8_0, experts, 10, 16, 32, false, Ids::highest});
+        add_expert_product(sweep, full, "many", {whole_tokens, 2048, q8_0, experts, 10, 16, 32, false, Ids::highest});
         if (experts % 512 != 256)
-            add_product(sweep, quick, "many", {summed, 3, q8_0, experts, 10, 16, 32, false, Ids::highest});
+            add_expert_product(sweep, quick, "many", {summed, 3, q8_0, experts, 10, 16, 32, false, Ids::highest});
     }
 }
 

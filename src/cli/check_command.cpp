@@ -13,7 +13,7 @@ constexpr int max_jobs = 256;
 // The cases of one file, or the sweep.
 struct Suite {
     std::string name;
-    std::vector<Case> cases;
+    std::vector<checks::Case> cases;
 };
 
 class CheckCommand : public Command {
@@ -52,10 +52,11 @@ public:
         Tally total;
         Status all_ran;
         for (const Suite& suite : suites) {
-            SKIFF_ASSIGN(const Tally tally,
-                         run_cases(
-                             suite.cases, [this] { return open_device(device_, options_); }, jobs_,
-                             [this](const Case& test, const Outcome& outcome) { return report(test, outcome); }));
+            SKIFF_ASSIGN(const Tally tally, run_cases(
+                                                suite.cases, [this] { return open_device(device_, options_); }, jobs_,
+                                                [this](const checks::Case& test, const Outcome& outcome) {
+                                                    return report(test, outcome);
+                                                }));
             total = {total.passed + tally.passed, total.failed + tally.failed, total.unsupported + tally.unsupported};
             if (tally.passed + tally.failed == 0 && all_ran) all_ran = fail("{}: no case could run", suite.name);
         }
@@ -71,7 +72,7 @@ private:
         std::vector<Suite> suites;
         if (paths_.empty()) suites.push_back({"the sweep", sweep_cases(size_.value_or(SweepSize::full))});
         for (const std::string& path : paths_) {
-            SKIFF_ASSIGN(std::vector<Case> cases, read_cases(path));
+            SKIFF_ASSIGN(std::vector<checks::Case> cases, read_cases(path));
             suites.push_back({path, std::move(cases)});
         }
         for (Suite& suite : suites) suite.cases = filter_cases(std::move(suite.cases), filter_);
@@ -82,11 +83,11 @@ private:
 
     static Status print_names(const std::vector<Suite>& suites) {
         for (const Suite& suite : suites)
-            for (const Case& test : suite.cases) SKIFF_TRY(print(printable(test.name) + "\n"));
+            for (const checks::Case& test : suite.cases) SKIFF_TRY(print(printable(test.name) + "\n"));
         return {};
     }
 
-    Status report(const Case& test, const Outcome& outcome) const {
+    Status report(const checks::Case& test, const Outcome& outcome) const {
         if (quiet_ && outcome.verdict != Outcome::failed) return {};
         return print(printable(describe(test, outcome)) + "\n");
     }

@@ -17,9 +17,9 @@ namespace {
 using testing::ElementsAre;
 using Tokens = std::vector<int32_t>;
 
-constexpr int64_t page_size = 4;
+constexpr int64_t tokens_in_page = 4;
 
-Tokens counting(int32_t first, size_t count) {
+Tokens counting_from(int32_t first, size_t count) {
     Tokens tokens(count);
     std::iota(tokens.begin(), tokens.end(), first);
     return tokens;
@@ -50,27 +50,27 @@ int64_t cached_length(PagedCache& cache, const Tokens& tokens) {
 }
 
 TEST(PagedCache, TakesTheLowestFreePage) {
-    PagedCache cache(100, page_size);
-    const SequenceId first = sequence_of(cache, counting(0, 8));
-    sequence_of(cache, counting(10, 1));
+    PagedCache cache(100, tokens_in_page);
+    const SequenceId first = sequence_of(cache, counting_from(0, 8));
+    sequence_of(cache, counting_from(10, 1));
     cache.free(first);
-    EXPECT_THAT(pages_of(cache, sequence_of(cache, counting(20, 9))), ElementsAre(0, 1, 3));
+    EXPECT_THAT(pages_of(cache, sequence_of(cache, counting_from(20, 9))), ElementsAre(0, 1, 3));
 }
 
 TEST(PagedCache, ReservesAllOrNothing) {
-    PagedCache cache(3, page_size);
+    PagedCache cache(3, tokens_in_page);
     const SequenceId first = cache.create(), second = cache.create();
     EXPECT_FALSE(cache.reserve(std::vector<Growth>{{first, 5}, {second, 5}}));
     EXPECT_EQ(cache.used_pages(), 0);
     EXPECT_TRUE(cache.reserve(std::vector<Growth>{{first, 8}, {second, 4}}));
-    cache.commit(first, counting(0, 3));
+    cache.commit(first, counting_from(0, 3));
     cache.commit(second, {});
     EXPECT_EQ(cache.used_pages(), 1);
 }
 
 TEST(PagedCache, TheLastWriterOfASharedPageKeepsIt) {
-    PagedCache cache(3, page_size);
-    const SequenceId first = sequence_of(cache, counting(0, 6)), second = cache.fork(first);
+    PagedCache cache(3, tokens_in_page);
+    const SequenceId first = sequence_of(cache, counting_from(0, 6)), second = cache.fork(first);
     const auto copies = cache.reserve(std::vector<Growth>{{first, 1}, {second, 1}});
     ASSERT_TRUE(copies);
     EXPECT_THAT(*copies, ElementsAre(testing::FieldsAre(1, 2)));
@@ -79,18 +79,18 @@ TEST(PagedCache, TheLastWriterOfASharedPageKeepsIt) {
 }
 
 TEST(PagedCache, EvictsTheEndOfTheLeastRecentPrefix) {
-    PagedCache cache(4, page_size);
-    const Tokens first = counting(0, 8), second = counting(10, 7);
+    PagedCache cache(4, tokens_in_page);
+    const Tokens first = counting_from(0, 8), second = counting_from(10, 7);
     cache.retire(sequence_of(cache, first));
     cache.retire(sequence_of(cache, second));
     EXPECT_EQ(cached_length(cache, first), 8);
-    sequence_of(cache, counting(20, 1));
+    sequence_of(cache, counting_from(20, 1));
     EXPECT_EQ(cached_length(cache, first), 8);
     EXPECT_EQ(cached_length(cache, second), 4);
 }
 
 TEST(PagedCache, FindsPrefixesBehindEqualPages) {
-    PagedCache cache(10, page_size);
+    PagedCache cache(10, tokens_in_page);
     const Tokens first = {1, 2, 3, 4, 5, 5}, second = {1, 2, 3, 4, 6, 6};
     cache.retire(sequence_of(cache, first));
     cache.retire(sequence_of(cache, second));
@@ -101,11 +101,11 @@ TEST(PagedCache, FindsPrefixesBehindEqualPages) {
 }
 
 // Plays the device. A slot holds a hash of all the tokens up to its own, as a key depends on all of them.
-class Simulation {
+class PageSimulation {
 public:
     static constexpr int64_t page_count = 14;
 
-    explicit Simulation(unsigned seed) : random_(seed) {}
+    explicit PageSimulation(unsigned seed) : random_(seed) {}
 
     void act() {
         const int64_t choice = below(10);
@@ -127,7 +127,7 @@ public:
         std::set<PageId> used;
         for (const auto& [id, tokens] : sequences_) {
             ASSERT_EQ(cache_.length(id), std::ssize(tokens));
-            ASSERT_EQ(std::ssize(cache_.pages(id)), ceil_div(std::ssize(tokens), page_size));
+            ASSERT_EQ(std::ssize(cache_.pages(id)), ceil_div(std::ssize(tokens), tokens_in_page));
             used.insert(cache_.pages(id).begin(), cache_.pages(id).end());
             for (int64_t i = 0; i < std::ssize(tokens); i++) ASSERT_EQ(slots_.at(slot(id, i)), hash(tokens, i));
         }
@@ -140,7 +140,7 @@ public:
 private:
     int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
     int64_t slot(SequenceId id, int64_t position) const {
-        return cache_.pages(id)[position / page_size] * page_size + position % page_size;
+        return cache_.pages(id)[position / tokens_in_page] * tokens_in_page + position % tokens_in_page;
     }
     static uint64_t hash(const Tokens& tokens, int64_t last) {
         uint64_t value = 1;
@@ -187,11 +187,12 @@ private:
         refusals += !moves;
         if (!moves) return;
 
-        ASSERT_GE(*extent * page_size, std::ssize(slots_));
-        slots_.resize(*extent * page_size);
+        ASSERT_GE(*extent * tokens_in_page, std::ssize(slots_));
+        slots_.resize(*extent * tokens_in_page);
         copies += std::ssize(*moves);
         for (const auto& [from, to] : *moves)
-            for (int64_t i = 0; i < page_size; i++) slots_.at(to * page_size + i) = slots_.at(from * page_size + i);
+            for (int64_t i = 0; i < tokens_in_page; i++)
+                slots_.at(to * tokens_in_page + i) = slots_.at(from * tokens_in_page + i);
         for (const auto& [id, count, drafts] : growth) {
             Tokens& tokens = sequences_[id];
             const int64_t before = std::ssize(tokens);
@@ -203,7 +204,7 @@ private:
     }
 
     std::mt19937 random_;
-    PagedCache cache_{page_count, page_size};
+    PagedCache cache_{page_count, tokens_in_page};
     std::vector<uint64_t> slots_;
     std::map<SequenceId, Tokens> sequences_;
     Tokens last_retired_;
@@ -211,7 +212,7 @@ private:
 
 TEST(PagedCache, RandomUseNeverShowsASequenceAnothersTokens) {
     for (unsigned seed = 1; seed <= 8; seed++) {
-        Simulation simulation(seed);
+        PageSimulation simulation(seed);
         for (int step = 0; step < 2000 && !HasFailure(); step++) {
             SCOPED_TRACE(testing::Message() << "seed " << seed << ", step " << step);
             simulation.act();

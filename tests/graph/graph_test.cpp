@@ -12,7 +12,7 @@ using enum Format;
 using test::fails_with;
 using test::must;
 
-constexpr Symbol tokens = Symbol::tokens;
+using enum Symbol;
 
 TensorType floats(Shape shape) { return {f32, std::move(shape)}; }
 

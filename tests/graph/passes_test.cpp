@@ -12,7 +12,7 @@ using op::MatMul;
 using Prepare = op::PrepareAttention;
 using test::must;
 
-constexpr Symbol tokens = Symbol::tokens;
+using enum Symbol;
 constexpr op::Norm rms = {1e-5f};
 constexpr op::Activation silu = {op::Activation::silu};
 

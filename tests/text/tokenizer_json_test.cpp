@@ -13,7 +13,7 @@ using test::fails_with;
 using test::must;
 using Tokens = std::vector<Token>;
 
-const std::string byte_level = R"("pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false})";
+const std::string byte_level_json = R"("pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false})";
 
 class TokenizerJson : public testing::Test {
 protected:
@@ -41,7 +41,7 @@ protected:
 };
 
 TEST_F(TokenizerJson, ReadsByteLevelBpe) {
-    EXPECT_EQ(encode(byte_level, "ab 11<tool> a \t</s>\n b"), (Tokens{2, 3, 5, 14, 3, 0, 12, 1}));
+    EXPECT_EQ(encode(byte_level_json, "ab 11<tool> a \t</s>\n b"), (Tokens{2, 3, 5, 14, 3, 0, 12, 1}));
     EXPECT_EQ(encode(R"("pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true})", "a<s> b"),
               (Tokens{3, 0, 11, 3, 1}));
     EXPECT_EQ(encode(R"("normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
@@ -66,12 +66,12 @@ TEST_F(TokenizerJson, ReadsBpeWithMarkedSpaces) {
 }
 
 TEST_F(TokenizerJson, TheTemplateDecidesWhatIsAdded) {
-    const std::string stages = byte_level + R"(, "post_processor": {"type": "TemplateProcessing",
+    const std::string stages = byte_level_json + R"(, "post_processor": {"type": "TemplateProcessing",
         "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
         "special_tokens": {"<s>": {"ids": [11]}}})";
     write("tokenizer_config.json", R"({"add_eos_token": true, "eos_token": "</s>"})");
     EXPECT_EQ(encode(stages, "a"), (Tokens{11, 0}));
-    EXPECT_EQ(encode(byte_level, "a"), (Tokens{0, 12}));
+    EXPECT_EQ(encode(byte_level_json, "a"), (Tokens{0, 12}));
 }
 
 TEST_F(TokenizerJson, GathersSpecialTokensFromTheOtherFiles) {
@@ -79,7 +79,7 @@ TEST_F(TokenizerJson, GathersSpecialTokensFromTheOtherFiles) {
         "added_tokens_decoder": {"15": {"content": "<done>", "special": true}}})");
     write("special_tokens_map.json", R"({"bos_token": "<s>"})");
     write("generation_config.json", R"({"bos_token_id": 0, "eos_token_id": [15, 50256], "suppress_tokens": [3]})");
-    const Tokenizer tokenizer = must(Tokenizer::create(must(read(byte_level))));
+    const Tokenizer tokenizer = must(Tokenizer::create(must(read(byte_level_json))));
     EXPECT_EQ(tokenizer.bos_text(), "<s>");
     EXPECT_EQ(tokenizer.eos_text(), "</s>");
     const auto ends = tokenizer.end_of_generation_tokens();
@@ -88,17 +88,17 @@ TEST_F(TokenizerJson, GathersSpecialTokensFromTheOtherFiles) {
 }
 
 TEST_F(TokenizerJson, NamesWhatItDoesNotSupport) {
-    EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "Unigram")"), "model: 'Unigram' is not supported"));
-    EXPECT_TRUE(fails_with(read(byte_level, R"(, "type": "WordPiece")"), "only after 'BertPreTokenizer'"));
+    EXPECT_TRUE(fails_with(read(byte_level_json, R"(, "type": "Unigram")"), "model: 'Unigram' is not supported"));
+    EXPECT_TRUE(fails_with(read(byte_level_json, R"(, "type": "WordPiece")"), "only after 'BertPreTokenizer'"));
     EXPECT_TRUE(
-        fails_with(read(byte_level + R"(, "normalizer": {"type": "BertNormalizer"})"), "only with 'WordPiece'"));
-    EXPECT_TRUE(fails_with(read(byte_level, R"(, "end_of_word_suffix": "</w>")"), "'end_of_word_suffix'"));
-    EXPECT_TRUE(fails_with(read(byte_level, R"(, "dropout": 0.1)"), "'dropout'"));
+        fails_with(read(byte_level_json + R"(, "normalizer": {"type": "BertNormalizer"})"), "only with 'WordPiece'"));
+    EXPECT_TRUE(fails_with(read(byte_level_json, R"(, "end_of_word_suffix": "</w>")"), "'end_of_word_suffix'"));
+    EXPECT_TRUE(fails_with(read(byte_level_json, R"(, "dropout": 0.1)"), "'dropout'"));
     EXPECT_TRUE(fails_with(read(R"("normalizer": {"type": "NFKC"})"), "normalizer: 'NFKC'"));
     EXPECT_TRUE(fails_with(read(R"("pre_tokenizer": {"type": "Whitespace"})"), "pre_tokenizer: 'Whitespace'"));
     EXPECT_TRUE(fails_with(read(R"("pre_tokenizer": null)"), "only with 'ByteLevel'"));
-    EXPECT_TRUE(fails_with(read(byte_level + R"(, "post_processor": {"type": "Novel"})"), "'Novel'"));
-    EXPECT_TRUE(fails_with(read(byte_level + R"(, "decoder": {"type": "CTC"})"), "decoder: 'CTC'"));
+    EXPECT_TRUE(fails_with(read(byte_level_json + R"(, "post_processor": {"type": "Novel"})"), "'Novel'"));
+    EXPECT_TRUE(fails_with(read(byte_level_json + R"(, "decoder": {"type": "CTC"})"), "decoder: 'CTC'"));
 }
 
 TEST_F(TokenizerJson, RefusesDamagedFiles) {
@@ -119,7 +119,7 @@ TEST_F(TokenizerJson, RefusesDamagedFiles) {
         EXPECT_TRUE(fails_with(read_folder_vocabulary(folder.path()), cause));
     }
     write("tokenizer_config.json", R"({"eos_token": "<gone>"})");
-    EXPECT_TRUE(fails_with(read(byte_level), "tokenizer_config.json: the eos_token '<gone>'"));
+    EXPECT_TRUE(fails_with(read(byte_level_json), "tokenizer_config.json: the eos_token '<gone>'"));
 }
 
 TEST_F(TokenizerJson, FindsTheChatTemplate) {

@@ -10,3 +10,4 @@ add_custom_command(
     DEPENDS ${kernel_files} embed_kernels.cmake
     VERBATIM)
 target_sources(skiff_cuda PRIVATE ${embedded})
+set_source_files_properties(${embedded} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -8,7 +8,7 @@
 namespace skiff::cli {
 namespace {
 
-using Row = EmbeddingReport::Row;
+using Embedded = EmbeddingReport::Row;
 
 std::string join(std::span<const float> values, std::string_view separator, int width, int decimals) {
     std::string text;
@@ -17,7 +17,7 @@ std::string join(std::span<const float> values, std::string_view separator, int 
     return text;
 }
 
-std::string in_full(const EmbeddingReport& report, const Row& row, std::string_view separator) {
+std::string in_full(const EmbeddingReport& report, const Embedded& row, std::string_view separator) {
     return join(row.values, separator, 1, report.whole_numbers ? 0 : 7);
 }
 
@@ -31,17 +31,17 @@ float cosine(std::span<const float> a, std::span<const float> b) {
     return product == 0 ? 0 : static_cast<float>(product / std::sqrt(a_squared * b_squared));
 }
 
-std::string similarities(const EmbeddingReport& report, const Row& row, std::string_view separator) {
+std::string similarities(const EmbeddingReport& report, const Embedded& row, std::string_view separator) {
     std::vector<float> values(report.rows.size());
     std::ranges::transform(report.rows, values.begin(),
-                           [&](const Row& other) { return cosine(row.values, other.values); });
+                           [&](const Embedded& other) { return cosine(row.values, other.values); });
     return join(values, separator, 6, 2);
 }
 
 template <class Describe>
 Status print_rows(const EmbeddingReport& report, std::string_view before, std::string_view between,
                   std::string_view after, Describe describe) {
-    for (const Row& row : report.rows) {
+    for (const Embedded& row : report.rows) {
         SKIFF_TRY(print(std::string(before) + describe(row)));
         before = between;
     }
@@ -49,18 +49,20 @@ Status print_rows(const EmbeddingReport& report, std::string_view before, std::s
 }
 
 Status print_json(const EmbeddingReport& report, bool with_similarity) {
-    SKIFF_TRY(print_rows(report, "{\n  \"object\": \"list\",\n  \"data\": [\n", ",\n", "\n  ]", [&](const Row& row) {
-        return fmt::format(R"(    {{"object": "embedding", "index": {}, "embedding": [{}]}})", row.index,
-                           in_full(report, row, ","));
-    }));
+    SKIFF_TRY(
+        print_rows(report, "{\n  \"object\": \"list\",\n  \"data\": [\n", ",\n", "\n  ]", [&](const Embedded& row) {
+            return fmt::format(R"(    {{"object": "embedding", "index": {}, "embedding": [{}]}})", row.index,
+                               in_full(report, row, ","));
+        }));
     if (with_similarity && report.rows.size() > 1) {
-        SKIFF_TRY(print_rows(report, ",\n  \"cosineSimilarity\": [\n", ",\n", "\n  ]",
-                             [&](const Row& row) { return fmt::format("    [{}]", similarities(report, row, ", ")); }));
+        SKIFF_TRY(print_rows(report, ",\n  \"cosineSimilarity\": [\n", ",\n", "\n  ]", [&](const Embedded& row) {
+            return fmt::format("    [{}]", similarities(report, row, ", "));
+        }));
     }
     return print("\n}\n");
 }
 
-std::string describe_scores(const EmbeddingReport& report, const Row& row) {
+std::string describe_scores(const EmbeddingReport& report, const Embedded& row) {
     std::string text;
     for (size_t i = 0; i < row.values.size(); i++) {
         const std::string label = i < report.labels.size() ? printable(report.labels[i]) : std::to_string(i);
@@ -70,7 +72,7 @@ std::string describe_scores(const EmbeddingReport& report, const Row& row) {
     return text;
 }
 
-std::string describe_embedding(const EmbeddingReport& report, const Row& row) {
+std::string describe_embedding(const EmbeddingReport& report, const Embedded& row) {
     constexpr size_t shown_of_many = 16;
     const size_t shown = report.rows.size() > 1 ? std::min(shown_of_many, row.values.size()) : row.values.size();
     const bool whole = report.whole_numbers;
@@ -81,9 +83,9 @@ std::string describe_embedding(const EmbeddingReport& report, const Row& row) {
 
 Status print_readable(const EmbeddingReport& report) {
     const auto describe = report.pooling == Pooling::rank ? describe_scores : describe_embedding;
-    SKIFF_TRY(print_rows(report, "", "", "", [&](const Row& row) { return describe(report, row); }));
+    SKIFF_TRY(print_rows(report, "", "", "", [&](const Embedded& row) { return describe(report, row); }));
     if (report.rows.size() < 2 || report.pooling == Pooling::rank || report.pooling == Pooling::none) return {};
-    return print_rows(report, "\ncosine similarity matrix:\n\n", "\n", "\n", [&](const Row& row) {
+    return print_rows(report, "\ncosine similarity matrix:\n\n", "\n", "\n", [&](const Embedded& row) {
         return fmt::format("{}  {:.30}", similarities(report, row, " "), printable(row.text));
     });
 }
@@ -93,9 +95,10 @@ Status print_readable(const EmbeddingReport& report) {
 Status print_report(const EmbeddingReport& report, EmbeddingFormat format) {
     switch (format) {
         case EmbeddingFormat::array:
-            return print_rows(report, "[[", "],[", "]]\n", [&](const Row& row) { return in_full(report, row, ","); });
+            return print_rows(report, "[[", "],[", "]]\n",
+                              [&](const Embedded& row) { return in_full(report, row, ","); });
         case EmbeddingFormat::raw:
-            return print_rows(report, "", "\n", "\n", [&](const Row& row) { return in_full(report, row, " "); });
+            return print_rows(report, "", "\n", "\n", [&](const Embedded& row) { return in_full(report, row, " "); });
         case EmbeddingFormat::readable: return print_readable(report);
         default: return print_json(report, format == EmbeddingFormat::json_with_similarity);
     }

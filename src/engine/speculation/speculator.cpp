@@ -10,7 +10,7 @@ namespace skiff {
 namespace {
 
 // Beyond about this many tokens a step's time grows with each, and wrong guesses cost what right ones save.
-constexpr int64_t max_step_tokens = 64;
+constexpr int64_t max_verified_tokens = 64;
 
 }  // namespace
 
@@ -24,7 +24,7 @@ void Speculator::forget(SequenceId sequence) {
 
 void Speculator::speculate(Context& target, std::vector<Asker> askers) {
     if (askers.empty()) return;
-    const int64_t share = std::min(max_step_tokens, target.step_outputs()) / std::ssize(askers) - 1;
+    const int64_t share = std::min(max_verified_tokens, target.step_outputs()) / std::ssize(askers) - 1;
     for (auto& [draft, verifier] : askers) {
         draft.limit = std::min({draft.limit, share, target.options().draft_tokens});
         if (verifier->doubtful()) draft.limit = std::min(draft.limit, min_tokens_);

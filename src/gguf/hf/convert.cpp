@@ -32,7 +32,7 @@ StoredTensor mapped(const StoredTensor& tensor, float (*function)(float)) {
 
 // A band of rows at a time, so that its cache lines are still there for the next column.
 template <size_t Size>
-void transpose(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) {
+void transpose_elements(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) {
     constexpr int64_t band = 64 / Size;
     for (int64_t first = 0; first < rows; first += band) {
         const int64_t end = std::min(rows, first + band);
@@ -45,7 +45,7 @@ void transpose(const std::byte* from, std::byte* to, int64_t rows, int64_t colum
 
 StoredTensor transposed(const StoredTensor& tensor) {
     const int64_t rows = tensor.shape[0], columns = tensor.shape[1];
-    const auto kernel = tensor.format == Format::f32 ? transpose<4> : transpose<2>;
+    const auto kernel = tensor.format == Format::f32 ? transpose_elements<4> : transpose_elements<2>;
     return followed_by(tensor, {tensor.name, tensor.format, {columns, rows}},
                        [=](const std::byte* from, std::byte* to) { kernel(from, to, rows, columns); });
 }

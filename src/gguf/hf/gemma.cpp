@@ -134,7 +134,7 @@ void describe_any_gemma4(const Config& config, uint32_t window, uint32_t block_i
 void describe_gemma4(const Config& config, Description& model) { describe_any_gemma4(config, 512, 256, model); }
 void describe_gemma4_unified(const Config& config, Description& model) { describe_any_gemma4(config, 1024, 0, model); }
 
-constexpr Family known_families[] = {
+constexpr Family gemma_table[] = {
     {"gemma3_text", "gemma3", "model.", describe_gemma3, gemma3_rules, decoder_rules},
     {"gemma4_text", "gemma4", "model.", describe_gemma4, gemma4_rules, decoder_rules},
     {"gemma4_unified_text", "gemma4", "model.", describe_gemma4_unified, gemma4_rules, decoder_rules},
@@ -142,6 +142,6 @@ constexpr Family known_families[] = {
 
 }  // namespace
 
-std::span<const Family> gemma_families() { return known_families; }
+std::span<const Family> gemma_families() { return gemma_table; }
 
 }  // namespace skiff::hf

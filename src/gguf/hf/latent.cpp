@@ -259,7 +259,7 @@ void describe_deepseek_v4(const Config& config, Description& model) {
     model.unused_prefixes = {"mtp.", "model.mtp."};
 }
 
-constexpr Family known_families[] = {
+constexpr Family latent_table[] = {
     {"deepseek_v2", "deepseek2", "model.", describe_deepseek_v2, latent_rules, decoder_rules},
     {"deepseek_v3", "deepseek2", "model.", describe_deepseek_v3, latent_rules, decoder_rules},
     {"deepseek_v32", "deepseek32", "model.", describe_deepseek_v32, latent_rules, decoder_rules},
@@ -272,6 +272,6 @@ constexpr Family known_families[] = {
 
 }  // namespace
 
-std::span<const Family> latent_families() { return known_families; }
+std::span<const Family> latent_families() { return latent_table; }
 
 }  // namespace skiff::hf

@@ -231,7 +231,7 @@ void describe_qwen4_exp(const Config& config, Description& model) {
     describe_ngrams(config, model);
 }
 
-constexpr Family known_families[] = {
+constexpr Family recurrent_table[] = {
     {"falcon_mamba", "mamba", "backbone.", describe_falcon_mamba, mamba_rules},
     {"mamba", "mamba", "backbone.", describe_mamba, mamba_rules},
     {"mamba2", "mamba2", "backbone.", describe_mamba2, mamba_rules},
@@ -243,6 +243,6 @@ constexpr Family known_families[] = {
 
 }  // namespace
 
-std::span<const Family> recurrent_families() { return known_families; }
+std::span<const Family> recurrent_families() { return recurrent_table; }
 
 }  // namespace skiff::hf

@@ -77,7 +77,7 @@ Value count_matches(const Call& call) {
     return Value::integer(std::ssize(find_matches(searched_part(call).bytes(), call[0].bytes(), -1)));
 }
 
-Value replaced(const Call& call) {
+Value string_replaced(const Call& call) {
     return replace(call.self.text(), call[0].bytes(), call[1].text(), call.integer_or(2, -1));
 }
 
@@ -96,16 +96,16 @@ Value zero_filled(const Call& call) {
 }
 
 template <LetterCase letter_case>
-Value in_case(const Call& call) {
+Value string_in_case(const Call& call) {
     return change_case(call.self.text(), letter_case);
 }
 
 template <LetterCase letter_case>
-Value has_case(const Call& call) {
+Value string_has_case(const Call& call) {
     return Value::boolean(is_in_case(call.self.bytes(), letter_case));
 }
 
-Value titled(const Call& call) {
+Value string_titled(const Call& call) {
     return capitalize_words(call.self.text(), LetterCase::title, [](char32_t code) { return !is_cased(code); });
 }
 
@@ -140,19 +140,19 @@ constexpr Builtin string_methods[] = {
     {"index", "sub start end", required_position<Side::left>},
     {"rindex", "sub start end", required_position<Side::right>},
     {"count", "sub start end", count_matches},
-    {"replace", "old new count", replaced},
+    {"replace", "old new count", string_replaced},
     {"join", "iterable", [](const Call& call) { return Value(join(call[0].iterate(), call.self.text())); }},
     {"format", "*", [](const Call& call) { return Value(format_braces(call.self.text(), call.rest)); }},
     {"ljust", "width fillchar", padded<Side::right>},
     {"rjust", "width fillchar", padded<Side::left>},
     {"center", "width fillchar", padded<Side::both>},
     {"zfill", "width", zero_filled},
-    {"lower", "", in_case<LetterCase::lower>},
-    {"upper", "", in_case<LetterCase::upper>},
-    {"title", "", titled},
+    {"lower", "", string_in_case<LetterCase::lower>},
+    {"upper", "", string_in_case<LetterCase::upper>},
+    {"title", "", string_titled},
     {"capitalize", "", [](const Call& call) { return Value(capitalize(call.self.text())); }},
-    {"islower", "", has_case<LetterCase::lower>},
-    {"isupper", "", has_case<LetterCase::upper>},
+    {"islower", "", string_has_case<LetterCase::lower>},
+    {"isupper", "", string_has_case<LetterCase::upper>},
     {"isspace", "", all_characters<is_space>},
     {"isalpha", "", all_characters<is_letter>},
     {"isalnum", "", all_characters<is_alphanumeric>},

@@ -179,7 +179,7 @@ Value attribute(const Call& call) {
     return get_attribute(call.self, call[0]);
 }
 
-constexpr Builtin filters[] = {
+constexpr Builtin scalar_filters[] = {
     {"trim", "chars", trimmed},
     {"tojson", "ensure_ascii indent separators sort_keys", json},
     {"default", "default_value boolean", with_default},
@@ -208,6 +208,6 @@ constexpr Builtin filters[] = {
 
 }  // namespace
 
-const Builtin* find_scalar_filter(std::string_view name) { return find_builtin(filters, name); }
+const Builtin* find_scalar_filter(std::string_view name) { return find_builtin(scalar_filters, name); }
 
 }  // namespace skiff::jinja

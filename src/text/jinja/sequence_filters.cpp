@@ -186,7 +186,7 @@ Value grouped(const Call& call) {
     return Value::list(std::move(groups));
 }
 
-constexpr Builtin filters[] = {
+constexpr Builtin sequence_filters[] = {
     {"length", "", length},
     {"count", "", length},
     {"list", "", [](const Call& call) { return Value::list(call.self.iterate()).with_trust(call.self.trusted()); }},
@@ -213,6 +213,6 @@ constexpr Builtin filters[] = {
 
 }  // namespace
 
-const Builtin* find_sequence_filter(std::string_view name) { return find_builtin(filters, name); }
+const Builtin* find_sequence_filter(std::string_view name) { return find_builtin(sequence_filters, name); }
 
 }  // namespace skiff::jinja

@@ -1,6 +1,13 @@
-# Precompiled system headers, which save about a third of a full build. A compiler cache does better without them.
+# Precompiled system headers and unity builds, which together save over half of a full build. A compiler cache does
+# better without them.
 if(CMAKE_CXX_COMPILER_LAUNCHER)
     set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+elseif(NOT DEFINED CMAKE_UNITY_BUILD)
+    set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    add_compile_options(-Wno-subobject-linkage)  # it takes the joined files for headers
 endif()
 
 set(common_headers <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
