@@ -23,6 +23,13 @@ std::vector<Value> joined_linear(ModelBuilder& model, const std::string& name, c
                                  const std::vector<int64_t>& widths, Bias bias) {
     std::vector<Value> products = model.matrices(name + ".weight", widths, width_of(x));
     for (Value& product : products) product = model.graph().matmul(x, product);
+    // NVFP4 matrices come with a factor of their own, and one for activations of four bits, which Skiff never makes.
+    if (model.elements_of(name + ".scale") == 1) {
+        const Value scale = model.vector(name + ".scale", 1);
+        for (Value& product : products)
+            product = model.graph().map(Expression::operand(0) * Expression::operand(1), {product, scale});
+        model.ignore(name + ".input_scale");
+    }
     if (bias == Bias::if_present && !model.has_tensor(name + ".bias")) return products;
     const std::vector<Value> biases = model.vectors(name + ".bias", widths);
     for (size_t i = 0; i < products.size(); i++) products[i] = model.graph().add(products[i], biases[i]);

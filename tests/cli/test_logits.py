@@ -41,6 +41,18 @@ def test_needs_no_tokenizer_and_any_batch_agrees(tmp_path, device):
     assert relative_error(logits_of(tmp_path, TOKENS, *flags, "-ub", 1), whole) < 5e-3
 
 
+def test_a_matrix_is_multiplied_by_its_scale(tmp_path, device):
+    def logits(weights):
+        return logits_of(tmp_path, TOKENS[:5], "-m", write_model(tmp_path / "a.gguf", weights), "-dev", device)
+
+    scaled = random_weights()
+    for name, scale in {"blk.0.attn_q": 4, "blk.0.ffn_gate": 0.25, "blk.1.ffn_down": 0.5, "output": 2}.items():
+        scaled[f"{name}.weight"] /= scale
+        scaled[f"{name}.scale"] = np.float32([scale])
+        scaled[f"{name}.input_scale"] = np.float32([3])
+    assert relative_error(logits(scaled), logits(random_weights())) < 5e-3
+
+
 def test_cache_types_take_effect(tmp_path, model, device):
     def error(*flags):
         return relative_error(logits_of(tmp_path, TOKENS, "-m", model, "-dev", device, *flags), exact)

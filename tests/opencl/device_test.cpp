@@ -27,7 +27,7 @@ private:
 // The kernels are Vulkan's too, so these are chosen for the instructions that they print.
 TEST_F(OpenCl, RunsEveryKindOfInstruction) {
     expect_all_pass("opencl", cases_named({"elementwise/every_function/", "matmul/tiny/q6_K/19x256/t1",
-                                           "attention/chain/q4_0-q4_0/d64"}));
+                                           "gather/matrix/iq2_xs/", "attention/chain/q4_0-q4_0/d64"}));
 }
 
 TEST_F(OpenCl, KeepsProgramsOnDisk) {
