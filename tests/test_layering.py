@@ -12,20 +12,21 @@ USES = {
     "base": [],
     "formats": ["base"],
     "gguf": ["formats"],
+    "quantize": ["gguf"],
     "hub": ["base"],
     "graph": ["formats"],
     "device": ["graph"],
     "kernels": ["device"],
     "backends": ["device"],  # the list of built-in back ends
     "backends/*": ["kernels"],  # so no back end includes another
-    "check": ["device", "gguf"],
+    "check": ["device", "quantize"],
     "runtime": ["device"],
     "cache": ["base"],
     "layers": ["graph", "cache"],
     "models": ["layers"],
     "text": ["base"],
     "engine": ["runtime", "models", "gguf", "text"],
-    "cli": ["engine", "check", "hub", "backends"],
+    "cli": ["engine", "quantize", "check", "hub", "backends"],
 }
 
 

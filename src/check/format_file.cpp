@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "check/case_file.h"
 #include "check/sweep_builder.h"
+#include "quantize/encoder.h"
 
 namespace skiff::checks {
 namespace {
@@ -25,35 +26,66 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
     return parts;
 }
 
-// The round-trip RMSE, by the type's name.
-Result<std::map<std::string, double>> read_encoder_errors(const std::string& path) {
+// One column of round-trip errors, by the type's name.
+using TableColumn = std::map<std::string, double>;
+
+Result<TableColumn> read_encoder_errors(const std::string& path, std::string_view title) {
+    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return TableColumn();
     SKIFF_ASSIGN(std::string text, read_file(path));
     std::erase(text, '\r');
     const auto lines = split(text, '\n');
     const auto header = split(lines.empty() ? "" : lines[0], '\t');
-    const size_t column = std::ranges::find(header, "rmse") - header.begin();
-    if (column == header.size()) return fail("{} has no rmse column", path);
-    std::map<std::string, double> errors;
+    const size_t column = std::ranges::find(header, title) - header.begin();
+    if (column == header.size()) return fail("{} has no {} column", path, title);
+    TableColumn errors;
     for (size_t line = 1; line < lines.size(); line++) {
         const auto fields = split(lines[line], '\t');
         if (fields.empty()) continue;
         const std::string_view field = column < fields.size() ? fields[column] : "";
         double error = NAN;
         if (std::from_chars(field.begin(), field.end(), error).ptr != field.end() || !std::isfinite(error))
-            return fail("line {} of {} has no number for rmse", line + 1, path);
+            return fail("line {} of {} has no number for {}", line + 1, path, title);
         errors[std::string(fields[0])] = error;
     }
     return errors;
 }
 
+// With importance, the error is weighted by it.
+struct EncoderTrial {
+    std::string name;
+    std::vector<float> importance;
+    TableColumn errors;
+};
+
+Result<std::vector<EncoderTrial>> read_trials(const ModelFile& file, int64_t columns, const std::string& table_path) {
+    std::vector<EncoderTrial> trials = {{"encode"}};
+    SKIFF_ASSIGN(trials[0].errors, read_encoder_errors(table_path, "rmse"));
+    if (!file.find("importance")) return trials;
+    SKIFF_ASSIGN(FileTensor importance, read_floats(file, "importance", {columns}));
+    if (!std::ranges::all_of(importance.values, [](float value) { return std::isfinite(value) && value >= 0; }))
+        return fail("the importance is negative or not finite");
+    SKIFF_ASSIGN(TableColumn errors, read_encoder_errors(table_path, "weighted_rmse_importance"));
+    trials.push_back({"encode/importance", std::move(importance.values), std::move(errors)});
+    return trials;
+}
+
 // Both errors are relative to the source's size, like every other in a report.
-Outcome check_encoder(Format format, const std::vector<float>& source, double table_rmse) {
-    std::vector<float> restored = source;
-    round_to(format, restored);
-    double squares = 0;
-    for (const double value : source) squares += value * value;
-    const double size = std::sqrt(squares / static_cast<double>(source.size()));
-    return Outcome::measured(relative_error(restored, source), size > 0 ? table_rmse / size * encoder_slack : 0);
+Outcome check_encoder(Format format, const FileTensor& source, std::span<const float> importance, double table_rmse) {
+    std::vector<float> restored(source.values.size());
+    std::vector<std::byte> stored(stored_bytes(format, std::ssize(restored)));
+    quantize::encode_rows(format, source.values, source.shape[1], importance, stored.data());
+    decode(format, stored.data(), restored);
+    double errors = 0, squares = 0, total_weight = 0;
+    for (size_t i = 0; i < restored.size(); i++) {
+        const double value = source.values[i], weight = importance.empty() ? 1 : importance[i % importance.size()];
+        errors += weight * (restored[i] - value) * (restored[i] - value);
+        squares += weight * value * value;
+        total_weight += weight;
+    }
+    const double rmse = std::sqrt(errors / total_weight), size = std::sqrt(squares / total_weight);
+    Outcome outcome = Outcome::measured(rmse / size, table_rmse / size * encoder_slack);
+    outcome.note = fmt::format("{:.3f} of the table's error", rmse / table_rmse);
+    return outcome;
 }
 
 Problem gather_problem(const FileTensor& packed, const FileTensor& decoded, Use use) {
@@ -106,15 +138,16 @@ Status add_decoding_cases(std::vector<Case>& cases, const ModelFile& file, const
 }
 
 Result<Case> encoding_case(const std::string& name, Format format, const FileTensor& source,
-                           const std::map<std::string, double>& errors) {
-    const std::string label = name + "/encode";
-    if (!can_encode(format)) return unsupported_case(label, fmt::format("no {} encoder yet", name));
-    const auto error = errors.find(name);
-    if (error == errors.end()) return unsupported_case(label, "no table beside the file gives the error to match");
+                           const EncoderTrial& trial) {
+    const std::string label = fmt::format("{}/{}", name, trial.name);
+    const auto error = trial.errors.find(name);
+    if (error == trial.errors.end())
+        return unsupported_case(label, "no table beside the file gives the error to match");
     if (source.shape[1] % info(format).block_elements != 0)
         return fail("the source's rows are not whole {} blocks", name);
-    Outcome outcome = check_encoder(format, source.values, error->second);
-    return Case{label, [outcome = std::move(outcome)](Device&) { return outcome; }};
+    return Case{label, [=, importance = trial.importance, rmse = error->second](Device&) {
+                    return check_encoder(format, source, importance, rmse);
+                }};
 }
 
 }  // namespace
@@ -122,10 +155,7 @@ Result<Case> encoding_case(const std::string& name, Format format, const FileTen
 Result<std::vector<Case>> read_format_cases(const ModelFile& file, const std::string& table_path) {
     SKIFF_ASSIGN(const auto names, file.metadata().get_strings("types"));
     SKIFF_ASSIGN(const FileTensor source, read_floats(file, "source", {any_size, any_size}));
-    std::map<std::string, double> errors;
-    if (std::error_code ignored; std::filesystem::exists(table_path, ignored)) {
-        SKIFF_ASSIGN(errors, read_encoder_errors(table_path));
-    }
+    SKIFF_ASSIGN(const std::vector<EncoderTrial> trials, read_trials(file, source.shape[1], table_path));
     std::vector<Case> cases;
     std::set<std::string_view> seen;
     for (const std::string& name : names) {
@@ -136,8 +166,10 @@ Result<std::vector<Case>> read_format_cases(const ModelFile& file, const std::st
             continue;
         }
         SKIFF_TRY(add_decoding_cases(cases, file, name, format->format));
-        SKIFF_ASSIGN(Case encoding, encoding_case(name, format->format, source, errors));
-        cases.push_back(std::move(encoding));
+        for (const EncoderTrial& trial : trials) {
+            SKIFF_ASSIGN(Case encoding, encoding_case(name, format->format, source, trial));
+            cases.push_back(std::move(encoding));
+        }
     }
     return cases;
 }

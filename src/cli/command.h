@@ -19,12 +19,17 @@ public:
 
 std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_check_command();
+std::unique_ptr<Command> make_convert_command();
 std::unique_ptr<Command> make_devices_command();
 std::unique_ptr<Command> make_embed_command();
+std::unique_ptr<Command> make_imatrix_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_logits_command();
+std::unique_ptr<Command> make_perplexity_command();
+std::unique_ptr<Command> make_quantize_command();
 std::unique_ptr<Command> make_rerank_command();
 std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_split_command();
 std::unique_ptr<Command> make_tokenize_command();
 
 }  // namespace skiff::cli

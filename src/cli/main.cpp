@@ -22,6 +22,11 @@ constexpr CommandEntry commands[] = {
     {"embed", "Turn texts into vectors", make_embed_command},
     {"rerank", "Score documents against a query", make_rerank_command},
     {"bench", "Measure the speed of prompts and generation", make_bench_command},
+    {"convert", "Make a GGUF file of a Hugging Face model", make_convert_command},
+    {"quantize", "Store a model's weights in fewer bits", make_quantize_command},
+    {"split", "Cut a GGUF file into parts, or merge them", make_split_command},
+    {"imatrix", "Measure which weights matter, for quantize", make_imatrix_command},
+    {"perplexity", "Measure how well a model predicts a text", make_perplexity_command},
     {"logits", "Write the logits of a list of tokens to a file", make_logits_command},
     {"tokenize", "Show the tokens of a text", make_tokenize_command},
     {"inspect", "Show a model's metadata, tensors and sizes", make_inspect_command},
@@ -33,7 +38,7 @@ Status print_overview() {
     std::string text =
         "Skiff runs language models from GGUF files and Hugging Face folders.\n\n"
         "Usage: skiff COMMAND [OPTIONS]\n\nCommands:\n";
-    for (const CommandEntry& entry : commands) text += fmt::format("  {:<10}{}\n", entry.name, entry.summary);
+    for (const CommandEntry& entry : commands) text += fmt::format("  {:<12}{}\n", entry.name, entry.summary);
     return print(text +
                  "\nTry: skiff run -hf HuggingFaceTB/SmolLM2-135M-Instruct\n"
                  "'skiff COMMAND --help' lists a command's options, and 'skiff --version' shows the version.\n");

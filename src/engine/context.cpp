@@ -57,6 +57,11 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
     SKIFF_TRY(check_options(options));
     SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}, options.task,
                                                 options.attached_file.get()));
+    return load(file, options, std::move(traced));
+}
+
+Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options,
+                                               TracedModel traced) {
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
     const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));

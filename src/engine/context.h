@@ -18,6 +18,7 @@
 namespace skiff {
 
 struct Sizing;
+struct TracedModel;
 
 struct ModelInfo {
     std::string family;  // "llama"
@@ -56,6 +57,9 @@ class Context {
 public:
     // Whatever is wrong with the model, the options or the memory at hand is found before weights are read.
     static Result<std::unique_ptr<Context>> load(const ModelFile& file, const ContextOptions& options);
+    // The same for a trace of the file that the caller made, and may have changed.
+    static Result<std::unique_ptr<Context>> load(const ModelFile& file, const ContextOptions& options,
+                                                 TracedModel traced);
 
     const ModelInfo& model() const { return model_; }
     // With the automatic sizes filled in.

@@ -168,9 +168,10 @@ Status read_word_piece(const Metadata& metadata, Vocabulary& vocabulary) {
 }  // namespace
 
 Result<Vocabulary> load_vocabulary(const ModelFile& file) {
-    if (file.folder()) return read_folder_vocabulary(*file.folder());
+    return file.folder() ? read_folder_vocabulary(*file.folder()) : read_vocabulary(file.metadata());
+}
 
-    const Metadata& metadata = file.metadata();
+Result<Vocabulary> read_vocabulary(const Metadata& metadata) {
     Vocabulary vocabulary;
     SKIFF_ASSIGN(vocabulary.kind, read_kind(metadata));
     SKIFF_TRY(read_pieces(metadata, vocabulary));

@@ -10,6 +10,7 @@
 
 namespace skiff {
 
+Result<Vocabulary> read_vocabulary(const Metadata& metadata);
 Result<Vocabulary> load_vocabulary(const ModelFile& file);
 Result<Tokenizer> load_tokenizer(const ModelFile& file);
 

@@ -124,19 +124,24 @@ Result<AtomicFile> write_part(const std::string& path, const Metadata& metadata,
 
 }  // namespace
 
+std::vector<std::string> gguf_paths(const std::string& path, Tensors tensors, SplitLimits limits) {
+    std::vector<std::string> paths(divide(tensors, limits).size(), path);
+    const std::string prefix = path.ends_with(".gguf") ? path.substr(0, path.rfind('.')) : path;
+    for (size_t i = 0; paths.size() > 1 && i < paths.size(); i++) paths[i] = part_path(prefix, i, paths.size());
+    return paths;
+}
+
 Result<std::vector<std::string>> write_gguf(const std::string& path, const Metadata& metadata, Tensors tensors,
                                             SplitLimits limits) {
     SKIFF_TRY(check_contents(metadata, tensors));
     const std::vector<Tensors> parts = divide(tensors, limits);
     if (std::ssize(parts) > max_parts) return fail("{} parts are more than GGUF's {}", parts.size(), max_parts);
-    const std::string prefix = path.ends_with(".gguf") ? path.substr(0, path.rfind('.')) : path;
 
-    std::vector<std::string> paths;
+    std::vector<std::string> paths = gguf_paths(path, tensors, limits);
     std::vector<AtomicFile> files;
     for (size_t i = 0; i < parts.size(); i++) {
-        paths.push_back(parts.size() == 1 ? path : part_path(prefix, i, parts.size()));
         const Metadata keys = part_metadata(metadata, i, parts.size(), tensors.size());
-        SKIFF_ASSIGN(AtomicFile file, write_part(paths.back(), keys, parts[i]));
+        SKIFF_ASSIGN(AtomicFile file, write_part(paths[i], keys, parts[i]));
         files.push_back(std::move(file));
     }
     for (size_t i = 0; i < files.size(); i++) {

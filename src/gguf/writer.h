@@ -20,6 +20,9 @@ struct SplitLimits {
 Result<std::vector<std::string>> write_gguf(const std::string& path, const Metadata& metadata,
                                             std::span<const StoredTensor> tensors, SplitLimits limits = {});
 
+// The paths that write_gguf() would return. It loads nothing.
+std::vector<std::string> gguf_paths(const std::string& path, std::span<const StoredTensor> tensors, SplitLimits limits);
+
 // A tensor for write_gguf() whose bytes are already at hand.
 StoredTensor tensor_from_bytes(TensorInfo info, SharedBytes bytes);
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "device/compile.h"
+#include "graph/replay.h"
 
 namespace skiff {
 namespace {
@@ -91,15 +92,8 @@ Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& l
         values[value.id] = graph.input(name, std::move(type));
     }
     const std::vector<bool> runs = nodes_of(model, role);
-    for (size_t index = 0; index < runs.size(); index++) {
-        if (!runs[index]) continue;
-        const Node& node = model.graph.nodes()[index];
-        std::vector<Value> inputs = node.inputs;
-        for (Value& input : inputs)
-            if (input) input = values[input.id];
-        const std::vector<Value> outputs = graph.apply_all(node.op, std::move(inputs));
-        for (size_t i = 0; i < outputs.size(); i++) values[node.outputs[i].id] = outputs[i];
-    }
+    for (size_t index = 0; index < runs.size(); index++)
+        if (runs[index]) replay(model.graph.nodes()[index], graph, values);
     for (const Value& output : role == Role::drafter ? std::vector{model.draft->logits} : model.graph.outputs())
         graph.add_output(values[output.id]);
     return graph;

@@ -1,8 +1,9 @@
 // The pre-tokenizers that GGUF files name. Each pattern is the one that its models were trained with.
 #include <algorithm>
 
+#include "text/pre_tokenizer_name.h"
 #include "text/utf8.h"
-#include "text/vocabulary.h"
+#include "text/word_splitter.h"
 
 namespace skiff {
 namespace {
@@ -79,7 +80,34 @@ std::vector<Family> families() {
     };
 }
 
+Result<std::vector<std::string_view>> probe_words(const PreTokenizer& pre_tokenizer) {
+    SKIFF_ASSIGN(const WordSplitter splitter, WordSplitter::create(pre_tokenizer.rules));
+    return splitter.split(tokenizer_probe());
+}
+
 }  // namespace
+
+std::string_view tokenizer_probe() {
+    return "Hello world! It's DON'T we'LL they're camelCase HTTPServer x_1 a/b //\n/c `code` $5+<=>^~|\n\n"
+           "1 12 123 1234 1234567 3.14159 a1b22 ²½ ٣٤٥٦ (brackets) [x]{y} ...\r\n\r\n  two   three\t\ttabs \n "
+           "café naïve Привет мир नमस्ते दुनिया สวัสดี 你好，世界。abc中文def こんにちは カタカナ 한국어 “quoted” 🙂🦙 end "
+           " ";
+}
+
+Result<std::string_view> pre_tokenizer_name(const PreTokenizer& pre_tokenizer) {
+    SKIFF_ASSIGN(const auto words, probe_words(pre_tokenizer));
+    std::string_view best;
+    int best_likeness = -1;
+    for (const Family& family : families()) {
+        SKIFF_ASSIGN(const PreTokenizer known, named_pre_tokenizer(family.names[0]));
+        SKIFF_ASSIGN(const auto known_words, probe_words(known));
+        const bool same_rules = std::ranges::equal(pre_tokenizer.rules, family.patterns, {}, &SplitRule::pattern);
+        const int likeness = 2 * same_rules + (known.ignore_merges == pre_tokenizer.ignore_merges);
+        if (known_words == words && likeness > best_likeness) best = family.names[0], best_likeness = likeness;
+    }
+    if (best.empty()) return fail("GGUF has no name for the way that this tokenizer cuts text into words");
+    return best;
+}
 
 Result<PreTokenizer> named_pre_tokenizer(std::string_view name) {
     for (const Family& family : families()) {

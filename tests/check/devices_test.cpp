@@ -108,7 +108,7 @@ TEST_P(EveryDevice, StorageTypeFile) {
     SKIP_WITHOUT_SHARED("conformance");
     int expected = 0;
     for (const FormatInfo& format : all_formats())
-        if (format.format != Format::f32) expected += 5 * can_decode(format.format) + can_encode(format.format);
+        if (format.format != Format::f32) expected += 7 * can_decode(format.format);
     EXPECT_EQ(expect_no_failure(must(read_cases(test::shared_path("conformance/quants.gguf")))).passed, expected);
 }
 

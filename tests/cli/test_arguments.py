@@ -5,7 +5,22 @@ import pytest
 
 from harness import ROOT, command, refusal, skiff, usable_devices
 
-COMMANDS = ["run", "embed", "rerank", "bench", "logits", "tokenize", "inspect", "check", "devices"]
+COMMANDS = [
+    "run",
+    "embed",
+    "rerank",
+    "bench",
+    "convert",
+    "quantize",
+    "split",
+    "imatrix",
+    "perplexity",
+    "logits",
+    "tokenize",
+    "inspect",
+    "check",
+    "devices",
+]
 
 
 def test_version_and_overview():
