@@ -43,10 +43,9 @@ Problem only_first_launch(Problem problem) {
     return problem;
 }
 
-// The prompt is short because its reference takes a core half a minute. It still fills a GPU several times over.
-constexpr std::array sparse_steps = {std::pair("generation", 1), std::pair("prompt of 128", 128)};
 constexpr int32_t near_keys = 16 << 10, far_keys = 128 << 10;
 
+// Prompts are short because the reference is slow. They still fill a GPU.
 void add_sparse_attention(std::vector<Benchmark>& list) {
     using enum Format;
     const std::array models = {
@@ -56,7 +55,7 @@ void add_sparse_attention(std::vector<Benchmark>& list) {
         std::pair("Qwen4 f16", SparseSetup{f16, f16, 16, 2, 256, {0.06f, 256, 1, 4}, 512}),
     };
     for (const auto& [model, sizes] : models) {
-        for (const auto& [step, tokens] : sparse_steps) {
+        for (const auto& [step, tokens] : {std::pair("generation", 1), std::pair("prompt of 128", 128)}) {
             const auto name = [&](int32_t length) {
                 return fmt::format("sparse/{}/{} at {}K", model, step, length >> 10);
             };
@@ -73,7 +72,7 @@ void add_sparse_attention(std::vector<Benchmark>& list) {
 }
 
 void add_indexers(std::vector<Benchmark>& list) {
-    for (const auto& [step, tokens] : sparse_steps) {
+    for (const auto& [step, tokens] : {std::pair("generation", 1), std::pair("prompt of 32", 32)}) {
         for (const int32_t length : {near_keys, far_keys}) {
             const IndexerSetup setup = {Format::f16, 64, 128, {2048}, {{tokens, length}}};
             list.push_back({fmt::format("indexer/DeepSeek-V3.2 f16/{} at {}K", step, length >> 10), op::Indexer::name,
