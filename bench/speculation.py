@@ -9,11 +9,13 @@ Prints Markdown. Needs only Python's standard library.
 
 import argparse
 import re
+import resource
 import shlex
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 CODE = '''def summarize(orders):
     """Return the count, the total and the largest of the paid orders."""
@@ -55,15 +57,32 @@ def run(command: list[str]) -> Run:
     return Run(result.stdout, int(timings[1]), float(timings[2]), timings[3] or "0 of 0")
 
 
-def run_pair(command: list[str], drafter: list[str], drafted_first: bool) -> tuple[Run, Run]:
+def processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def run_by_processor_time(command: list[str]) -> Run:
+    """On one thread, less the time of a run that ends with its second token."""
+    start = processor_seconds()
+    run([*command, "-t", "1", "-n", "2"])
+    middle = processor_seconds()
+    whole = run([*command, "-t", "1"])
+    return replace(whole, speed=(whole.tokens - 2) / (processor_seconds() - middle - (middle - start)))
+
+
+Timer = Callable[[list[str]], Run]
+
+
+def run_pair(timed: Timer, command: list[str], drafter: list[str], drafted_first: bool) -> tuple[Run, Run]:
     if drafted_first:
-        drafted = run(command + drafter)
-        return run(command), drafted
-    return run(command), run(command + drafter)
+        drafted = timed(command + drafter)
+        return timed(command), drafted
+    return timed(command), timed(command + drafter)
 
 
-def measure(command: list[str], drafter: list[str], repetitions: int) -> list[str]:
-    pairs = [run_pair(command, drafter, drafted_first=index % 2 == 1) for index in range(repetitions)]
+def measure(timed: Timer, command: list[str], drafter: list[str], repetitions: int) -> list[str]:
+    pairs = [run_pair(timed, command, drafter, drafted_first=index % 2 == 1) for index in range(repetitions)]
     ratios = [drafted.speed / plain.speed for plain, drafted in pairs]
     return [
         str(pairs[0][1].tokens),
@@ -83,6 +102,7 @@ def main() -> None:
     parser.add_argument("--task", action="append", choices=TASKS, help="repeatable (default: all)")
     parser.add_argument("-n", "--tokens", type=int, default=128, help="the most tokens in an answer")
     parser.add_argument("-r", "--repetitions", type=int, default=5)
+    parser.add_argument("--processor-time", action="store_true", help="for a busy machine: time one CPU thread")
     options = parser.parse_args()
     if options.repetitions < 1:
         parser.error("-r must be at least 1")
@@ -91,7 +111,8 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for task in options.task or TASKS:
         command = [options.skiff, "run", *shlex.split(options.model), "-n", str(options.tokens), *TASKS[task]]
-        cells = measure(command, shlex.split(options.drafter), options.repetitions)
+        timed = run_by_processor_time if options.processor_time else run
+        cells = measure(timed, command, shlex.split(options.drafter), options.repetitions)
         print(f"| {task} | {' | '.join(cells)} |", flush=True)
 
 
