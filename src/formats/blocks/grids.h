@@ -31,6 +31,11 @@ struct ScaleOver {
     }
 };
 
+// Tells a reader that each odd quad asks for the same entry as the one before it.
+struct Octets {
+    static constexpr bool has_octets = true;
+};
+
 template <class B>
 typename B::I32 odd_scale(Word<B> stored) {
     return B::as_signed(stored << 1u | 1u);
@@ -64,7 +69,7 @@ Word<B> iq1_codes(const B& block, Word<B> index, Word<B> lowered, Place<B> quad)
 }
 
 // f16 scale; each octet's low index byte; for each group 16 bits: four times three more, a scale and the shift's sign.
-struct Iq1S : ScaleOver<8> {
+struct Iq1S : ScaleOver<8>, Octets {
     static constexpr Format format = Format::iq1_s;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 50,
@@ -88,7 +93,7 @@ struct Iq1S : ScaleOver<8> {
 
 // Each octet's low index byte; its nibble of three more bits and the shift's sign; then four times 16 bits, with four
 // group scales below a nibble of the f16 scale.
-struct Iq1M {
+struct Iq1M : Octets {
     static constexpr Format format = Format::iq1_m;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 56,
@@ -122,7 +127,7 @@ struct Iq1M {
 };
 
 // f16 scale; for each group four indices, then a word of four times seven signs and a scale.
-struct Iq2Xxs : ScaleOver<8> {
+struct Iq2Xxs : ScaleOver<8>, Octets {
     static constexpr Format format = Format::iq2_xxs;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 66,
@@ -145,7 +150,7 @@ struct Iq2Xxs : ScaleOver<8> {
 };
 
 // f16 scale; for each octet nine bits of index and seven signs; a nibble of scale for each group.
-struct Iq2Xs : ScaleOver<8> {
+struct Iq2Xs : ScaleOver<8>, Octets {
     static constexpr Format format = Format::iq2_xs;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 74,
@@ -167,7 +172,7 @@ struct Iq2Xs : ScaleOver<8> {
 };
 
 // f16 scale; each octet's low index byte; its eight signs; its two more index bits; a nibble of scale for each group.
-struct Iq2S : ScaleOver<8> {
+struct Iq2S : ScaleOver<8>, Octets {
     static constexpr Format format = Format::iq2_s;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 82,

@@ -12,7 +12,7 @@ namespace {
 constexpr bool is_long(const BlockTraits& traits) { return traits.block_elements == LongInput::elements; }
 
 template <class Block>
-SKIFF_INLINE F32 short_group_scale(Block block, int group, int vector) {
+SKIFF_INLINE F32 short_group_scale(const Block& block, int group, int vector) {
     if constexpr (Block::traits.group_scale_bits > 0)
         return block.scale(vector) * to_float(block.group_scale(group, vector));
     else
@@ -58,7 +58,7 @@ struct ByteBlock {
 };
 
 template <class Bytes, class Block>
-SKIFF_INLINE void unpack_long_terms(Block block, std::byte* unpacked) {
+SKIFF_INLINE void unpack_long_terms(const Block& block, std::byte* unpacked) {
     SKIFF_KEEP_ROLLED
     for (int v = 0; v < panel_vectors; v++) {
         store(unpacked + Bytes::offset(0, v), block.scale(v));

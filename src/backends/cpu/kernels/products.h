@@ -38,7 +38,7 @@ struct FloatKernel {
 
 // Adds QUADS quads of a group, from `first` on, times the tokens' bytes for that group. Those lie in `Input`s.
 template <int QUADS, class Input, class Block, class Dot, int TOKENS>
-SKIFF_INLINE void add_quads(Block block, int64_t group, int first, const void* bytes,
+SKIFF_INLINE void add_quads(const Block& block, int64_t group, int first, const void* bytes,
                             Dot (&dots)[TOKENS][panel_vectors]) {
     SKIFF_UNROLL
     for (int quad = first; quad < first + QUADS; quad++) {

@@ -17,6 +17,8 @@ struct VectorBlock {
 
     const std::byte* bytes;
     int vector;
+    U32* last_entry = nullptr;
+    bool repeats_entry = false;
 
     SKIFF_INLINE U32 u8(Place at) const { return from(at) & 0xff; }
     SKIFF_INLINE U32 u16(Place at) const { return from(at) & 0xffff; }
@@ -28,7 +30,11 @@ struct VectorBlock {
         const bool is_apart = packing.words_at > 0 && at == Accessor::traits.scale_at;
         return is_apart ? load_f16(bytes + 2 * lanes * vector) : widen_f16(from(at));
     }
-    SKIFF_INLINE static U32 entry(std::span<const uint32_t> words, U32 index) { return gather(words.data(), index); }
+    // Gathers set the pace, and the compiler does not see that two are the same.
+    SKIFF_INLINE U32 entry(std::span<const uint32_t> words, U32 index) const {
+        if (!repeats_entry) *last_entry = gather(words.data(), index);
+        return *last_entry;
+    }
     template <class Condition, class A, class B>
     SKIFF_INLINE static auto select(Condition condition, A a, B b) {
         return condition ? a : b;
@@ -49,13 +55,15 @@ struct WordBlock {
     static constexpr bool is_unpacked = false;
     static_assert(traits.block_bytes % 2 == 0 && !traits.has_minimum);
     const std::byte* bytes;
+    mutable U32 last_entries[panel_vectors] = {};
 
     SKIFF_INLINE F32 scale(int vector) const { return Accessor::block_scale(Reader{bytes, vector}); }
 
+    // A group's quads must be read in order.
     SKIFF_INLINE U32 codes(int64_t group, int index, int vector) const {
-        // The remainder tells the compiler that no offset wraps, so that it shares words between quads.
-        const uint32_t quad = static_cast<uint32_t>(group) % traits.groups() * (traits.group_elements / 4) + index;
-        const U32 stored = Accessor::codes(Reader{bytes, vector}, quad);
+        constexpr bool has_octets = requires { Accessor::has_octets; };
+        const Reader reader = {bytes, vector, &last_entries[vector], has_octets && index % 2 == 1};
+        const U32 stored = Accessor::codes(reader, group * (traits.group_elements / 4) + index);
         if constexpr (traits.has_table()) return look_up(table.data(), stored);
         return stored;
     }
