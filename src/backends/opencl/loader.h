@@ -23,7 +23,7 @@ namespace skiff::opencl {
 // clang-format on
 
 struct Functions {
-#define SKIFF_DECLARE(name) decltype(&cl##name) name;
+#define SKIFF_DECLARE(name) decltype(&cl##name) name;  // NOLINT(bugprone-macro-parentheses)
     SKIFF_OPENCL_FUNCTIONS(SKIFF_DECLARE)
 #undef SKIFF_DECLARE
 };
