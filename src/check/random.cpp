@@ -28,7 +28,7 @@ void set_scales(Random* random, std::span<std::byte> blocks, float typical) {
         if (!traits.has_minimum && traits.scale_type != BlockTraits::exponent && random && random->below(2))
             scale = -scale;
         if constexpr (traits.scale_type == BlockTraits::exponent)
-            blocks[at] = static_cast<std::byte>(std::clamp(128 + std::ilogb(1.5f * scale), 0, 254));
+            blocks[at] = static_cast<std::byte>(std::clamp(128 + std::ilogb(1.33f * scale), 0, 254));
         else if constexpr (traits.scale_type == BlockTraits::other)
             Accessor::set_scale(&blocks[at], scale);
         else
