@@ -50,7 +50,7 @@ TEST_F(Vulkan, RunsTheKernelsOfGeneration) {
 TEST_F(Vulkan, RunsWithNoOptionalFeature) {
     setenv("SKIFF_VULKAN_WITHOUT", "matrices,dot,f16,subgroups,sparse", 1);
     EXPECT_NE(must(open_device("vulkan"))->description().find("subgroups of 1;"), std::string::npos);
-    expect_all_pass("vulkan", cases_named({"matmul/tiny/q6_K/19x256/t1", "gather/matrix/iq2_xs/", "norm/rms/",
+    expect_all_pass("vulkan", cases_named({"matmul/tiny/q6_K/19x256/t1", "gather/matrix/iq2_xxs/", "norm/rms/",
                                            "cache_write/q4_0"}));
     setenv("SKIFF_VULKAN_WITHOUT", "colour", 1);
     EXPECT_TRUE(fails_with(open_device("vulkan"), "has 'colour'"));
