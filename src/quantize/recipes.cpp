@@ -218,7 +218,7 @@ template <class Entries>
 Grid grid_of(const Entries& entries, Grid::Signs signs, int shift_run = 0) {
     std::vector<float> values;
     for (const auto& entry : entries)
-        for (const int value : entry) values.push_back(static_cast<float>(value));
+        for (const auto value : entry) values.push_back(static_cast<float>(value));
     return Grid(std::move(values), entries[0].size(), signs, shift_run);
 }
 

@@ -76,7 +76,7 @@ public:
 
     Result<SharedBytes> load(const PlannedTensor& tensor) {
         SKIFF_TRY(progress_(done_));
-        SKIFF_ASSIGN(const SharedBytes source, tensor.source.load());
+        SKIFF_ASSIGN(SharedBytes source, tensor.source.load());
         if (tensor.format != tensor.source.format) return encode(tensor, source);
         done_ += tensor.source.elements();
         return source;
