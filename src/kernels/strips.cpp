@@ -59,7 +59,7 @@ int64_t portable_bytes(const TensorType& type, const Bounds& bounds) {
 Status upload_portable(Stream& stream, BufferRef destination, const TensorType& type,
                        std::span<const std::byte> plain) {
     const auto write = [&](int64_t offset, std::span<const std::byte> bytes) -> Status {
-        const Status written = stream.write(destination + offset, bytes);
+        Status written = stream.write(destination + offset, bytes);
         SKIFF_TRY(stream.finish());
         return written;
     };

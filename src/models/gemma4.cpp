@@ -98,8 +98,8 @@ private:
     }
 
     Value feed_forward(int64_t block, const Value& x) {
-        const Value dense = gated_feed_forward(model_, prefix_, norm("ffn_norm", x),
-                                               model_.block_size("feed_forward_length", block), op::Activation::gelu);
+        Value dense = gated_feed_forward(model_, prefix_, norm("ffn_norm", x),
+                                         model_.block_size("feed_forward_length", block), op::Activation::gelu);
         if (!model_.has_tensor(prefix_ + "ffn_gate_inp.weight")) return dense;
 
         ExpertSettings experts = read_experts(model_);

@@ -109,12 +109,13 @@ TEST_P(Experts, GateAndUpMayBeJoined) {
         const int64_t columns = kind == ".weight" ? width : 1;
         for (int64_t expert = 0; expert < experts; expert++) {
             for (const char* part : {"ffn_gate_exps", "ffn_up_exps"}) {
-                const std::vector<float> all = apart.values(block + part + kind);
+                const std::string name = fmt::format("{}{}{}", block, part, kind);
+                const std::vector<float> all = apart.values(name);
                 std::copy_n(all.begin() + expert * hidden * columns, hidden * columns, std::back_inserter(values));
-                joined.remove(block + part + kind);
+                joined.remove(name);
             }
         }
-        joined.add(block + "ffn_gate_up_exps" + kind, {experts, 2 * hidden, columns}, values);
+        joined.add(fmt::format("{}ffn_gate_up_exps{}", block, kind), {experts, 2 * hidden, columns}, values);
     }
     EXPECT_EQ(distance_between(joined, apart), 0);
 }

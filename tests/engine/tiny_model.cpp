@@ -158,6 +158,7 @@ double distance(std::span<const float> got, std::span<const float> wanted) {
 void OnEachDevice::SetUp() {
     const auto backend = std::ranges::find(backends(), GetParam(), &Backend::name);
     if (const Result<int> count = backend->count_devices(); !count) GTEST_SKIP() << count.error().message;
+    if (backend->only_when_named(0)) GTEST_SKIP() << "a software driver is too slow for whole models";
 }
 
 std::unique_ptr<Context> OnEachDevice::load(const ModelFile& file, ContextOptions options) const {

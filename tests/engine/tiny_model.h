@@ -30,7 +30,7 @@ public:
 
     template <class T>
     TinyModel& set(const std::string& key, T value) {
-        metadata.set(family_ + "." + key, value);
+        metadata.set(family_ + "." + key, std::move(value));
         return *this;
     }
     // Both replace a tensor of the same name.

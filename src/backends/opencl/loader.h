@@ -23,7 +23,8 @@ namespace skiff::opencl {
 // clang-format on
 
 struct Functions {
-#define SKIFF_DECLARE(name) decltype(&cl##name) name;  // NOLINT(bugprone-macro-parentheses)
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define SKIFF_DECLARE(name) decltype(&cl##name) name;
     SKIFF_OPENCL_FUNCTIONS(SKIFF_DECLARE)
 #undef SKIFF_DECLARE
 };

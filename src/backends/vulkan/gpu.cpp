@@ -27,9 +27,9 @@ Result<std::unique_ptr<Gpu>> Gpu::open(VkPhysicalDevice physical, Capabilities c
 std::optional<uint32_t> Gpu::memory_type(uint32_t allowed_types, Place place) const {
     constexpr VkMemoryPropertyFlags mapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     const VkMemoryPropertyFlags needed = place == Place::device ? 0 : mapped;
-    const VkMemoryPropertyFlags preferred = place == Place::device     ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
-                                            : place == Place::download ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-                                                                       : VkMemoryPropertyFlagBits{};
+    VkMemoryPropertyFlags preferred = 0;
+    if (place == Place::device) preferred = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    if (place == Place::download) preferred = VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
     for (const VkMemoryPropertyFlags flags : {needed | preferred, needed})
         for (uint32_t type = 0; type < memory_.memoryTypeCount; type++)
             if ((allowed_types >> type & 1) && (memory_.memoryTypes[type].propertyFlags & flags) == flags) return type;

@@ -13,7 +13,7 @@ inline constexpr auto grid_words = [] {
     std::array<uint32_t, GRID.size()> words = {};
     for (size_t entry = 0; entry < words.size(); entry++) {
         uint32_t word = 0, i = 0;
-        for (const int value : GRID[entry]) {
+        for (const auto value : GRID[entry]) {
             word |= ((FACTOR * value + OFFSET) & MASK) << (i % 4 * 8 + i / 4 * 2);
             i++;
         }

@@ -22,7 +22,7 @@ struct Share {
 Result<TensorInfo> checked(const std::string& name, const RawTensor& raw, size_t rank, bool of_bytes = false) {
     if (of_bytes ? raw.type != "U8" : raw.type != "F32" && raw.type != "F16" && raw.type != "BF16")
         return fail("tensor {} has type {}, not {}", name, printable(raw.type), of_bytes ? "U8" : "F32, F16 or BF16");
-    const TensorInfo info = {name, find_format(of_bytes ? "i8" : raw.type)->format, raw.shape};
+    TensorInfo info = {name, find_format(of_bytes ? "i8" : raw.type)->format, raw.shape};
     SKIFF_TRY(gguf::check_shape(info));
     if (raw.shape.size() != rank || info.elements() == 0)
         return fail("tensor {} should have {} axes, none empty", name, rank);

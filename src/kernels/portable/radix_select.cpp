@@ -19,7 +19,7 @@ using Counts = std::vector<F32>;  // by digit; exact, since rows are no longer t
 U32 rank_of(F32 value) {
     const U32 magnitude = bits_of(value) & 0x7fffffff;
     const U32 bits = choose(magnitude > 0x7f800000, U32(0xff800000u), choose(magnitude == 0, 0, bits_of(value)));
-    return bits ^ choose(bits >> 31 == 0, U32(0x80000000u), U32(0xffffffffu));
+    return bits ^ choose((bits >> 31) == 0, U32(0x80000000u), U32(0xffffffffu));
 }
 
 class Selection {
@@ -38,7 +38,7 @@ public:
             for (int i = 0; i < unrolled; i++)
                 ranks.push_back(rank_of(row_.value(min(first + i * workgroup_size(), end_ - 1))) >> shift);
             for (int i = 0; i < unrolled; i++)
-                when(first + i * workgroup_size() < end_ && ranks[i] >> digit_bits == threshold_,
+                when(first + i * workgroup_size() < end_ && (ranks[i] >> digit_bits) == threshold_,
                      [&] { counter(ranks[i] % digit_values) += 1; });
         });
         Counts counts;

@@ -49,6 +49,7 @@ Launches build(const Shortlist& /*op*/, const Job& job) {
         const List list;
         loop(share * segments + first_segment + own, width, loads * stride, [&](U32 first) {
             std::vector<F32> loaded;
+            loaded.reserve(loads);
             for (int i = 0; i < loads; i++)
                 loaded.push_back(input[Index(row) * width + min(first + i * stride, width - 1)]);
             for (int i = 0; i < loads; i++) {

@@ -8,9 +8,11 @@
 #include "backends/cpu/kernels/word_panels.h"
 
 // Over a tile's tokens and its panel's vectors.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare
 #define SKIFF_FOR_TILE(token, vector) \
     SKIFF_UNROLL                      \
     for (int token = 0; token < TOKENS; token++) SKIFF_UNROLL for (int vector = 0; vector < panel_vectors; vector++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace skiff::cpu {
 namespace {
