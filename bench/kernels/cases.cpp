@@ -55,7 +55,7 @@ void add_sparse_attention(std::vector<Benchmark>& list) {
         std::pair("Qwen4 f16", SparseSetup{f16, f16, 16, 2, 256, {0.06f, 256, 1, 4}, 512}),
     };
     for (const auto& [model, sizes] : models) {
-        for (const auto& [step, tokens] : {std::pair("generation", 1), std::pair("prompt of 128", 128)}) {
+        for (const auto& [step, tokens] : {std::pair("generation", 1), std::pair("prompt of 32", 32)}) {
             const auto name = [&](int32_t length) {
                 return fmt::format("sparse/{}/{} at {}K", model, step, length >> 10);
             };

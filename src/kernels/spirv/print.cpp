@@ -402,9 +402,10 @@ private:
             case Opcode::multiply: return arithmetic(OpFMul, OpIMul);
             case Opcode::divide: return arithmetic(OpFDiv, is_signed ? OpSDiv : OpUDiv);
             case Opcode::remainder:
-                if (!is_signed) return value(OpUMod, type, in);
-                // Vulkan leaves OpSRem undefined for negative operands.
-                return value(OpISub, type, {in[0], value(OpIMul, type, {value(OpSDiv, type, in), in[1]})});
+                // Vulkan leaves OpSRem undefined for negative operands, and NVIDIA's driver 580 gets some 64-bit OpUMod
+                // wrong.
+                return value(OpISub, type,
+                             {in[0], value(OpIMul, type, {value(is_signed ? OpSDiv : OpUDiv, type, in), in[1]})});
             case Opcode::minimum: return call(pick(GLSLstd450NMin, GLSLstd450SMin, GLSLstd450UMin), type, in);
             case Opcode::maximum: return call(pick(GLSLstd450NMax, GLSLstd450SMax, GLSLstd450UMax), type, in);
             case Opcode::bit_and: return value(is_bool ? OpLogicalAnd : OpBitwiseAnd, type, in);
