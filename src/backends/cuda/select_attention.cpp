@@ -112,7 +112,9 @@ std::optional<SplitKeysShape> fit_split_keys(const AttentionShape& shape, const 
     // A tile of eight rows takes a register for every four elements of a value.
     const int64_t rows = std::min(shape.sequence_tokens, shape.split_key_tokens) * shape.group;
     const auto wanted_tiles = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(rows, 8))));
-    fit.row_tiles = std::clamp<int64_t>(512 / shape.values.padded_size, 1, std::min<int64_t>(wanted_tiles, 4));
+    // Up to 64 rows, two tiles with more keys in each turn are faster, although the keys are unpacked more often.
+    const int64_t most_tiles = std::min<int64_t>(wanted_tiles, wanted_tiles <= 8 ? 2 : 4);
+    fit.row_tiles = std::clamp<int64_t>(512 / shape.values.padded_size, 1, most_tiles);
     const int64_t group_bytes = shape.keys.group_bytes + (shape.op.latent_size ? 0 : shape.values.group_bytes);
     fit.tile_groups = group_bytes <= 4096 && fit.row_tiles <= 2 ? 2 : 1;
     const int64_t stage_bytes = fit.tile_groups * group_bytes,
