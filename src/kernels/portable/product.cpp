@@ -20,6 +20,9 @@ Argument units_of(const Job& job, int slot) {
     return {Argument::scratch, 0, slot == MatMul::weight ? 0 : unit_bytes_of(job, MatMul::weight)};
 }
 
+// Rounds to f16's 11 bits in integers, since NVIDIA's Vulkan compiler drops a conversion to f16 and back.
+F32 leading_bits(F32 value) { return float_from_bits((bits_of(value) + 0x1000u) & 0xffffe000u); }
+
 void add_float_runs(const Array<F32>& sums, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
                     const std::vector<Index>& weight_rows, U32 column) {
     std::vector<Run> weights;
@@ -109,10 +112,10 @@ void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
         const U32 place = item / runs * stride + item % runs * (run_length / 2);
         for (int part = 0; part < parts; part++) {
             const auto take_pair = [&](int i) {
-                const U32 pair = pack_f16(values[i], values[i + 1]);
-                if (part + 1 < parts)
-                    for (int j = 0; j < 2; j++) values[i + j] = values[i + j] - unpack_f16(pair >> 16 * j);
-                return pair;
+                if (part + 1 == parts) return pack_f16(values[i], values[i + 1]);
+                const std::array leading = {leading_bits(values[i]), leading_bits(values[i + 1])};
+                for (int j = 0; j < 2; j++) values[i + j] = values[i + j] - leading[j];
+                return pack_f16(leading[0], leading[1]);
             };
             for (int i = 0; i < run_length; i += 8)
                 words.store4(place + (part * square * stride + i / 2),
