@@ -1,2 +1,2 @@
 skiff_module(check USES device quantize TEST_USES backends)
-set_source_files_properties(evaluate.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(evaluate.cpp PROPERTIES COMPILE_OPTIONS ${hot_optimization})

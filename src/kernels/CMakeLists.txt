@@ -2,6 +2,4 @@ find_path(SPIRV_HEADERS spirv/unified1/spirv.hpp REQUIRED)
 skiff_module(kernels USES device SEPARATE_FILES)
 target_include_directories(skiff_kernels SYSTEM PRIVATE ${SPIRV_HEADERS})
 # The loops over lanes must be vectorized for tests to be quick.
-if(NOT SKIFF_SANITIZE)
-    set_source_files_properties(interpreter/registers.cpp PROPERTIES COMPILE_OPTIONS -O3)
-endif()
+set_source_files_properties(interpreter/registers.cpp PROPERTIES COMPILE_OPTIONS ${hot_optimization})
