@@ -91,7 +91,7 @@ TEST_P(DenseFamilies, GemmaCachesOnlyWindowsAndSharesTheLastOnes) {
 }
 
 TEST_P(DenseFamilies, GptOssTakesItsSlidingLayersFromTheFile) {
-    const auto with = [&](const std::string& key, auto value) {
+    const auto with = [&](const std::string& key, const auto& value) {
         TinyModel model = fixture("gpt-oss");
         model.metadata.set("gpt-oss." + key, value);
         return run(model);
@@ -126,7 +126,7 @@ TEST_P(DenseFamilies, MistralsLogMultiplierCancelsYarnsMagnitude) {
 }
 
 TEST_P(DenseFamilies, NameWhatIsWrong) {
-    const auto with = [](const std::string& name, const std::string& key, auto value) {
+    const auto with = [](const std::string& name, const std::string& key, const auto& value) {
         TinyModel model = fixture(name);
         model.metadata.set(name + "." + key, value);
         return trace_file(model.open(), {});
@@ -193,7 +193,7 @@ TEST_P(RecurrentFamilies, GatedAttentionMayHaveOneMatrix) {
 }
 
 TEST_P(RecurrentFamilies, NameWhatIsWrong) {
-    const auto with = [](const std::string& name, const std::string& key, auto value) {
+    const auto with = [](const std::string& name, const std::string& key, const auto& value) {
         TinyModel model = fixture(name);
         model.metadata.set(name + "." + key, value);
         return trace_file(model.open(), {});
@@ -340,7 +340,7 @@ TEST_P(SparseFamilies, OnlyTheIndexersTrafficGrowsWithTheContext) {
 }
 
 TEST_P(SparseFamilies, NameWhatIsWrong) {
-    const auto with = [](const std::string& name, const std::string& key, auto value) {
+    const auto with = [](const std::string& name, const std::string& key, const auto& value) {
         TinyModel model = fixture(name);
         model.metadata.set(name + "." + key, value);
         return trace_file(model.open(), {});

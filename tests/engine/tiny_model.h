@@ -29,8 +29,8 @@ public:
     explicit TinyModel(const TinyShape& shape = {});
 
     template <class T>
-    TinyModel& set(const std::string& key, T value) {
-        metadata.set(family_ + "." + key, std::move(value));
+    TinyModel& set(const std::string& key, const T& value) {
+        metadata.set(family_ + "." + key, value);
         return *this;
     }
     // Both replace a tensor of the same name.
