@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from harness import logits_of, refusal, relative_error, skiff, vectors_of
-from tiny_models import BEGIN, random_weights, write_model
+from tiny_models import BEGIN, finish_file, random_weights, write_model
 
 WIDTH, HEADS, LAYERS, CONTEXT = 64, 2, 2, 100
 PIECES = ["[UNK]", "[CLS]", "[SEP]", *("▁" + letter for letter in string.ascii_lowercase)]
@@ -88,10 +88,7 @@ def bert(tmp_path_factory):
     writer.add_token_types([gguf.TokenType.CONTROL] * 3 + [gguf.TokenType.NORMAL] * 26)
     for name, values in WEIGHTS.items():
         writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_file(writer)
     return path
 
 

@@ -6,6 +6,7 @@ import gguf
 import pytest
 
 from harness import skiff
+from tiny_models import finish_file
 
 tokenizers = pytest.importorskip("tokenizers")
 
@@ -46,10 +47,7 @@ def write_gguf(path, pieces, merges):
     writer.add_token_types([kinds.get(piece, gguf.TokenType.NORMAL) for piece in pieces])
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_bos_token_id(2)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_file(writer)
 
 
 def test_both_forms_give_the_same_ids(tmp_path):

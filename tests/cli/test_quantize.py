@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from harness import command, logits_of, refusal, relative_error, skiff
-from tiny_models import byte_pieces, random_weights, write_model
+from tiny_models import byte_pieces, finish_file, random_weights, write_model
 
 WIDE = "blk.0.ffn_up.weight"  # 64 rows of 256
 NARROW = "blk.1.ffn_down.weight"  # 256 rows of 64
@@ -49,10 +49,7 @@ def write_importance(path, entries):
     writer = gguf.GGUFWriter(path, "imatrix")
     for name, values in weights.items():
         writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_file(writer)
     return path
 
 

@@ -62,6 +62,13 @@ def scripted_weights():
     return weights_with_successors([following.get(token, token) for token in range(VOCABULARY)])
 
 
+def finish_file(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_model(
     path, weights, family="llama", template=TEMPLATE, tokenizer=True, context=512, heads=2, extra=None, more_pieces=()
 ):
@@ -97,8 +104,5 @@ def write_model(
     for name, values in weights.items():
         values, stored_as = values if isinstance(values, tuple) else (values, None)
         writer.add_tensor(name, values, raw_dtype=stored_as)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_file(writer)
     return path
