@@ -15,6 +15,7 @@ namespace {
 
 std::atomic<int> deferrals = 0;
 std::atomic<int> pending = 0;
+std::atomic<bool> interrupts_reads = false;
 bool output_closed = false;
 
 [[noreturn]] void exit_from_handler(std::string_view message, int code) {
@@ -22,8 +23,13 @@ bool output_closed = false;
     _exit(code);
 }
 
+// A signal cannot end a read that has not begun, so alarms follow it until the reader is done.
+void interrupt_soon(int /*signal*/) {
+    if (interrupts_reads) alarm(1);
+}
+
 void on_stop_request(int signal) {
-    if (deferrals > 0 && pending.exchange(signal) == 0) return;
+    if (deferrals > 0 && pending.exchange(signal) == 0) return interrupt_soon(signal);
     exit_from_handler(isatty(STDERR_FILENO) ? "\n" : "", 128 + signal);
 }
 
@@ -78,6 +84,10 @@ void install_signal_handlers() {
     sigaction(SIGINT, &stop, nullptr);
     sigaction(SIGTERM, &stop, nullptr);
 
+    struct sigaction wake = {};
+    wake.sa_handler = interrupt_soon;
+    sigaction(SIGALRM, &wake, nullptr);
+
     struct sigaction bus = {};
     bus.sa_sigaction = on_bus_error;
     bus.sa_flags = SA_SIGINFO;
@@ -87,6 +97,13 @@ void install_signal_handlers() {
 DeferSignals::DeferSignals() { ++deferrals; }
 
 DeferSignals::~DeferSignals() { --deferrals; }
+
+InterruptReads::InterruptReads() { interrupts_reads = true; }
+
+InterruptReads::~InterruptReads() {
+    interrupts_reads = false;
+    alarm(0);
+}
 
 int pending_signal() { return pending; }
 

@@ -28,6 +28,15 @@ public:
     ~DeferSignals();
 };
 
+// While one lives, a deferred signal also ends a blocking read with EINTR, even one that starts just after it.
+class InterruptReads {
+public:
+    InterruptReads();
+    InterruptReads(const InterruptReads&) = delete;
+    InterruptReads& operator=(const InterruptReads&) = delete;
+    ~InterruptReads();
+};
+
 int pending_signal();  // 0 for none
 void clear_pending_signal();
 // Fails if a signal is pending; main() then keeps quiet.

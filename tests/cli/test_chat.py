@@ -82,6 +82,26 @@ def test_leaving_restores_the_terminal(chat, keys):
     assert not terminal.is_editing()
 
 
+def test_control_c_just_before_the_editor_reads(chat, tmp_path, monkeypatch):
+    source = """
+        #include <signal.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        ssize_t read(int file, void* bytes, size_t count) {
+            static int reads;
+            if (file == 0 && reads++ == 0) raise(SIGINT);
+            return syscall(SYS_read, file, bytes, count);
+        }"""
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "early.so"], input=source, text=True, check=True
+    )
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "early.so"))
+    monkeypatch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0", prepend=":")
+    terminal = chat()
+    assert terminal.process.wait(PATIENCE) == 0
+    assert not terminal.is_editing()
+
+
 def test_editing_and_history(chat):
     terminal = chat()
     first = ("user", "añb")

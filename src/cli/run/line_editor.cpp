@@ -79,6 +79,7 @@ char* LineEditor::prompt_of(EditLine* editor) {
 }
 
 std::optional<std::string> LineEditor::read() {
+    const InterruptReads interruptible;
     std::string message;
     for (prompt_ = "> ";; prompt_ = ". ") {
         int size = 0;
