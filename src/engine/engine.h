@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "engine/context.h"
+#include "engine/log_probabilities.h"
 #include "engine/sampler.h"
 #include "engine/speculation/speculator.h"
+#include "text/grammar/grammar.h"
 #include "text/tokenizer.h"
 
 namespace skiff {
@@ -23,6 +25,10 @@ struct Request {
     std::vector<std::string> stop_strings;
     bool ignore_end_of_generation = false;  // such tokens are never chosen
     ControlTokens control_tokens = ControlTokens::hidden;
+    // For a ReplyParser: the text spells these control tokens, and channels stay as the model writes them.
+    std::optional<std::vector<Token>> markers;
+    std::shared_ptr<const Grammar> grammar;
+    std::optional<int32_t> top_log_probabilities;  // asks for each token's, and for those of this many of the likeliest
 };
 
 enum class FinishReason { end_of_generation, stop_string, max_tokens, context_full, cancelled, error };
@@ -42,9 +48,10 @@ struct Completion {
 
 struct Event {
     RequestId request = 0;
-    std::optional<Token> token;            // the one just generated
-    std::string text;                      // valid UTF-8 that is now certain; often empty
-    std::optional<Completion> completion;  // in a request's last event
+    std::optional<Token> token;                         // the one just generated
+    std::string text;                                   // valid UTF-8 that is now certain; often empty
+    std::optional<Completion> completion;               // in a request's last event
+    std::optional<LogProbabilities> log_probabilities;  // of `token`, if the request asks for them
 };
 
 // One thread at a time: call step() until idle(), and submit or cancel between steps.
