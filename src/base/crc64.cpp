@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
 
 namespace skiff {
 namespace {
@@ -27,7 +27,7 @@ constexpr auto tables = [] {
 uint64_t crc64(std::span<const std::byte> bytes, uint64_t before) {
     uint64_t crc = ~before;
     for (; bytes.size() >= 8; bytes = bytes.subspan(8)) {
-        const uint64_t word = crc ^ load_unaligned<uint64_t>(bytes.data());
+        const uint64_t word = crc ^ load_little<uint64_t>(bytes.data());
         crc = 0;
 #pragma GCC unroll 8
         for (int i = 0; i < 8; i++) crc ^= tables[7 - i][word >> 8 * i & 255];

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/byte_order.h"
 #include "formats/blocks.h"
 
 namespace skiff::checks {
@@ -32,20 +33,21 @@ void set_scales(Random* random, std::span<std::byte> blocks, float typical) {
         else if constexpr (traits.scale_type == BlockTraits::other)
             Accessor::set_scale(&blocks[at], scale);
         else
-            store_unaligned(&blocks[at + traits.scale_at], float_to_f16(scale));
+            store_little(&blocks[at + traits.scale_at], float_to_f16(scale));
         if constexpr (traits.has_minimum) {
             // A minimum near the middle code centres the values, as an encoder would.
             uint32_t minimum_at = 0;
             const float sign = Accessor::block_minimum(FieldFinder{&minimum_at});
             const float middle = ((1 << traits.code_bits) - 1) / 2.0f;
-            store_unaligned(&blocks[at + minimum_at], float_to_f16(sign * scale * near(middle, 0.15f)));
+            store_little(&blocks[at + minimum_at], float_to_f16(sign * scale * near(middle, 0.15f)));
         }
     }
 }
 
 void fill(Random& random, std::span<std::byte> bytes) {
     for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
-        const uint64_t word = random.bits();
+        uint64_t word = 0;
+        store_little(&word, random.bits());
         std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
     }
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/byte_order.h"
 #include "base/files.h"
 #include "cli/command.h"
 #include "cli/console.h"
@@ -63,6 +64,7 @@ public:
         SKIFF_TRY(context->evaluate({&chunk, 1}, [&output](size_t /*chunk*/, std::span<float> logits) -> Status {
             SKIFF_TRY(check_signals());
             SKIFF_TRY(check_finite(logits));
+            swap_if_big_endian(logits);
             return output.write(std::as_bytes(logits));
         }));
         return output.commit();

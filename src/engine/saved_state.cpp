@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "engine/context.h"
 #include "engine/state_file.h"
+#include "formats/file_order.h"
 
 namespace skiff {
 namespace {
@@ -65,6 +66,7 @@ Status save_portion(Runtime& runtime, const Portion& portion, std::span<const in
         const int64_t count = std::min(portion.batch(), portion.count - first);
         plain.resize(count * portion.plane.plain_unit_bytes());
         SKIFF_TRY(runtime.read_units(portion.plane, units.subspan(first, count), plain));
+        swap_file_order(portion.plane.type.format, plain);
         size_t size = 0;
         for (int64_t head = 0; head < count * portion.heads; head++) {
             const int64_t kept = portion.kept_bytes(first + head / portion.heads);
@@ -87,6 +89,7 @@ Status restore_portion(Runtime& runtime, const Portion& portion, std::span<const
             std::memcpy(&plain[head * portion.head_bytes()], data, kept);
             data += kept;
         }
+        swap_file_order(portion.plane.type.format, plain);
         SKIFF_TRY(runtime.write_units(portion.plane, units.subspan(first, count), plain));
     }
     return {};

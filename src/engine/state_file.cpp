@@ -4,8 +4,9 @@
 #include <cstring>
 #include <functional>
 
+#include "base/byte_order.h"
 #include "base/crc64.h"
-#include "base/numeric.h"
+#include "formats/file_order.h"
 
 namespace skiff {
 namespace {
@@ -20,14 +21,20 @@ constexpr size_t sample_bytes = 1024, samples_per_tensor = 4;
 class Encoder {
 public:
     void raw(std::span<const std::byte> more) { bytes.insert(bytes.end(), more.begin(), more.end()); }
-    void number(int64_t value) { raw(std::as_bytes(std::span(&value, 1))); }
+    void number(int64_t value) { numbers(std::as_bytes(std::span(&value, 1)), number_bytes); }
     template <class List>
     void list(const List& elements) {
         number(std::ssize(elements));
-        raw(std::as_bytes(std::span(elements)));
+        numbers(std::as_bytes(std::span(elements)), sizeof elements[0]);
     }
 
     std::vector<std::byte> bytes;
+
+private:
+    void numbers(std::span<const std::byte> more, size_t size) {
+        raw(more);
+        swap_if_big_endian(std::span(bytes).last(more.size()), size);
+    }
 };
 
 // Past the end it gives zeros and empty lists, and is no longer ok().
@@ -39,7 +46,7 @@ public:
     size_t left() const { return rest_.size(); }
     int64_t number() {
         int64_t value = 0;
-        if (has(1, number_bytes)) read(&value, number_bytes);
+        if (has(1, number_bytes)) read(std::span(&value, 1));
         return value;
     }
     template <class List>
@@ -47,14 +54,16 @@ public:
         const auto count = static_cast<uint64_t>(number());
         if (count == 0 || !has(count, sizeof elements[0])) return;
         elements.resize(count);
-        read(elements.data(), count * sizeof elements[0]);
+        read(std::span(elements));
     }
 
 private:
     bool has(uint64_t count, size_t size) { return ok_ = ok_ && count <= rest_.size() / size; }
-    void read(void* destination, size_t size) {
-        std::memcpy(destination, rest_.data(), size);
-        rest_ = rest_.subspan(size);
+    template <class T>
+    void read(std::span<T> numbers) {
+        std::memcpy(numbers.data(), rest_.data(), numbers.size_bytes());
+        swap_if_big_endian(numbers);
+        rest_ = rest_.subspan(numbers.size_bytes());
     }
 
     std::span<const std::byte> rest_;
@@ -74,7 +83,7 @@ Result<std::span<const std::byte>> checked_body(std::span<const std::byte> bytes
     if (bytes.size() < size) return fail("it is cut short: it has {} of its {} bytes", bytes.size(), size);
     if (bytes.size() > size) return fail("it is damaged: it has {} bytes, and should have {}", bytes.size(), size);
     const auto summed = bytes.first(size - number_bytes);
-    if (crc64(summed) != load_unaligned<uint64_t>(bytes.last(number_bytes).data()))
+    if (crc64(summed) != load_little<uint64_t>(bytes.last(number_bytes).data()))
         return fail("it is damaged: its checksum does not match");
     return summed.subspan(preamble_bytes);
 }
@@ -113,7 +122,8 @@ Result<uint64_t> fingerprint(const ModelFile& file) {
         encoder.list(tensor.name);
         encoder.number(static_cast<int64_t>(tensor.format));
         encoder.list(tensor.shape);
-        SKIFF_ASSIGN(const SharedBytes stored, tensor.load());
+        SKIFF_ASSIGN(const SharedBytes loaded, tensor.load());
+        SKIFF_ASSIGN(const SharedBytes stored, with_file_order_swapped(tensor.format, loaded));
         const size_t size = std::min(sample_bytes, stored.bytes.size());
         for (size_t i = 0; i < samples_per_tensor; i++)
             encoder.raw(stored.bytes.subspan((stored.bytes.size() - size) * i / (samples_per_tensor - 1), size));
@@ -151,7 +161,9 @@ Status StateWriter::write(std::span<const std::byte> bytes) {
 }
 
 Status StateWriter::finish() {
-    SKIFF_TRY(file_.write(std::as_bytes(std::span(&checksum_, 1))));
+    Encoder end;
+    end.number(static_cast<int64_t>(checksum_));
+    SKIFF_TRY(file_.write(end.bytes));
     return file_.commit();
 }
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
 #include "formats/format.h"
 
 namespace skiff {
@@ -16,7 +16,7 @@ struct CacheBlock {
 
     // `format` is q4_0 or q8_0.
     static CacheBlock read(Format format, const std::byte* plain) {
-        CacheBlock block = {load_unaligned<uint16_t>(plain)};
+        CacheBlock block = {load_little<uint16_t>(plain)};
         const auto byte = [&](int at) { return std::to_integer<int>(plain[sizeof scale + at]); };
         for (int i = 0; i < size; i++)
             block.codes[i] = format == Format::q8_0 ? byte(i) ^ 128 : byte(i % 16) >> i / 16 * 4 & 15;
@@ -24,7 +24,7 @@ struct CacheBlock {
     }
 
     void write(Format format, std::byte* plain) const {
-        store_unaligned(plain, scale);
+        store_little(plain, scale);
         std::byte* bytes = plain + sizeof scale;
         if (format == Format::q8_0)
             for (int i = 0; i < size; i++) bytes[i] = static_cast<std::byte>(codes[i] ^ 128);

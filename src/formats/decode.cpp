@@ -1,5 +1,7 @@
 #include "formats/blocks.h"
 
+#include "base/byte_order.h"
+
 namespace skiff {
 namespace {
 
@@ -38,9 +40,9 @@ void decode(Format format, const std::byte* stored, std::span<float> values) {
     if (format == Format::f32) {
         for (size_t i = 0; i < values.size(); i++) values[i] = load_unaligned<float>(stored + 4 * i);
     } else if (format == Format::f16) {
-        for (size_t i = 0; i < values.size(); i++) values[i] = f16_to_float(load_unaligned<uint16_t>(stored + 2 * i));
+        for (size_t i = 0; i < values.size(); i++) values[i] = f16_to_float(load_little<uint16_t>(stored + 2 * i));
     } else if (format == Format::bf16) {
-        for (size_t i = 0; i < values.size(); i++) values[i] = bf16_to_float(load_unaligned<uint16_t>(stored + 2 * i));
+        for (size_t i = 0; i < values.size(); i++) values[i] = bf16_to_float(load_little<uint16_t>(stored + 2 * i));
     } else {
         blocks::All::visit(format, [&]<class Accessor>(Accessor) {
             for (size_t at = 0; at < values.size(); at += Accessor::traits.block_elements) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/byte_order.h"
 #include "formats/blocks.h"
 
 namespace skiff {
@@ -28,15 +29,15 @@ concept HasEncoder = requires { &Accessor::encode; };
 void blocks::Q40::encode(const float* values, std::byte* block) {
     const float scale = extreme(values) / -8, inverse = reciprocal_or_zero(scale);
     const auto code = [&](int i) { return clamp_to_int(values[i] * inverse + 8.5f, 0, 15); };
-    store_unaligned(block, float_to_f16(scale));
+    store_little(block, float_to_f16(scale));
     for (int i = 0; i < 16; i++) block[2 + i] = static_cast<std::byte>(code(i) | code(i + 16) << 4);
 }
 
 void blocks::Q80::encode(const float* values, std::byte* block) {
     const float scale = std::abs(extreme(values)) / 127, inverse = reciprocal_or_zero(scale);
-    store_unaligned(block, float_to_f16(scale));
+    store_little(block, float_to_f16(scale));
     for (int i = 0; i < block_elements; i++)
-        store_unaligned<int8_t>(block + 2 + i, clamp_to_int(std::round(values[i] * inverse), -127, 127));
+        store_little<int8_t>(block + 2 + i, clamp_to_int(std::round(values[i] * inverse), -127, 127));
 }
 
 bool can_encode(Format format) {
@@ -50,9 +51,9 @@ void encode(Format format, std::span<const float> values, std::byte* stored) {
     if (format == Format::f32) {
         for (size_t i = 0; i < values.size(); i++) store_unaligned(stored + 4 * i, values[i]);
     } else if (format == Format::f16) {
-        for (size_t i = 0; i < values.size(); i++) store_unaligned(stored + 2 * i, float_to_f16(values[i]));
+        for (size_t i = 0; i < values.size(); i++) store_little(stored + 2 * i, float_to_f16(values[i]));
     } else if (format == Format::bf16) {
-        for (size_t i = 0; i < values.size(); i++) store_unaligned(stored + 2 * i, float_to_bf16(values[i]));
+        for (size_t i = 0; i < values.size(); i++) store_little(stored + 2 * i, float_to_bf16(values[i]));
     } else {
         blocks::All::visit(format, [&]<class Accessor>(Accessor) {
             if constexpr (HasEncoder<Accessor>) {

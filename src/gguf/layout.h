@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/byte_order.h"
 #include "base/strings.h"
 #include "gguf/model_file.h"
 
@@ -40,7 +41,8 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
 
 template <class T>
 void append_number(std::string& out, T number) {
-    out.append(reinterpret_cast<const char*>(&number), sizeof number);
+    out.resize(out.size() + sizeof number);
+    store_little(&out[out.size() - sizeof number], number);
 }
 
 inline void append_string(std::string& out, std::string_view text) {

@@ -4,13 +4,11 @@
 #include <bit>
 #include <limits>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
 #include "gguf/layout.h"
 
 namespace skiff {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "numbers are read and written as they lie in memory");
 
 // Calls visitor(number) with the element's own C++ type.
 template <class Visitor>
@@ -18,16 +16,16 @@ auto visit_number(const MetadataValue& value, size_t index, const Visitor& visit
     const std::byte* at = value.elements.bytes.data() + index * element_bytes(value.type);
     using enum MetadataType;
     switch (value.type) {
-        case u8: return visitor(load_unaligned<uint8_t>(at));
-        case i8: return visitor(load_unaligned<int8_t>(at));
-        case u16: return visitor(load_unaligned<uint16_t>(at));
-        case i16: return visitor(load_unaligned<int16_t>(at));
-        case u32: return visitor(load_unaligned<uint32_t>(at));
-        case i32: return visitor(load_unaligned<int32_t>(at));
-        case u64: return visitor(load_unaligned<uint64_t>(at));
-        case i64: return visitor(load_unaligned<int64_t>(at));
-        case f32: return visitor(load_unaligned<float>(at));
-        case f64: return visitor(load_unaligned<double>(at));
+        case u8: return visitor(load_little<uint8_t>(at));
+        case i8: return visitor(load_little<int8_t>(at));
+        case u16: return visitor(load_little<uint16_t>(at));
+        case i16: return visitor(load_little<int16_t>(at));
+        case u32: return visitor(load_little<uint32_t>(at));
+        case i32: return visitor(load_little<int32_t>(at));
+        case u64: return visitor(load_little<uint64_t>(at));
+        case i64: return visitor(load_little<int64_t>(at));
+        case f32: return visitor(load_little<float>(at));
+        case f64: return visitor(load_little<double>(at));
         default: return visitor(*at != std::byte{0});
     }
 }
@@ -66,7 +64,7 @@ float float_at(const MetadataValue& value, size_t index) {
 }
 
 std::string_view take_string(const std::byte*& at) {
-    const std::string_view text(reinterpret_cast<const char*>(at + sizeof(uint64_t)), load_unaligned<uint64_t>(at));
+    const std::string_view text(reinterpret_cast<const char*>(at + sizeof(uint64_t)), load_little<uint64_t>(at));
     at += sizeof(uint64_t) + text.size();
     return text;
 }
@@ -185,8 +183,11 @@ void Metadata::set(std::string_view key, const std::vector<std::string>& texts) 
     set(key, {MetadataType::string, true, texts.size(), SharedBytes::adopt(std::move(encoded))});
 }
 
-SharedBytes Metadata::copy_of(const void* data, size_t size) {
-    return SharedBytes::adopt(std::string(static_cast<const char*>(data), size));
+SharedBytes Metadata::little_endian(const void* numbers, size_t count, size_t size) {
+    const auto* first = static_cast<const std::byte*>(numbers);
+    std::vector<std::byte> bytes(first, first + count * size);
+    swap_if_big_endian(bytes, size);
+    return SharedBytes::adopt(std::move(bytes));
 }
 
 }  // namespace skiff

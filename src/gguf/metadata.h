@@ -68,13 +68,13 @@ public:
     template <class T>
         requires std::is_arithmetic_v<T>
     void set(std::string_view key, T number) {
-        set(key, {type_of<T>(), false, 1, copy_of(&number, sizeof number)});
+        set(key, {type_of<T>(), false, 1, little_endian(&number, 1, sizeof(T))});
     }
 
     template <class T>
         requires std::is_arithmetic_v<T>
     void set(std::string_view key, const std::vector<T>& numbers) {
-        set(key, {type_of<T>(), true, numbers.size(), SharedBytes::adopt(numbers)});
+        set(key, {type_of<T>(), true, numbers.size(), little_endian(numbers.data(), numbers.size(), sizeof(T))});
     }
 
 private:
@@ -86,7 +86,7 @@ private:
         if (std::is_signed_v<T>) return sizeof(T) == 1 ? i8 : sizeof(T) == 2 ? i16 : sizeof(T) == 4 ? i32 : i64;
         return sizeof(T) == 1 ? u8 : sizeof(T) == 2 ? u16 : sizeof(T) == 4 ? u32 : u64;
     }
-    static SharedBytes copy_of(const void* data, size_t size);
+    static SharedBytes little_endian(const void* numbers, size_t count, size_t size);
 
     std::vector<Entry> entries_;
     std::map<std::string, size_t, std::less<>> index_;

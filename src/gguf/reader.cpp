@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/byte_order.h"
 #include "base/numeric.h"
+#include "formats/file_order.h"
 #include "gguf/layout.h"
 #include "gguf/writer.h"
 
@@ -32,7 +34,7 @@ public:
     template <class T>
     Result<T> number() {
         SKIFF_ASSIGN(const std::byte* at, take(sizeof(T)));
-        return load_unaligned<T>(at);
+        return load_little<T>(at);
     }
 
     Result<uint64_t> count(uint64_t limit, std::string_view what) {
@@ -158,8 +160,9 @@ Result<Contents> parse(const SharedBytes& file) {
     SKIFF_TRY(check_placement(records, alignment, file.bytes.size() - data_start));
     for (TensorRecord& record : records) {
         const size_t size = record.info.byte_size();
-        SharedBytes bytes = size > 0 ? file.slice(data_start + record.offset, size) : SharedBytes();
-        contents.tensors.push_back(tensor_from_bytes(std::move(record.info), std::move(bytes)));
+        const SharedBytes bytes = size > 0 ? file.slice(data_start + record.offset, size) : SharedBytes();
+        const auto load = [bytes, format = record.info.format] { return with_file_order_swapped(format, bytes); };
+        contents.tensors.push_back({std::move(record.info), load});
     }
     return contents;
 }

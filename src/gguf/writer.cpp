@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/numeric.h"
+#include "formats/file_order.h"
 #include "gguf/layout.h"
 
 namespace skiff {
@@ -116,7 +117,8 @@ Result<AtomicFile> write_part(const std::string& path, const Metadata& metadata,
         if (std::ssize(data.bytes) != tensor.byte_size())
             return fail("tensor {} has {} bytes, but its shape needs {}", tensor.name, data.bytes.size(),
                         tensor.byte_size());
-        SKIFF_TRY(write_padded(file, data.bytes, alignment));
+        SKIFF_ASSIGN(const SharedBytes stored, with_file_order_swapped(tensor.format, data));
+        SKIFF_TRY(write_padded(file, stored.bytes, alignment));
         data.release();
     }
     return file;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/byte_order.h"
 #include "gguf/layout.h"
 #include "gguf/writer.h"
 
@@ -48,7 +49,8 @@ public:
             Importance::Entry& entry = importance.entries[std::string(gguf::as_text(name))];
             entry = {std::vector<float>(sums.size() / sizeof(float)),
                      {static_cast<float>(std::max<int64_t>(calls, 1))}};
-            decode(Format::f32, sums.data(), entry.sums);
+            for (size_t at = 0; at < entry.sums.size(); at++)
+                entry.sums[at] = load_little<float>(&sums[at * sizeof(float)]);
         }
         if (rest_.empty()) return importance;
         SKIFF_ASSIGN(importance.chunks, number());
@@ -63,10 +65,8 @@ private:
         return std::exchange(rest_, rest_.subspan(size)).first(size);
     }
     Result<int64_t> number() {
-        uint32_t value = 0;
-        SKIFF_ASSIGN(const auto bytes, take(sizeof value));
-        std::memcpy(&value, bytes.data(), sizeof value);
-        return value;
+        SKIFF_ASSIGN(const auto bytes, take(sizeof(uint32_t)));
+        return load_little<uint32_t>(bytes.data());
     }
     Result<std::span<const std::byte>> array(size_t element_bytes) {
         SKIFF_ASSIGN(const int64_t count, number());

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
 #include "quantize/rounder.h"
 
 namespace skiff::quantize {
@@ -76,7 +76,7 @@ void write_indices(const Groups& groups, const Scaling& scaling, uint8_t* indice
                 quads[lane] |= static_cast<uint32_t>(static_cast<int32_t>(index)) << 8 * i;
             }
         }
-        for (int lane = 0; lane < lanes; lane++) store_unaligned(indices + lane * size + first, quads[lane]);
+        for (int lane = 0; lane < lanes; lane++) store_little(indices + lane * size + first, quads[lane]);
     }
 }
 

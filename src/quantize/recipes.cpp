@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/byte_order.h"
 #include "base/numeric.h"
 #include "formats/codebooks.h"
 
@@ -35,29 +36,29 @@ std::array<uint8_t, COUNT> biased_scales(Block block, int bias) {
 
 template <int COUNT, int BITS>
 void pack_in_order(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     put<COUNT, BITS, 1>(block.levels, bytes + 2);
 }
 
 template <int BITS, bool MINIMUM>
 void pack_nibbles(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
-    if (MINIMUM) store_unaligned<uint16_t>(bytes + 2, block.minimum ^ 0x8000);  // an offset, to be added
+    store_little(bytes, block.scale);
+    if (MINIMUM) store_little<uint16_t>(bytes + 2, block.minimum ^ 0x8000);  // an offset, to be added
     bytes += MINIMUM ? 4 : 2;
     if (BITS == 5) put<32, 1, 1, 4>(block.levels, bytes);
     put<32, 4, 16>(block.levels, bytes + (BITS == 5 ? 4 : 0));
 }
 
 void pack_q8_0(Block block, uint8_t* __restrict bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     for (int i = 0; i < 32; i++) bytes[2 + i] = block.levels[i] - 127;
 }
 
 void pack_q2_k(Block block, uint8_t* bytes) {
     for (int i = 0; i < 16; i++) bytes[i] = block.group_scales[i] | block.group_minimums[i] << 4;
     put<256, 2, 32>(block.levels, bytes + 16);
-    store_unaligned(bytes + 80, block.scale);
-    store_unaligned(bytes + 82, block.minimum);
+    store_little(bytes + 80, block.scale);
+    store_little(bytes + 82, block.minimum);
 }
 
 void pack_q3_k(Block block, uint8_t* bytes) {
@@ -66,13 +67,13 @@ void pack_q3_k(Block block, uint8_t* bytes) {
     const auto scales = biased_scales<16>(block, 32);
     put<16, 4, 8>(scales.data(), bytes + 96);
     put<16, 2, 4, 4>(scales.data(), bytes + 104);
-    store_unaligned(bytes + 108, block.scale);
+    store_little(bytes + 108, block.scale);
 }
 
 template <int BITS>
 void pack_q4_k_or_q5_k(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
-    store_unaligned(bytes + 2, block.minimum);
+    store_little(bytes, block.scale);
+    store_little(bytes + 2, block.minimum);
     for (const int field : {0, 4}) {
         const int32_t* codes = field == 0 ? block.group_scales : block.group_minimums;
         for (int i = 0; i < 4; i++) {
@@ -88,11 +89,11 @@ void pack_q6_k(Block block, uint8_t* bytes) {
     put<256, 4, 64>(block.levels, bytes);
     put<256, 2, 32, 4>(block.levels, bytes + 128);
     put<16, 8, 16>(block.group_scales, bytes + 192);
-    store_unaligned(bytes + 208, block.scale);
+    store_little(bytes + 208, block.scale);
 }
 
 void pack_iq4_xs(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     const auto scales = biased_scales<8>(block, 32);
     put<8, 2, 1, 4>(scales.data(), bytes + 2);
     put<8, 4, 1>(scales.data(), bytes + 4);
@@ -112,12 +113,12 @@ void pack_tq1_0(Block block, uint8_t* bytes) {
     put_trits(block.levels, 32, 5, bytes);
     put_trits(block.levels + 160, 16, 5, bytes + 32);
     put_trits(block.levels + 240, 4, 4, bytes + 48);
-    store_unaligned(bytes + 52, block.scale);
+    store_little(bytes + 52, block.scale);
 }
 
 void pack_tq2_0(Block block, uint8_t* bytes) {
     put<256, 2, 32>(block.levels, bytes);
-    store_unaligned(bytes + 64, block.scale);
+    store_little(bytes + 64, block.scale);
 }
 
 // The groups' scales, then their E2M1 codes, which are a sign and a magnitude.
@@ -139,21 +140,21 @@ uint32_t signs_and_scale(Block block, int group) {
 }
 
 void pack_iq2_xxs(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     for (int group = 0; group < 8; group++) {
         put<4, 8, 1>(block.entries + 4 * group, bytes + 2 + 8 * group);
-        store_unaligned(bytes + 6 + 8 * group, signs_and_scale(block, group));
+        store_little(bytes + 6 + 8 * group, signs_and_scale(block, group));
     }
 }
 
 void pack_iq2_xs(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
-    for (int i = 0; i < 32; i++) store_unaligned<uint16_t>(bytes + 2 + 2 * i, block.entries[i] | block.signs[i] << 9);
+    store_little(bytes, block.scale);
+    for (int i = 0; i < 32; i++) store_little<uint16_t>(bytes + 2 + 2 * i, block.entries[i] | block.signs[i] << 9);
     put<16, 4, 1>(block.group_scales, bytes + 66);
 }
 
 void pack_iq2_s(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     put<32, 8, 32>(block.entries, bytes + 2);
     std::copy_n(block.signs, 32, bytes + 34);
     put<32, 2, 1, 8>(block.entries, bytes + 66);
@@ -161,13 +162,13 @@ void pack_iq2_s(Block block, uint8_t* bytes) {
 }
 
 void pack_iq3_xxs(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     put<64, 8, 64>(block.entries, bytes + 2);
-    for (int group = 0; group < 8; group++) store_unaligned(bytes + 66 + 4 * group, signs_and_scale(block, group));
+    for (int group = 0; group < 8; group++) store_little(bytes + 66 + 4 * group, signs_and_scale(block, group));
 }
 
 void pack_iq3_s(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     put<64, 8, 64>(block.entries, bytes + 2);
     put<64, 1, 1, 8>(block.entries, bytes + 66);
     std::copy_n(block.signs, 32, bytes + 74);
@@ -175,12 +176,12 @@ void pack_iq3_s(Block block, uint8_t* bytes) {
 }
 
 void pack_iq1_s(Block block, uint8_t* bytes) {
-    store_unaligned(bytes, block.scale);
+    store_little(bytes, block.scale);
     put<32, 8, 32>(block.entries, bytes + 2);
     for (int group = 0; group < 8; group++) {
         uint16_t word = block.signs[4 * group] << 15 | block.group_scales[group] << 12;
         for (int i = 0; i < 4; i++) word |= block.entries[4 * group + i] >> 8 << 3 * i;
-        store_unaligned(bytes + 34 + 2 * group, word);
+        store_little(bytes + 34 + 2 * group, word);
     }
 }
 
@@ -191,7 +192,7 @@ void pack_iq1_m(Block block, uint8_t* bytes) {
     for (int quarter = 0; quarter < 4; quarter++) {
         uint16_t word = block.scale >> 4 * quarter << 12;
         for (int i = 0; i < 4; i++) word |= block.group_scales[4 * quarter + i] << 3 * i;
-        store_unaligned(bytes + 48 + 2 * quarter, word);
+        store_little(bytes + 48 + 2 * quarter, word);
     }
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "formats/file_order.h"
 #include "gguf/layout.h"
 #include "gguf/model_file.h"
 #include "support/text_files.h"
@@ -35,7 +36,9 @@ std::string safetensors(const std::vector<Weight>& weights) {
         std::iota(values.begin(), values.end(), 0.0f);
         const size_t start = data.size();
         data.resize(start + info.byte_size());
-        encode(format, values, reinterpret_cast<std::byte*>(&data[start]));
+        const std::span stored = std::as_writable_bytes(std::span(data).subspan(start));
+        encode(format, values, stored.data());
+        swap_file_order(format, stored);
         std::string shape;
         for (const int64_t length : weight.shape) shape += (shape.empty() ? "" : ",") + std::to_string(length);
         header += fmt::format(R"(,"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", weight.name, weight.type,

@@ -113,7 +113,7 @@ TEST_F(Gguf, ReadsVersionsTwoAndThree) {
         EXPECT_EQ(must(file.metadata().get_int("n")), 7);
         EXPECT_THAT(file.find("w")->shape, ElementsAre(2, 3));
         EXPECT_THAT(must(file.find("w")->load_floats()), ElementsAre(1, 2, 3, 4, 5, 6));
-        EXPECT_NE(must(file.find("w")->load()).file, nullptr);
+        EXPECT_EQ(must(file.find("w")->load()).file == nullptr, is_big_endian);
         EXPECT_EQ(file.find("absent"), nullptr);
         EXPECT_FALSE(file.folder());
     }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/packing.h"
+#include "base/byte_order.h"
 #include "formats/blocks.h"
 #include "formats/cache_block.h"
 #include "graph/ops.h"
@@ -33,12 +34,12 @@ void write_quads(Lane<std::byte> lane, int at, const Quad& quad_at) {
         words[PLANES.high(quad).word] |= (value >> PLANES.low_bits() & PLANES.mask(PLANES.high_bits()))
                                          << PLANES.high(quad).shift;
     }
-    for (int word = 0; word < PLANES.words(); word++) store_unaligned(lane.word(at, word), words[word]);
+    for (int word = 0; word < PLANES.words(); word++) store_little(lane.word(at, word), words[word]);
 }
 
 uint32_t read_quad(Lane<const std::byte> lane, int at, BitPlanes planes, int quad) {
     const auto part = [&](BitPlanes::Place place, int width) {
-        return load_unaligned<uint32_t>(lane.word(at, place.word)) >> place.shift & planes.mask(width);
+        return load_little<uint32_t>(lane.word(at, place.word)) >> place.shift & planes.mask(width);
     };
     return part(planes.low(quad), planes.low_bits()) | part(planes.high(quad), planes.high_bits()) << planes.low_bits();
 }
@@ -63,9 +64,9 @@ void write_block(HostBlock block, Lane<std::byte> lane) {
     if constexpr (packing.traits.scale_bytes() == 1)
         *lane.byte(packing.scale_at) = block.bytes[0];
     else
-        store_unaligned(lane.half(packing.scale_at), float_to_f16(Accessor::block_scale(block)));
+        store_little(lane.half(packing.scale_at), float_to_f16(Accessor::block_scale(block)));
     if constexpr (packing.traits.has_minimum)
-        store_unaligned(lane.half(packing.minimum_at), float_to_f16(Accessor::block_minimum(block)));
+        store_little(lane.half(packing.minimum_at), float_to_f16(Accessor::block_minimum(block)));
     if constexpr (packing.scale_quads() > 0)
         write_quads<packing.factors()>(lane, packing.factors_at(),
                                        [&](int quad) { return factor_quad<Accessor>(block, quad); });
@@ -74,7 +75,7 @@ void write_block(HostBlock block, Lane<std::byte> lane) {
 
 void decode_block(const Packing& packing, Lane<const std::byte> lane, float* values) {
     const BlockTraits& traits = packing.traits;
-    const auto half = [&](int at) { return f16_to_float(load_unaligned<uint16_t>(lane.half(at))); };
+    const auto half = [&](int at) { return f16_to_float(load_little<uint16_t>(lane.half(at))); };
     const auto factor = [&](int first_quad, int group) -> int {
         const uint32_t quad = read_quad(lane, packing.factors_at(), packing.factors(), first_quad + group / 4);
         return static_cast<int>(quad >> Packing::factor_shift(group) & 255);
@@ -82,7 +83,7 @@ void decode_block(const Packing& packing, Lane<const std::byte> lane, float* val
     const float block_scale =
         traits.scale_type == BlockTraits::f16
             ? half(packing.scale_at)
-            : blocks::exponent_scale<HostBlock>(load_unaligned<uint8_t>(lane.byte(packing.scale_at)));
+            : blocks::exponent_scale<HostBlock>(load_little<uint8_t>(lane.byte(packing.scale_at)));
     const int quads = traits.group_elements / 4;
     const int sign = traits.signed_group_scales ? 1 << (traits.group_scale_bits - 1) : 0;
     for (int group = 0; group < traits.groups(); group++) {
@@ -129,11 +130,11 @@ void write_value_row(std::byte* page, int64_t token, const std::byte* plain, int
     constexpr uint32_t words = traits.block_elements * traits.code_bits / 32;
     for (int64_t column = 0; column < width; column += traits.block_elements) {
         const HostBlock block = {plain};
-        store_unaligned(page + 2 * token, float_to_f16(Accessor::block_scale(block)));
+        store_little(page + 2 * token, float_to_f16(Accessor::block_scale(block)));
         for (uint32_t word = 0; word < words; word++) {
             uint32_t codes = Accessor::codes(block, word);
             if constexpr (traits.code_bits == 4) codes |= Accessor::codes(block, words + word) << 4;
-            store_unaligned(page + 2 * page_tokens + 4 * (token * words + word), codes);
+            store_little(page + 2 * page_tokens + 4 * (token * words + word), codes);
         }
         plain += traits.block_bytes;
         page += traits.block_bytes * page_tokens;
@@ -159,10 +160,10 @@ void read_key_row(const Panels& panels, const std::byte* page, int64_t row, std:
     }
     const Packing packing = {*block_traits(panels.format)};
     for (int64_t column = 0; column < panels.width; column += CacheBlock::size) {
-        CacheBlock block = {load_unaligned<uint16_t>(lane.half(Packing::scale_at))};
+        CacheBlock block = {load_little<uint16_t>(lane.half(Packing::scale_at))};
         for (int quad = 0; quad < CacheBlock::size / 4; quad++)
-            store_unaligned(block.codes.data() + quad * sizeof(uint32_t),
-                            read_quad(lane, packing.codes_at(), packing.codes(), quad));
+            store_little(block.codes.data() + quad * sizeof(uint32_t),
+                         read_quad(lane, packing.codes_at(), packing.codes(), quad));
         block.write(panels.format, plain);
         plain += packing.bytes();
         lane.block += packing.bytes() * lane.rows;
@@ -225,7 +226,7 @@ void Panels::decode_row(const std::byte* matrix, int64_t row, float* values) con
         if (format == Format::f32) {
             values[column] = load_unaligned<float>(panel + 4 * element);
         } else {
-            const auto half = load_unaligned<uint16_t>(panel + 2 * element);
+            const auto half = load_little<uint16_t>(panel + 2 * element);
             values[column] = format == Format::f16 ? f16_to_float(half) : bf16_to_float(half);
         }
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/byte_order.h"
 #include "base/numeric.h"
 #include "gguf/layout.h"
 
@@ -18,11 +19,11 @@ constexpr float recorded_range = 32;
 void fill_record(std::span<const float> logits, float highest, float normalizer, std::byte* record) {
     const float lowest = std::max(*std::min_element(logits.begin(), logits.end()), highest - recorded_range);
     const float step = (highest - lowest) / UINT16_MAX, inverse = step > 0 ? 1 / step : 0;
-    store_unaligned(record, step);
-    store_unaligned(record + 4, lowest - normalizer);
+    store_little(record, step);
+    store_little(record + 4, lowest - normalizer);
     for (size_t i = 0; i < logits.size(); i++) {
         const float code = std::clamp((logits[i] - lowest) * inverse + 0.5f, 0.0f, float{UINT16_MAX});
-        store_unaligned(record + codes_at + 2 * i, static_cast<uint16_t>(code));
+        store_little(record + codes_at + 2 * i, static_cast<uint16_t>(code));
     }
 }
 
@@ -30,8 +31,8 @@ void fill_record(std::span<const float> logits, float highest, float normalizer,
 // neither the record's rounding nor the tokens under its floor shift the result to first order.
 void compare(std::span<const float> logits, float normalizer, size_t top, Token next, const std::byte* record,
              Score& score) {
-    const auto step = load_unaligned<float>(record), floor = load_unaligned<float>(record + 4);
-    const auto code_of = [&](size_t token) { return load_unaligned<uint16_t>(record + codes_at + 2 * token); };
+    const auto step = load_little<float>(record), floor = load_little<float>(record + 4);
+    const auto code_of = [&](size_t token) { return load_little<uint16_t>(record + codes_at + 2 * token); };
     uint16_t highest = 0;
     for (size_t token = 0; token < logits.size(); token++) {
         const uint16_t code = code_of(token);
@@ -68,7 +69,8 @@ std::string base_run_header(const Corpus& corpus, int64_t vocabulary_size) {
     std::string header(magic);
     for (const int64_t size : {corpus.chunk_tokens, vocabulary_size, corpus.chunks()})
         gguf::append_number<int32_t>(header, size);
-    return header.append(gguf::as_text(std::as_bytes(std::span(corpus.tokens))));
+    for (const Token token : corpus.tokens) gguf::append_number(header, token);
+    return header;
 }
 
 Result<BaseRun> BaseRun::open(const std::string& path) {
@@ -76,8 +78,8 @@ Result<BaseRun> BaseRun::open(const std::string& path) {
     const std::span<const std::byte> bytes = file->bytes();
     if (std::ssize(bytes) < header_bytes || !gguf::as_text(bytes).starts_with(magic))
         return fail("{} is not a base run: make one with --kl-divergence-base FILE and no --kl-divergence", path);
-    BaseRun run = {{load_unaligned<int32_t>(&bytes[8])}, load_unaligned<int32_t>(&bytes[12])};
-    const int64_t chunks = load_unaligned<int32_t>(&bytes[16]), tokens = chunks * run.corpus.chunk_tokens;
+    BaseRun run = {{load_little<int32_t>(&bytes[8])}, load_little<int32_t>(&bytes[12])};
+    const int64_t chunks = load_little<int32_t>(&bytes[16]), tokens = chunks * run.corpus.chunk_tokens;
     if (run.corpus.chunk_tokens < 4 || run.vocabulary_size < 1 || chunks < 1)
         return fail("{} has a damaged header", path);
     const auto records = checked_multiply(chunks * scored_in_chunk(run.corpus), record_bytes(run.vocabulary_size));
@@ -85,7 +87,7 @@ Result<BaseRun> BaseRun::open(const std::string& path) {
     if (tokens > rest / 4 || records != rest - 4 * tokens)
         return fail("{} is cut short or damaged: its size does not fit its {} chunks", path, chunks);
     run.corpus.tokens.resize(tokens);
-    std::memcpy(run.corpus.tokens.data(), &bytes[header_bytes], 4 * tokens);
+    for (int64_t i = 0; i < tokens; i++) run.corpus.tokens[i] = load_little<Token>(&bytes[header_bytes + 4 * i]);
     run.records = SharedBytes::in_file(file, header_bytes + 4 * tokens, *records);
     return run;
 }

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
 #include "formats/codebooks.h"
 #include "formats/format.h"
 #include "formats/half.h"
@@ -22,11 +22,11 @@ struct HostBlock {
 
     const std::byte* bytes;
 
-    U32 u8(U32 at) const { return load_unaligned<uint8_t>(bytes + at); }
-    U32 u16(U32 at) const { return load_unaligned<uint16_t>(bytes + at); }
-    I32 i8(U32 at) const { return load_unaligned<int8_t>(bytes + at); }
-    F32 f16(U32 at) const { return f16_to_float(load_unaligned<uint16_t>(bytes + at)); }
-    U32 u32(U32 at) const { return load_unaligned<uint32_t>(bytes + at); }
+    U32 u8(U32 at) const { return load_little<uint8_t>(bytes + at); }
+    U32 u16(U32 at) const { return load_little<uint16_t>(bytes + at); }
+    I32 i8(U32 at) const { return load_little<int8_t>(bytes + at); }
+    F32 f16(U32 at) const { return f16_to_float(load_little<uint16_t>(bytes + at)); }
+    U32 u32(U32 at) const { return load_little<uint32_t>(bytes + at); }
     static U32 entry(std::span<const uint32_t> words, U32 index) { return words[index]; }
     static U32 select(bool condition, U32 a, U32 b) { return condition ? a : b; }
     static I32 as_signed(U32 value) { return static_cast<I32>(value); }

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <new>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
 #include "gguf/layout.h"
 #include "gguf/writer.h"
 
@@ -84,7 +84,7 @@ Result<std::vector<int64_t>> read_integers(const std::string& name, const RawTen
     std::vector<int64_t> values(source.elements());
     const std::byte* data = raw.bytes.bytes.data();
     for (size_t i = 0; i < values.size(); i++)
-        values[i] = raw.type == "I32" ? load_unaligned<int32_t>(data + 4 * i) : load_unaligned<int64_t>(data + 8 * i);
+        values[i] = raw.type == "I32" ? load_little<int32_t>(data + 4 * i) : load_little<int64_t>(data + 8 * i);
     return values;
 }
 

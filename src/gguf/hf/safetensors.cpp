@@ -5,7 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/numeric.h"
+#include "base/byte_order.h"
+#include "formats/file_order.h"
 #include "gguf/hf/json_file.h"
 #include "gguf/layout.h"
 #include "gguf/reader.h"
@@ -58,7 +59,7 @@ Result<RawTensors> parse(const SharedBytes& file) {
     constexpr size_t prefix = sizeof(uint64_t);
     const size_t size = file.bytes.size();
     if (size > prefix && file.bytes[prefix] != std::byte{'{'}) return fail("this is not a safetensors file");
-    const uint64_t header_bytes = size < prefix ? 0 : load_unaligned<uint64_t>(file.bytes.data());
+    const uint64_t header_bytes = size < prefix ? 0 : load_little<uint64_t>(file.bytes.data());
     if (header_bytes == 0 || header_bytes > size - prefix)
         return fail("the file is cut short or damaged: its header does not fit its {} bytes", size);
     SKIFF_ASSIGN(const json header, parse_json_object(file.bytes.subspan(prefix, header_bytes)));
@@ -70,6 +71,10 @@ Result<RawTensors> parse(const SharedBytes& file) {
         SKIFF_ASSIGN(tensors[name], parse_entry(name, entry, data));
     }
     SKIFF_TRY(check_tiling(tensors, data));
+    for (auto& [name, tensor] : tensors) {
+        if (tensor.type != "F32") continue;
+        SKIFF_ASSIGN(tensor.bytes, with_file_order_swapped(Format::f32, tensor.bytes));
+    }
     return tensors;
 }
 

@@ -43,7 +43,7 @@ void widen_blocks(const std::byte* row, int64_t width, float* values) {
         uint32_t codes[traits.block_elements / 4];
         SKIFF_UNROLL
         for (uint32_t quad = 0; quad < traits.block_elements / 4; quad++)
-            codes[quad] = Accessor::codes(RowBlock{{row}}, quad);
+            store_little(codes + quad, Accessor::codes(RowBlock{{row}}, quad));
         const float scale = Accessor::block_scale(RowBlock{{row}});
         for (int i = 0; i < traits.block_elements; i += lanes)
             store(values + i,

@@ -27,21 +27,42 @@ using U32 [[gnu::vector_size(vector_bytes)]] = uint32_t;
 using I32 [[gnu::vector_size(vector_bytes)]] = int32_t;
 using U16 [[gnu::vector_size(vector_bytes)]] = uint16_t;
 using I16 [[gnu::vector_size(vector_bytes)]] = int16_t;
+using U8 [[gnu::vector_size(vector_bytes)]] = uint8_t;
 
 template <class To, class From>
 SKIFF_INLINE To as(From bits) {
     return reinterpret_cast<To>(bits);
 }
 
-template <class Vector = F32>
-SKIFF_INLINE Vector load(const void* source) {
-    Vector vector;
-    __builtin_memcpy(&vector, source, sizeof vector);
-    return vector;
+template <int DISTANCE, class Vector, int... LANE>
+SKIFF_INLINE Vector swap_lanes(Vector vector, std::integer_sequence<int, LANE...>) {
+    return __builtin_shufflevector(vector, vector, (LANE ^ DISTANCE)...);
 }
 
-template <class Vector>
-SKIFF_INLINE void store(void* destination, Vector vector) {
+// Kernels see the bytes or the 16-bit numbers in a word as a little-endian processor does, the first one lowest. On a
+// big-endian one this moves them there, or back. What the elements are follows from the type of the pointer to them.
+template <class Element, class Words>
+SKIFF_INLINE Words first_lowest(Words words) {
+    constexpr size_t size = sizeof(std::conditional_t<std::is_void_v<Element>, std::byte, Element>);
+    if constexpr (!is_big_endian || size >= 4 || std::is_same_v<Words, F32>) {
+        return words;
+    } else if constexpr (std::is_integral_v<Words>) {
+        return size == 1 ? __builtin_bswap32(words) : std::rotl(words, 16);
+    } else {
+        return as<Words>(swap_lanes<4 - size>(as<U8>(words), std::make_integer_sequence<int, vector_bytes>()));
+    }
+}
+
+template <class Vector = F32, class Element>
+SKIFF_INLINE Vector load(const Element* source) {
+    Vector vector;
+    __builtin_memcpy(&vector, source, sizeof vector);
+    return first_lowest<Element>(vector);
+}
+
+template <class Vector, class Element>
+SKIFF_INLINE void store(Element* destination, Vector vector) {
+    vector = first_lowest<Element>(vector);
     __builtin_memcpy(destination, &vector, sizeof vector);
 }
 
@@ -63,7 +84,10 @@ SKIFF_INLINE void store_some(float* destination, F32 vector, int64_t count) {
 }
 
 SKIFF_INLINE F32 splat(float value) { return value - F32{}; }
-SKIFF_INLINE U32 splat_word(const void* word) { return load_unaligned<uint32_t>(word) + U32{}; }
+template <class Element>
+SKIFF_INLINE U32 splat_word(const Element* word) {
+    return first_lowest<Element>(load_unaligned<uint32_t>(word)) + U32{};
+}
 SKIFF_INLINE F32 to_float(U32 signed_integers) { return __builtin_convertvector(as<I32>(signed_integers), F32); }
 
 // Of each lane's low half.
@@ -77,11 +101,6 @@ SKIFF_INLINE F32 widen_f16(U32 half) {
 template <class Vector>
 SKIFF_INLINE Vector larger(Vector a, Vector b) {
     return a > b ? a : b;
-}
-
-template <int DISTANCE, class Vector, int... LANE>
-SKIFF_INLINE Vector swap_lanes(Vector vector, std::integer_sequence<int, LANE...>) {
-    return __builtin_shufflevector(vector, vector, (LANE ^ DISTANCE)...);
 }
 
 // Lane i takes lane i ^ DISTANCE.
