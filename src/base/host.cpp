@@ -96,12 +96,8 @@ std::optional<int64_t> memory_left(const std::string& group, const MemoryFiles& 
 }
 
 int physical_cores(const std::string& root) {
-    std::vector<cpu_set_t> allowed(8);
-    const size_t bytes = allowed.size() * sizeof(cpu_set_t);
-    if (sched_getaffinity(0, bytes, allowed.data()) != 0) return std::thread::hardware_concurrency();
     std::set<int64_t> first_siblings;
-    for (size_t cpu = 0; cpu < 8 * bytes; cpu++) {
-        if (!CPU_ISSET_S(cpu, bytes, allowed.data())) continue;
+    for (const int cpu : allowed_processors()) {
         const std::string path =
             fmt::format("{}/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", root, cpu);
         first_siblings.insert(leading_number(contents(path)).value_or(cpu));
@@ -111,8 +107,19 @@ int physical_cores(const std::string& root) {
 
 }  // namespace
 
+std::vector<int> allowed_processors() {
+    std::vector<cpu_set_t> mask(8);
+    const size_t bytes = mask.size() * sizeof(cpu_set_t);
+    const bool known = sched_getaffinity(0, bytes, mask.data()) == 0;
+    const size_t end = known ? 8 * bytes : std::max(1U, std::thread::hardware_concurrency());
+    std::vector<int> processors;
+    for (size_t cpu = 0; cpu < end; cpu++)
+        if (!known || CPU_ISSET_S(cpu, bytes, mask.data())) processors.push_back(static_cast<int>(cpu));
+    return processors;
+}
+
 int usable_cores(const std::string& root) {
-    int64_t cores = std::max(1, physical_cores(root));
+    int64_t cores = physical_cores(root);
     for (const std::string& group : control_groups(root, "cpu"))
         cores = std::min(cores, granted_cores(group).value_or(cores));
     return static_cast<int>(cores);

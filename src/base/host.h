@@ -4,10 +4,14 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace skiff {
 
 // `root` is put before the paths of /proc and /sys, so that tests can stand in for them.
+
+// The processors that this thread may run on, ascending.
+std::vector<int> allowed_processors();
 
 // Physical cores among those the process may run on, or fewer if its control groups grant less time than that.
 int usable_cores(const std::string& root = "");

@@ -52,15 +52,18 @@ void ThreadPool::Signal::wake() {
     changed.notify_all();
 }
 
-Result<std::unique_ptr<ThreadPool>> ThreadPool::create(int threads) {
+Result<std::unique_ptr<ThreadPool>> ThreadPool::create(int threads, std::span<const NumaNode> nodes) {
     if (threads < 0 || threads > max_threads) return fail("cannot use {} threads: give 1 to {}", threads, max_threads);
     std::unique_ptr<ThreadPool> pool(new ThreadPool(threads > 0 ? threads : std::min(usable_cores(), max_threads)));
+    if (nodes.size() > 1 && pool->size() > 1) pool->node_ids_ = divide_threads(pool->size(), nodes);
     try {
         for (int thread = 1; thread < pool->size(); thread++)
             pool->workers_.emplace_back(&ThreadPool::serve, pool.get(), thread);
     } catch (const std::system_error& error) {
         return fail("cannot start {} threads: {}", pool->size(), error.what());
     }
+    for (size_t thread = 1; thread < pool->node_ids_.size(); thread++)
+        keep_on_node(pool->workers_[thread - 1], *std::ranges::find(nodes, pool->node_ids_[thread], &NumaNode::id));
     return pool;
 }
 
@@ -90,11 +93,19 @@ void ThreadPool::run(int64_t count, Job job) {
     while (const int32_t left = unfinished_.value.load()) unfinished_.wait_for_change(left);
 }
 
+// Whose items a thread takes at each step: its own, then those of its node, whose memory is near, then the rest.
+int ThreadPool::helped(int thread, int step) const {
+    if (node_ids_.empty()) return (thread + step) % size();
+    const auto [begin, end] = std::equal_range(node_ids_.begin(), node_ids_.end(), node_ids_[thread]);
+    const auto first = static_cast<int>(begin - node_ids_.begin()), count = static_cast<int>(end - begin);
+    return step < count ? first + (thread - first + step) % count : (first + step) % size();
+}
+
 // A thread may come late and find a newer loop. That is safe: it reads the job only while it holds an item.
 void ThreadPool::work(int thread) {
     int32_t done = 0;
     for (int step = 0; step < size(); step++) {
-        Share& share = shares_[(thread + step) % size()];
+        Share& share = shares_[helped(thread, step)];
         for (int64_t item = 0; share.claim(item); done++) job_.call(job_.body, item, thread);
     }
     if (done == 0) return;

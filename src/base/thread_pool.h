@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/numa.h"
 #include "base/result.h"
 
 namespace skiff {
@@ -21,13 +22,16 @@ class ThreadPool {
 public:
     static constexpr int max_threads = 1024;
 
-    // 0 threads means usable_cores().
-    static Result<std::unique_ptr<ThreadPool>> create(int threads = 0);
+    // 0 threads means usable_cores(). With several nodes, each worker stays on one; the caller is left free.
+    static Result<std::unique_ptr<ThreadPool>> create(int threads = 0, std::span<const NumaNode> nodes = numa_nodes());
     ThreadPool(const ThreadPool&) = delete;
     ThreadPool& operator=(const ThreadPool&) = delete;
     ~ThreadPool();
 
     int size() const { return static_cast<int>(shares_.size()); }
+
+    // For each thread, or empty on one node.
+    std::span<const int> node_ids() const { return node_ids_; }
 
     // Calls body(item, thread) for each item below `count`, and returns when all are done. No two calls of one loop
     // run at once with the same `thread`, which is below size(). The body must not throw or use the pool.
@@ -66,6 +70,7 @@ private:
     explicit ThreadPool(int threads) : shares_(threads) {}
     void run(int64_t count, Job job);
     void work(int thread);
+    int helped(int thread, int step) const;
     void serve(int thread);
 
     Signal generation_;
@@ -73,6 +78,7 @@ private:
     Job job_ = {};
     std::atomic<bool> stopping_ = false;
     std::vector<Share> shares_;
+    std::vector<int> node_ids_;
     std::vector<std::thread> workers_;
     std::mutex caller_;
 };

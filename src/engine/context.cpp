@@ -66,6 +66,7 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
     const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
     SKIFF_ASSIGN(const Sizing sizing, choose_sizes(traced, *device, options));
+    if (sizing.weight_budget) dynamic_cast<MappedWeights&>(*device).set_weight_budget(*sizing.weight_budget);
     traced.fit_to_context(sizing.options.context_tokens);
     log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens, {} of workspace", model.family,
                 device->description(), format_bytes(model.stored_bytes), sizing.options.context_tokens,

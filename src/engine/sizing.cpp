@@ -158,6 +158,17 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, con
         working_bytes += spare_bytes(free_bytes);
         const int64_t budget = free_bytes - storage.weight_bytes - working_bytes;
         if (budget >= needed_bytes) return sizes_within(budget, needed_pages, traced, storage, device, chosen);
+        // What is left without any weights goes mostly to as many of them as it holds. The rest of it lets the cache
+        // grow, and the system read the other weights.
+        const int64_t room = free_bytes - working_bytes - needed_bytes;
+        if (room > 0 && dynamic_cast<const MappedWeights*>(&device)) {
+            const int64_t growth = chosen.context_tokens == 0 ? room / 8 : 0, weights = (room - growth) / 4 * 3;
+            Sizing sizing = sizes_within(needed_bytes + growth, needed_pages, traced, storage, device, chosen);
+            // Matrices come before experts, because every token reads them.
+            const int64_t matrices = std::min(weights, storage.traffic.weight_bytes);
+            sizing.weight_budget = {matrices, weights - matrices};
+            return sizing;
+        }
         return fail(
             "not enough memory: {} has {} free, and the model needs {} for weights, {} for a cache of {} "
             "tokens and {} to work in",
@@ -170,6 +181,11 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, con
     SKIFF_ASSIGN(sizing, fit(working.total_bytes));
     sizing.workspace_bytes = working.workspace_bytes;
 
+    if (const auto& budget = sizing.weight_budget)
+        log_message(LogLevel::warning,
+                    "memory has room for {} of the model's {} of weights; the rest is read from its file as it runs, "
+                    "which is slower",
+                    format_bytes(budget->matrices + budget->experts), format_bytes(storage.weight_bytes));
     if (beyond_training)
         log_message(LogLevel::warning, "the context of {} tokens is longer than the {} that the model was trained on",
                     options.context_tokens, traced.trained_context);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/cache_shape.h"
+#include "device/mapped_weights.h"
 #include "engine/options.h"
 #include "layers/model_builder.h"
 #include "runtime/footprint.h"
@@ -14,6 +15,7 @@ struct Sizing {
     CacheShape cache;
     int64_t workspace_bytes = 0;
     bool memory_limits_context = false;
+    std::optional<WeightBudget> weight_budget;  // set if the weights do not all fit
 };
 
 // All that can be checked without a model.

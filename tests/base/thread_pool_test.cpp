@@ -1,8 +1,12 @@
 #include "base/thread_pool.h"
 
+#include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 
+#include "base/files.h"
 #include "base/host.h"
 #include "support/test_support.h"
 
@@ -66,6 +70,30 @@ TEST(ThreadPool, CallersOnSeveralThreadsTakeTurns) {
     add();
     other.join();
     EXPECT_EQ(sum, 2 * 100 * 45);
+}
+
+// A worker that never slept would hang this.
+TEST(ThreadPool, IdleWorkersSleep) {
+    const auto pool = must(ThreadPool::create(2));
+    std::atomic<pid_t> worker = 0;
+    pool->for_each(2, [&](int64_t, int thread) {
+        if (thread == 1) worker = gettid();
+        while (worker == 0) std::this_thread::yield();
+    });
+    const auto state = [&] {
+        const std::string fields = must(read_file(fmt::format("/proc/self/task/{}/stat", worker.load())));
+        return fields.at(fields.rfind(')') + 2);
+    };
+    while (state() != 'S') std::this_thread::yield();
+}
+
+TEST(ThreadPool, FollowsTheAffinityMask) {
+    std::thread([] {
+        cpu_set_t one = {};
+        CPU_SET(allowed_processors().back(), &one);
+        ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+        EXPECT_EQ(must(ThreadPool::create())->size(), 1);
+    }).join();
 }
 
 TEST(ThreadPool, ChecksItsSize) {

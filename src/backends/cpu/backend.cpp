@@ -9,6 +9,7 @@
 #include "backends/cpu/tuned.h"
 #include "base/host.h"
 #include "base/strings.h"
+#include "device/mapped_weights.h"
 
 #ifdef __x86_64__
 #include <emmintrin.h>
@@ -32,10 +33,10 @@ void fill_uncached(std::byte* bytes, int64_t count) {
 #endif
 }
 
-class CpuDevice : public Device {
+class CpuDevice : public Device, public MappedWeights {
 public:
     CpuDevice(const Target& target, const DeviceOptions& options, std::unique_ptr<ThreadPool> pool)
-        : target_(target), options_(options), pool_(std::move(pool)) {}
+        : target_(target), options_(options), pool_(std::move(pool)), memory_(pool_->node_ids()) {}
 
     std::string description() const override {
         return fmt::format("{} ({}, {} thread{})", processor_name(),
@@ -79,11 +80,18 @@ public:
         return type.elements(bounds) / (rows * type.width()) * panels.bytes(rows);
     }
 
+    void set_weight_budget(const WeightBudget& budget) override { budget_ = budget; }
+
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
         const bool aligned = reinterpret_cast<uintptr_t>(source.bytes.data()) % alignof(float) == 0;
         if (type.layout == Layout::plain && source.owner && aligned) return Memory::share(source);
-        SKIFF_ASSIGN(auto buffer,
-                     allocate(type.layout == Layout::plain ? std::ssize(source.bytes) : bytes_for(type, {})));
+        const int64_t size = type.layout == Layout::plain ? std::ssize(source.bytes) : bytes_for(type, {});
+        int64_t& budget = type.rank() == 2 ? budget_.matrices : budget_.experts;
+        if (type.layout == panel_layout && source.file && size > budget) return Memory::share(source);
+        budget -= size;
+        SKIFF_ASSIGN(auto buffer, allocate(size));
+        // Threads start on equal runs of a matrix's rows, so those go to their nodes.
+        if (type.rank() == 2) place_in_parts({address({buffer.get()}), static_cast<size_t>(size)}, pool_->node_ids());
         if (type.layout == Layout::plain) {
             copy(source, address({buffer.get()}));
         } else {
@@ -155,6 +163,7 @@ private:
     DeviceOptions options_;
     std::unique_ptr<ThreadPool> pool_;
     Memory memory_;
+    WeightBudget budget_;
 };
 
 Result<std::unique_ptr<Device>> open_default(int /*index*/, const DeviceOptions& options) {

@@ -38,6 +38,10 @@ public:
         return at<T>(step_.scratch);
     }
 
+    bool is_shared(int slot) const {
+        return static_cast<CpuBuffer*>(step_.inputs[slot].resolve(bindings_).buffer)->is_shared();
+    }
+
     int64_t size(Dim dim) const {
         if (!dim.is_symbol()) return dim.size;
         return reinterpret_cast<const int32_t*>(address(bindings_.counts))[static_cast<int>(dim.symbol)];

@@ -6,6 +6,7 @@
 #include "backends/cpu/layouts.h"
 #include "backends/cpu/panel_product.h"
 #include "backends/cpu/tuned.h"
+#include "backends/cpu/weight_panels.h"
 
 namespace skiff::cpu {
 namespace {
@@ -113,7 +114,9 @@ private:
         return call.scratch() + threads_at_ + thread * thread_bytes_;
     }
     const std::byte* stored(const Call& call, const Weight& weight, int64_t expert, PanelRun run) const {
-        return call.input<std::byte>(weight.slot) + (expert * panels_ + run.first) * weight.panel_bytes;
+        return weight_panels(call, weight.slot,
+                             {expert * panels_ + run.first, run.count, routines_.panel_rows, weight.panel_bytes},
+                             weight.slot == ExpertMatMul::weight ? 0 : 1);
     }
     int64_t first_row(PanelRun run) const { return run.first * routines_.panel_rows; }
     int64_t row_count(PanelRun run) const { return std::min(run.count * routines_.panel_rows, rows_ - first_row(run)); }

@@ -2,6 +2,7 @@
 #include "backends/cpu/call.h"
 #include "backends/cpu/layouts.h"
 #include "backends/cpu/tuned.h"
+#include "backends/cpu/weight_panels.h"
 
 namespace skiff::cpu {
 
@@ -11,14 +12,15 @@ std::optional<Kernel> head_matmul_kernel(const Machine& machine, const Node& nod
     const ProductKernels kernels = machine.routines.weight_product(weight.format);
     const int64_t heads = weight.size(0), rows = weight.size(1), width = weight.width();
     const int64_t panels = rows / machine.routines.panel_rows, blocks = kernels.input.blocks(width);
-    const int64_t head_bytes = panels * Panels(weight, machine.routines.panel_rows).panel_bytes;
+    const Panels layout(weight, machine.routines.panel_rows);
     const int64_t input_bytes = round_up(kernels.input.bytes(1, width), tensor_alignment);
     const int64_t thread_bytes =
         input_bytes + round_up(panels * blocks * kernels.unpacked_block_bytes, tensor_alignment);
 
     const auto multiply_head = [=](const Call& call, int64_t tokens, int64_t head, std::byte* input) {
         const InputForm& form = kernels.input;
-        const std::byte *stored = call.input<std::byte>(op::HeadMatMul::weight) + head * head_bytes, *unpacked = stored;
+        const PanelRange range = {head * panels, panels, layout.panel_rows, layout.panel_bytes};
+        const std::byte *stored = weight_panels(call, op::HeadMatMul::weight, range), *unpacked = stored;
         auto multiply_tile = kernels.multiply_tile;
         if (kernels.unpack && tokens >= form.tile_tokens) {
             kernels.unpack(stored, panels * blocks, input + input_bytes);

@@ -6,6 +6,7 @@
 #include "backends/cpu/layouts.h"
 #include "backends/cpu/panel_product.h"
 #include "backends/cpu/tuned.h"
+#include "backends/cpu/weight_panels.h"
 
 namespace skiff::cpu {
 namespace {
@@ -104,10 +105,10 @@ private:
         std::byte* spare = thread_scratch(call, thread);
         for (int i = 0; i < weights_per_output_; i++) {
             const Weight& weight = weights_[item.output + i];
-            const auto* stored = call.input<std::byte>(MatMul::weight + item.output + i);
-            panels[i] = {weight.kernels,   stored + item.first_panel * weight.panel_bytes,
-                         item.panel_count, form().blocks(width_),
-                         tokens,           spare};
+            const std::byte* stored =
+                weight_panels(call, MatMul::weight + item.output + i,
+                              {item.first_panel, item.panel_count, routines_.panel_rows, weight.panel_bytes}, i);
+            panels[i] = {weight.kernels, stored, item.panel_count, form().blocks(width_), tokens, spare};
         }
 
         alignas(64) float products[2][max_tile_tokens * max_item_rows];

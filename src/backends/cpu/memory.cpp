@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/host.h"
+#include "base/numa.h"
 #include "base/numeric.h"
 #include "base/strings.h"
 
@@ -46,7 +47,7 @@ Result<std::byte*> map_addresses(int64_t bytes) {
 class SharedBuffer : public CpuBuffer {
 public:
     explicit SharedBuffer(SharedBytes source)
-        : CpuBuffer(const_cast<std::byte*>(source.bytes.data())), source_(std::move(source)) {}
+        : CpuBuffer(const_cast<std::byte*>(source.bytes.data()), true), source_(std::move(source)) {}
 
 private:
     SharedBytes source_;
@@ -115,6 +116,7 @@ Result<std::unique_ptr<Buffer>> Memory::reserve(int64_t bytes) {
     SKIFF_ASSERT(bytes >= 0);
     if (bytes > max_mapping) return out_of_memory(bytes, available());
     SKIFF_ASSIGN(std::byte* const data, map_addresses(whole_pages(bytes)));
+    interleave({data, static_cast<size_t>(whole_pages(bytes))}, node_ids_);
     return std::make_unique<Mapping>(*this, data, whole_pages(bytes));
 }
 

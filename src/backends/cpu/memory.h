@@ -10,11 +10,14 @@ namespace skiff::cpu {
 
 class CpuBuffer : public Buffer {
 public:
-    explicit CpuBuffer(std::byte* data) : data_(data) {}
+    explicit CpuBuffer(std::byte* data, bool is_shared = false) : data_(data), is_shared_(is_shared) {}
     std::byte* data() const { return data_; }
+    // Whether these are the very bytes that were given to load(). They are plain, whatever the layout says.
+    bool is_shared() const { return is_shared_; }
 
 private:
     std::byte* data_;
+    bool is_shared_;
 };
 
 // Null for a null reference.
@@ -26,6 +29,9 @@ inline std::byte* address(BufferRef place) {
 // so this keeps count and refuses in time.
 class Memory {
 public:
+    // Buffers are interleaved over these nodes, if there are any.
+    explicit Memory(std::span<const int> node_ids) : node_ids_(node_ids) {}
+
     int64_t available() const;
     Result<std::unique_ptr<Buffer>> allocate(int64_t bytes);
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes);
@@ -38,6 +44,7 @@ private:
     void release(int64_t bytes);
     int64_t unpromised() const;
 
+    std::span<const int> node_ids_;
     mutable std::mutex mutex_;
     int64_t promised_ = 0;
     int64_t credit_ = 0;  // may be promised without asking the system again

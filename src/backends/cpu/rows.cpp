@@ -15,8 +15,13 @@ constexpr int64_t max_prepared_width = 1024;
 void gather(const Routines& routines, const Call& call) {
     const Panels table(call.input_type(op::Gather::table), routines.panel_rows);
     call.for_rows(call.rows(call.output_type()), table.width, [&](int64_t row, int) {
-        table.decode_row(call.input<std::byte>(op::Gather::table), call.input<int32_t>(op::Gather::indices)[row],
-                         call.output() + row * table.width);
+        const auto* stored = call.input<std::byte>(op::Gather::table);
+        const int64_t index = call.input<int32_t>(op::Gather::indices)[row];
+        const std::span<float> values(call.output() + row * table.width, table.width);
+        if (call.is_shared(op::Gather::table))
+            decode(table.format, stored + index * stored_bytes(table.format, table.width), values);
+        else
+            table.decode_row(stored, index, values.data());
     });
 }
 
