@@ -36,3 +36,12 @@ function(skiff_module name)
         add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     endif()
 endfunction()
+
+# skiff_find_toolchain(NAME VARIABLE)
+#
+# Sets VARIABLE to the folder that `./dev install NAME` has filled, or to nothing. A build notices when that changes.
+function(skiff_find_toolchain name variable)
+    file(GLOB list CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/.toolchains/${name}/installed.txt)
+    cmake_path(GET list PARENT_PATH folder)
+    set(${variable} "${folder}" PARENT_SCOPE)
+endfunction()
