@@ -20,6 +20,8 @@ Result<RequestId> Engine::submit(Request request) {
     if (std::ssize(request.prompt) > context_tokens)
         return fail("the prompt has {} tokens, more than {}", request.prompt.size(), context_->describe_limit());
     SKIFF_TRY(context_->check_tokens(request.prompt));
+    if (request.top_log_probabilities.value_or(0) < 0)
+        return fail("the number of log probabilities cannot be negative");
     const auto ban = [&](std::span<const Token> tokens) {
         for (const Token token : tokens)
             if (token < vocabulary_size)

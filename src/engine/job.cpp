@@ -10,12 +10,15 @@ Engine::Job::Job(RequestId id, Request request, Sampler sampler, const Tokenizer
       max_tokens_(request.max_tokens),
       context_tokens_(context_tokens),
       control_tokens_(request.control_tokens),
+      markers_(std::move(request.markers)),
+      top_log_probabilities_(request.top_log_probabilities),
       sampler_(std::move(sampler)),
       tokenizer_(tokenizer),
       channels_(tokenizer),
       text_(request.stop_strings),
       completion_{.prompt_tokens = std::ssize(tokens_)} {
     for (const Token token : tokens_) sampler_.accept(token);
+    if (request.grammar) constraint_.emplace(std::move(request.grammar));
 }
 
 void Engine::Job::start(int64_t cached_tokens) {
@@ -39,16 +42,28 @@ std::optional<FinishReason> Engine::Job::limit_reached() const {
     return std::nullopt;
 }
 
-Result<Token> Engine::Job::sample(const Prediction& prediction) {
-    if (const std::optional<Token> token = sampler_.sample_shortlist(prediction.shortlist())) return *token;
+// The whole row is read only if the device's shortlist, less what the grammar rules out, does not settle the choice.
+Result<Engine::Job::Choice> Engine::Job::sample(const Prediction& prediction) {
+    std::optional<TokenMask> mask;
+    if (constraint_) {
+        SKIFF_ASSIGN(mask, constraint_->allowed());
+    }
+    if (!top_log_probabilities_) {
+        if (const std::optional<Token> token = sampler_.sample_shortlist(prediction.shortlist(), mask))
+            return Choice{*token};
+    }
     SKIFF_ASSIGN(const std::span<const float> logits, prediction.logits());
     SKIFF_TRY(check_finite(logits));
-    return sampler_.sample(logits);
+    SKIFF_ASSIGN(const Token token, sampler_.sample(logits, mask));
+    if (!top_log_probabilities_) return Choice{token};
+    return Choice{token, log_probabilities_of(logits, token, *top_log_probabilities_)};
 }
 
 std::string_view Engine::Job::shown_bytes(Token token) {
-    return control_tokens_ == ControlTokens::shown ? tokenizer_.bytes(token, control_tokens_)
-                                                   : channels_.next(token).bytes;
+    if (control_tokens_ == ControlTokens::shown) return tokenizer_.bytes(token, control_tokens_);
+    if (!markers_) return channels_.next(token).bytes;
+    const bool is_marker = std::ranges::find(*markers_, token) != markers_->end();
+    return tokenizer_.bytes(token, is_marker ? ControlTokens::shown : ControlTokens::hidden);
 }
 
 Event Engine::Job::advance(const Prediction& prediction) {
@@ -57,22 +72,25 @@ Event Engine::Job::advance(const Prediction& prediction) {
     completion_.generation_seconds = seconds - completion_.prompt_seconds;
 
     // Even a token that is not wanted shows damaged logits, which must not stay in the cache.
-    const Result<Token> token = sample(prediction);
-    if (!token) return fail(token.error());
+    Result<Choice> choice = sample(prediction);
+    if (!choice) return fail(choice.error());
     if (const auto limit = limit_reached()) return finish(*limit);
-    sampler_.accept(*token);
-    verifier.check(*token);
-    tokens_.push_back(*token);
+    const Token token = choice->token;
+    if (const Status status = constraint_ ? constraint_->accept(token) : Status(); !status) return fail(status.error());
+    sampler_.accept(token);
+    verifier.check(token);
+    tokens_.push_back(token);
     completion_.generated_tokens++;
 
-    const bool ends = tokenizer_.is_end_of_generation(*token);
-    const std::string text = ends ? std::string() : text_.push(shown_bytes(*token));
+    const bool ends = tokenizer_.is_end_of_generation(token);
+    const std::string text = ends ? std::string() : text_.push(shown_bytes(token));
     std::optional<FinishReason> reason = limit_reached();
     if (ends) reason = FinishReason::end_of_generation;
     if (text_.stopped()) reason = FinishReason::stop_string;
 
     Event event = reason ? finish(*reason) : Event{id_};
-    event.token = *token;
+    event.token = token;
+    event.log_probabilities = std::move(choice->log_probabilities);
     event.text.insert(0, text);
     return event;
 }

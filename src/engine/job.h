@@ -39,7 +39,11 @@ private:
     using Clock = std::chrono::steady_clock;
 
     std::optional<FinishReason> limit_reached() const;
-    Result<Token> sample(const Prediction& prediction);
+    struct Choice {
+        Token token = 0;
+        std::optional<LogProbabilities> log_probabilities;
+    };
+    Result<Choice> sample(const Prediction& prediction);
     std::string_view shown_bytes(Token token);
 
     RequestId id_;
@@ -47,7 +51,10 @@ private:
     int64_t max_tokens_;
     int64_t context_tokens_;
     ControlTokens control_tokens_;
+    std::optional<std::vector<Token>> markers_;
+    std::optional<int32_t> top_log_probabilities_;
     Sampler sampler_;
+    std::optional<Constraint> constraint_;
     const Tokenizer& tokenizer_;
     ChannelDecoder channels_;
     TextStream text_;

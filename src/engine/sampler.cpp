@@ -55,7 +55,7 @@ uint64_t random_seed() {
     return uint64_t{source()} << 32 | source();
 }
 
-constexpr Token scan_block = 32;
+constexpr Token scan_block = TokenMask::word_tokens;
 
 // Whether a block holds a larger logit or NaN. It has no branch, so that it is vectorized.
 bool any_above(const float* block, float threshold) {
@@ -151,14 +151,18 @@ float Sampler::adjusted(float logit, const Adjustment& adjustment) const {
     return static_cast<float>(std::clamp(value, -largest, largest));
 }
 
-Result<Token> Sampler::sample(std::span<const float> logits) {
+Result<Token> Sampler::sample(std::span<const float> logits, std::optional<TokenMask> mask) {
+    mask_ = mask;
     SKIFF_ASSERT(std::cmp_equal(logits.size(), vocabulary_size_));
     if (!collect_top_k(logits)) return fail("the model produced logits that are not finite");
+    if (candidates_.empty() && mask) return fail("no token can be sampled: the grammar allows none that is not banned");
     if (candidates_.empty()) return fail("no token can be sampled: all are banned");
     return choose();
 }
 
-std::optional<Token> Sampler::sample_shortlist(std::span<const Shortlist::Entry> shortlist) {
+std::optional<Token> Sampler::sample_shortlist(std::span<const Shortlist::Entry> shortlist,
+                                               std::optional<TokenMask> mask) {
+    mask_ = mask;
     SKIFF_ASSERT(std::ssize(shortlist) == Shortlist::segments(vocabulary_size_) * Shortlist::kept);
     if (std::cmp_equal(top_k_, vocabulary_size_) && params_.min_p == 0) return std::nullopt;
     const std::optional<Candidate> bound = collect_listed(shortlist);
@@ -196,7 +200,9 @@ std::optional<Sampler::Candidate> Sampler::collect_listed(std::span<const Shortl
             bound = std::min(bound, {highest, adjustment.token});
         }
     }
-    std::erase_if(candidates_, [&](const Candidate& entry) { return entry.logit == -infinity || bound < entry; });
+    std::erase_if(candidates_, [&](const Candidate& entry) {
+        return entry.logit == -infinity || bound < entry || is_masked(entry.token);
+    });
     return bound;
 }
 
@@ -223,7 +229,7 @@ bool Sampler::collect_top_k(std::span<const float> logits) {
 
 // Tokens come in rising order, so one that only ties with the threshold loses.
 bool Sampler::offer(float logit, Token token) {
-    if (logit <= threshold_) return true;
+    if (logit <= threshold_ || is_masked(token)) return true;
     if (!std::isfinite(logit)) return false;
     candidates_.push_back({logit, token});
     if (candidates_.size() == 2 * top_k_) keep_top_k();
@@ -231,8 +237,9 @@ bool Sampler::offer(float logit, Token token) {
 }
 
 bool Sampler::offer_range(std::span<const float> logits, Token begin, Token end) {
-    for (; begin < end; begin += scan_block) {
-        const Token stop = std::min(end, begin + scan_block);
+    for (Token stop = 0; begin < end; begin = stop) {
+        stop = std::min(end, (begin / scan_block + 1) * scan_block);
+        if (mask_ && mask_->word_of(begin) == 0) continue;
         if (stop - begin == scan_block && !any_above(&logits[begin], threshold_)) continue;
         for (Token token = begin; token < stop; ++token) {
             if (!offer(logits[token], token)) return false;

@@ -8,7 +8,7 @@
 
 #include "base/result.h"
 #include "graph/ops.h"
-#include "text/vocabulary.h"
+#include "text/grammar/token_mask.h"
 
 namespace skiff {
 
@@ -46,11 +46,12 @@ public:
     // Tells the penalties of a token in the sequence, be it from the prompt or from sample().
     void accept(Token token);
 
-    // Fails if a logit is NaN or +infinity, or if every token is banned.
-    Result<Token> sample(std::span<const float> logits);
+    // Fails if a logit is NaN or +infinity, or if every token is banned. A mask bans the tokens that it lacks.
+    Result<Token> sample(std::span<const float> logits, std::optional<TokenMask> mask = {});
     // What sample() would give, from a row's op::Shortlist. If the tokens that the list leaves out could matter, or a
     // logit is not finite, it gives nothing and changes nothing.
-    std::optional<Token> sample_shortlist(std::span<const op::Shortlist::Entry> shortlist);
+    std::optional<Token> sample_shortlist(std::span<const op::Shortlist::Entry> shortlist,
+                                          std::optional<TokenMask> mask = {});
 
 private:
     struct Candidate {
@@ -71,6 +72,7 @@ private:
     float adjusted(float logit, const Adjustment& adjustment) const;
     bool collect_top_k(std::span<const float> logits);
     std::optional<Candidate> collect_listed(std::span<const op::Shortlist::Entry> shortlist);
+    bool is_masked(Token token) const { return mask_ && !mask_->allows(token); }
     bool offer(float logit, Token token);
     bool offer_range(std::span<const float> logits, Token begin, Token end);
     void keep_top_k();
@@ -87,7 +89,8 @@ private:
     std::vector<Token> recent_;            // a ring, once it holds repeat_last_n tokens
     size_t oldest_ = 0;
     std::vector<Candidate> candidates_;
-    float threshold_ = 0;  // no logit up to this can enter the top k
+    std::optional<TokenMask> mask_;  // of the call in progress
+    float threshold_ = 0;            // no logit up to this can enter the top k
 };
 
 }  // namespace skiff

@@ -5,11 +5,11 @@
 #include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "base/result.h"
+#include "text/grammar/token_mask.h"
 #include "text/tokenizer.h"
 
 namespace skiff {
@@ -18,16 +18,6 @@ namespace grammar {
 class Automaton;
 class Rules;
 }  // namespace grammar
-
-// The tokens that may come next, a bit each.
-struct TokenMask {
-    std::span<const uint32_t> words;
-
-    bool allows(Token token) const {
-        const auto word = static_cast<size_t>(token) / 32;
-        return word < words.size() && (words[word] >> (token % 32) & 1) != 0;
-    }
-};
 
 // Compiled for one vocabulary. Requests and threads may share it, and each profits from what the others worked out.
 class Grammar;
@@ -65,7 +55,7 @@ public:
     Status accept(Token token);
 
 private:
-    Status catch_up();
+    void catch_up();
 
     std::shared_ptr<const Grammar> grammar_;
     std::shared_ptr<grammar::Automaton> automaton_;

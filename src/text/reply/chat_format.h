@@ -14,8 +14,6 @@
 
 namespace skiff {
 
-struct ReplyStyle;
-
 enum class ToolChoice { automatic, none, required };
 
 // The JSON is in the shapes of OpenAI's chat completions, and need only outlive prepare().
