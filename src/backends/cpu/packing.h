@@ -8,11 +8,13 @@
 
 namespace skiff::cpu {
 
-// Holds quads, words with one small integer in each byte, without a spare bit. The low bits of all quads form a plane
-// whose width is a power of two. Any remaining bits form a second plane, which comes first in memory.
+// Holds quads, words with one small integer in each byte, without a spare bit. The low bits of a run of quads form a
+// plane whose width is a power of two. Any remaining bits form a second plane, which comes first in memory. Runs are
+// short, because a processor's prefetcher loses track of a reader that jumps between planes.
 struct BitPlanes {
     int bits;
     int quads;
+    int run = quads;
 
     struct Place {
         int word;
@@ -22,9 +24,11 @@ struct BitPlanes {
     constexpr int low_bits() const { return static_cast<int>(std::bit_floor(static_cast<unsigned>(bits))); }
     constexpr int high_bits() const { return bits - low_bits(); }
     constexpr int words() const { return quads * bits / 8; }
-    constexpr Place high(int quad) const { return {quad * high_bits() / 8, quad * high_bits() % 8}; }
-    constexpr Place low(int quad) const {
-        return {quads * high_bits() / 8 + quad * low_bits() / 8, quad * low_bits() % 8};
+    constexpr int run_words() const { return run * bits / 8; }
+    constexpr Place high(int quad) const { return place(0, high_bits(), quad); }
+    constexpr Place low(int quad) const { return place(run * high_bits() / 8, low_bits(), quad); }
+    constexpr Place place(int first_word, int width, int quad) const {
+        return {quad / run * run_words() + first_word + quad % run * width / 8, quad % run * width % 8};
     }
     static constexpr uint32_t mask(int width) { return ((1u << width) - 1) * 0x01010101u; }
 };
@@ -45,7 +49,7 @@ struct Packing {
     // Neighbouring groups lie two bytes apart in their quad, so that a mask leaves them as a pair of 16-bit numbers.
     static constexpr int factor_shift(int group) { return group % 2 * 16 + group / 2 % 2 * 8; }
 
-    constexpr BitPlanes codes() const { return {stored_bits, traits.block_elements / 4}; }
+    constexpr BitPlanes codes() const { return {stored_bits, traits.block_elements / 4, traits.group_elements / 4}; }
     constexpr int factors_at() const { return traits.scale_bytes() + (traits.has_minimum ? 2 : 0); }
     constexpr int codes_at() const { return factors_at() + 4 * factors().words(); }
     constexpr int bytes() const { return codes_at() + 4 * codes().words(); }

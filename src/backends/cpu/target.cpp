@@ -30,7 +30,19 @@ std::vector<Target> detect_targets() {
     return found;
 }
 
+// On Zen 4, hints cost a quarter of the bandwidth, with huge pages or without.
+bool streams_best_unhinted() {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+#else
+    return false;
+#endif
+}
+
 }  // namespace
+
+const int64_t stream_lookahead = streams_best_unhinted() ? 0 : 4096;
 
 std::span<const Target> targets() {
     static const std::vector<Target> found = detect_targets();

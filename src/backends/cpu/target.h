@@ -31,7 +31,8 @@ struct InputForm {
 
 // Kernels prefetch as they go, at some distance in bytes from what they read. A processor's own prefetcher stops at
 // each page, and a burst of prefetches stalls the loads behind it.
-constexpr int64_t stream_lookahead = 4096;
+// This is the distance for weights, or 0 on processors that stream faster without such hints.
+extern const int64_t stream_lookahead;
 
 struct Product {
     const std::byte* panels;

@@ -36,6 +36,10 @@ struct Octets {
     static constexpr bool has_octets = true;
 };
 
+// A reader that can work on each byte of a word applies signs itself, in a third of the instructions.
+template <class B>
+concept HasByteLanes = B::has_byte_lanes;
+
 template <class B>
 typename B::I32 odd_scale(Word<B> stored) {
     return B::as_signed(stored << 1u | 1u);
@@ -43,22 +47,36 @@ typename B::I32 odd_scale(Word<B> stored) {
 
 // Mirrors the codes about their zero, the middle of BITS bits, where `signs` has a 1 in the byte.
 template <uint32_t BITS, class B>
-Word<B> with_signs(Word<B> codes, Word<B> signs) {
+Word<B> mirrored(Word<B> codes, Word<B> signs) {
     return (codes ^ ((signs << BITS) - signs)) + signs;
 }
 
-// A quad's signs, from its octet's seven. The eighth makes their count even.
+// Applies a quad's signs, from nibbles that follow each other from byte `start`.
+template <uint32_t BITS, class B>
+Word<B> with_signs(Word<B> codes, const B& block, uint32_t start, Place<B> quad) {
+    if constexpr (HasByteLanes<B>)
+        return B::mirrored(codes, BITS, block.u8(start + quad / 2u), quad % 2u);
+    else
+        return mirrored<BITS, B>(codes, spread_bits<B>(nibble(block, start, quad)));
+}
+
+// Applies a quad's signs, from its octet's seven. The eighth makes their count even.
 template <class B>
-Word<B> even_signs(Word<B> seven_bits, Place<B> quad) {
-    const Word<B> first = spread_bits<B>(seven_bits & 15u), second = spread_bits<B>(seven_bits >> 4u & 7u);
-    return B::select(quad % 2u < 1u, first, second | ((first + second) * low_bits & 0x01000000u));
+Word<B> with_even_signs(Word<B> codes, Word<B> seven_bits, Place<B> quad) {
+    if constexpr (HasByteLanes<B>) {
+        return B::mirrored(codes, 7, B::with_parity(seven_bits & 127u), quad % 2u);
+    } else {
+        const Word<B> first = spread_bits<B>(seven_bits & 15u), second = spread_bits<B>(seven_bits >> 4u & 7u);
+        return mirrored<7, B>(codes,
+                              B::select(quad % 2u < 1u, first, second | ((first + second) * low_bits & 0x01000000u)));
+    }
 }
 
 // The magnitudes 8, 25 and 43 differ only in the bits 0x33.
 template <auto& GRID, class B>
-Word<B> iq2_codes(const B& block, Word<B> index, Word<B> signs, Place<B> quad) {
+Word<B> iq2_magnitudes(const B& block, Word<B> index, Place<B> quad) {
     const Word<B> differing = block.entry(grid_words<GRID, 1, 0, 0x33>, index) >> (quad % 2u * 2u) & 0x33333333u;
-    return with_signs<7, B>(differing | (64 + 8) * low_bits, signs);
+    return differing | (64 + 8) * low_bits;
 }
 
 // Eight times the value, which is -1, 0 or 1 with an eighth added or, if `lowered` is 1, subtracted.
@@ -144,8 +162,8 @@ struct Iq2Xxs : ScaleOver<8>, Octets {
     template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
         const Place<B> start = 2u + quad / 8u * 8u, octet = quad / 2u % 4u;
-        const Word<B> signs = even_signs<B>(block.u32(start + 4u) >> (octet * 7u), quad);
-        return iq2_codes<codebooks::iq2_xxs_grid>(block, block.u8(start + octet), signs, quad);
+        const Word<B> magnitudes = iq2_magnitudes<codebooks::iq2_xxs_grid>(block, block.u8(start + octet), quad);
+        return with_even_signs<B>(magnitudes, block.u32(start + 4u) >> (octet * 7u), quad);
     }
 };
 
@@ -167,7 +185,7 @@ struct Iq2Xs : ScaleOver<8>, Octets {
     template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
         const Word<B> octet = block.u16(2u + quad / 2u * 2u);
-        return iq2_codes<codebooks::iq2_xs_grid>(block, octet & 511u, even_signs<B>(octet >> 9u, quad), quad);
+        return with_even_signs<B>(iq2_magnitudes<codebooks::iq2_xs_grid>(block, octet & 511u, quad), octet >> 9u, quad);
     }
 };
 
@@ -190,7 +208,7 @@ struct Iq2S : ScaleOver<8>, Octets {
     static Word<B> codes(const B& block, Place<B> quad) {
         const Word<B> high = block.u8(66u + quad / 8u) >> (quad / 2u % 4u * 2u) & 3u;
         const Word<B> index = block.u8(2u + quad / 2u) | high << 8u;
-        return iq2_codes<codebooks::iq2_s_grid>(block, index, spread_bits<B>(nibble(block, 34u, quad)), quad);
+        return with_signs<7>(iq2_magnitudes<codebooks::iq2_s_grid>(block, index, quad), block, 34u, quad);
     }
 };
 
@@ -211,9 +229,8 @@ struct Iq3Xxs : ScaleOver<4> {
     }
     template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> signs = even_signs<B>(block.u32(66u + quad / 8u * 4u) >> (quad / 2u % 4u * 7u), quad);
-        return with_signs<7, B>(block.entry(grid_words<codebooks::iq3_xxs_grid, 1, 64, 255>, block.u8(2u + quad)),
-                                signs);
+        const Word<B> magnitudes = block.entry(grid_words<codebooks::iq3_xxs_grid, 1, 64, 255>, block.u8(2u + quad));
+        return with_even_signs<B>(magnitudes, block.u32(66u + quad / 8u * 4u) >> (quad / 2u % 4u * 7u), quad);
     }
 };
 
@@ -235,8 +252,7 @@ struct Iq3S : ScaleAt<0> {
     template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
         const Word<B> index = block.u8(2u + quad) | (block.u8(66u + quad / 8u) >> (quad % 8u) & 1u) << 8u;
-        return with_signs<5, B>(block.entry(grid_words<codebooks::iq3_s_grid, 1, 16, 255>, index),
-                                spread_bits<B>(nibble(block, 74u, quad)));
+        return with_signs<5>(block.entry(grid_words<codebooks::iq3_s_grid, 1, 16, 255>, index), block, 74u, quad);
     }
 };
 

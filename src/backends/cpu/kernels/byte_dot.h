@@ -8,18 +8,22 @@ namespace {
 
 #ifdef SKIFF_BYTE_DOT
 
+constexpr bool has_byte_dot = true;
+
 template <int BITS>
 struct ByteDot {
     static constexpr int max_quads = 8, registers = 1;
     U32 sum = {};
 
-    SKIFF_INLINE void add(U32 codes, U32 bytes) { sum = dot_bytes(sum, codes, bytes); }
+    SKIFF_INLINE void add(U32 codes, U32 bytes) { sum = pin(dot_bytes(sum, codes, bytes)); }
     SKIFF_INLINE U32 total() const { return sum; }
     SKIFF_INLINE U32 times(U32 multiplier) const { return sum * multiplier; }
     SKIFF_INLINE static U32 multiplier(U32 factor) { return factor; }
 };
 
 #else
+
+constexpr bool has_byte_dot = false;
 
 // Sums stay in 16 bits for as many quads as the largest products allow. Widening them applies a factor for free.
 template <int BITS>

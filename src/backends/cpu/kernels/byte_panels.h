@@ -52,8 +52,8 @@ struct ByteBlock {
     SKIFF_INLINE U32 group_minimums(int pair, int vector) const {
         return load<U32>(bytes + offset(minimums_at + pair, vector));
     }
-    SKIFF_INLINE U32 codes(int64_t group, int index, int vector) const {
-        return load<U32>(bytes + offset(codes_at + group * (TRAITS.group_elements / 4) + index, vector));
+    SKIFF_INLINE U32 codes(LoopPlace group, int index, int vector) const {
+        return load<U32>(bytes + offset(codes_at + group.value() * (TRAITS.group_elements / 4) + index, vector));
     }
 };
 
@@ -79,11 +79,12 @@ template <class Block>
     using Bytes = ByteBlock<byte_traits(traits)>;
     constexpr int groups = traits.groups(), quads = traits.group_elements / 4;
     constexpr uint32_t raise = (Bytes::traits.code_zero - traits.code_zero) * 0x01010101u;
-    for (Block block = {panels}; blocks > 0; blocks -= is_long(traits) ? 1 : groups, block.bytes += Block::size) {
+    for (; blocks > 0; blocks -= is_long(traits) ? 1 : groups, panels += Block::size) {
+        const Block block(panels);
         if constexpr (is_long(traits)) unpack_long_terms<Bytes>(block, unpacked);
         SKIFF_KEEP_ROLLED
         for (int group = 0; group < groups; group++) {
-            prefetch_ahead<Block::size / groups>(block.bytes + group * (Block::size / groups), stream_lookahead);
+            prefetch_ahead<Block::size / groups>(panels + group * (Block::size / groups), stream_lookahead);
             SKIFF_KEEP_ROLLED
             for (int v = 0; v < panel_vectors; v++) {
                 if constexpr (!is_long(traits))
@@ -92,7 +93,8 @@ template <class Block>
                     unpacked + Bytes::offset(Bytes::codes_at + (is_long(traits) ? group * quads : 0), v);
                 SKIFF_UNROLL
                 for (int quad = 0; quad < quads; quad++)
-                    store(levels + Bytes::offset(quad, 0), block.codes(group, quad, v) + raise);
+                    store(levels + Bytes::offset(quad, 0),
+                          block.codes({0, 1, static_cast<size_t>(group)}, quad, v) + raise);
             }
             if (!is_long(traits) || group == groups - 1) unpacked += Bytes::size;
         }

@@ -16,6 +16,9 @@ SKIFF_INLINE float largest_magnitude(const float* values) {
 
 SKIFF_INLINE float inverse_or_zero(float scale) { return scale >= 0x1p-126f ? 1 / scale : 0; }
 
+// The code for zero among whole bytes. An input's centring is minus this times the sum of its codes.
+constexpr int byte_zero = 128;
+
 struct FloatInput {
     static constexpr int elements = float_block_elements;
     float values[elements];
@@ -35,7 +38,7 @@ struct ShortInput {
     static constexpr int elements = ELEMENTS, digits = DIGITS, digit_bits = 7;
     int8_t codes[DIGITS][elements];
     float scale;
-    int32_t sum;
+    int32_t sum, centring;
 
     SKIFF_INLINE void set(const float* source, int64_t) {
         scale = largest_magnitude<elements>(source) / (127 << digit_bits * (DIGITS - 1));
@@ -51,6 +54,7 @@ struct ShortInput {
             store_bytes(codes[0] + i, rest);
         }
         sum = static_cast<int32_t>(sum_of_lanes(sums));
+        centring = -byte_zero * sum;
     }
 };
 
@@ -60,6 +64,7 @@ struct LongInput {
     int8_t codes[elements];
     int16_t sums_of_16[elements / 16];
     int16_t sums_of_32[elements / 32];
+    int32_t centrings[elements / 16];
     float scale;
 
     template <int GROUP>
@@ -79,6 +84,7 @@ struct LongInput {
                 total += rounded;
             }
             sums_of_16[group] = static_cast<int16_t>(sum_of_lanes(total));
+            centrings[group] = -byte_zero * sums_of_16[group];
         }
         for (int group = 0; group < elements / 32; group++)
             sums_of_32[group] = static_cast<int16_t>(sums_of_16[2 * group] + sums_of_16[2 * group + 1]);

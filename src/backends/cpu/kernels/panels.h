@@ -2,17 +2,21 @@
 // horizontal additions.
 #pragma once
 
+#include "backends/cpu/kernels/loop_place.h"
 #include "backends/cpu/kernels/math.h"
 
 namespace skiff::cpu {
 namespace {
 
 constexpr int panel_vectors = 2, panel_rows = panel_vectors * lanes;
+// A loop over this many elements of a block at a time finds most of their bits at constant places.
+constexpr int turn_elements = 64;
 
 // The target may lie outside the buffer, so it is no pointer arithmetic.
 template <int BYTES>
 SKIFF_INLINE void prefetch_ahead(const std::byte* position, int64_t lookahead) {
     constexpr int line = 64;
+    if (lookahead == 0) return;
     const uintptr_t target = reinterpret_cast<uintptr_t>(position) + lookahead;
     SKIFF_UNROLL
     for (int at = 0; at < BYTES; at += line)
@@ -34,8 +38,8 @@ struct PanelBlock {
     SKIFF_INLINE F32 minimum(int vector) const { return half(PACKING.minimum_at, vector); }
 
     // The levels of a group's quad. Groups start on word boundaries, so shifts are constants even if `group` is not.
-    SKIFF_INLINE U32 codes(int64_t group, int index, int vector) const {
-        const U32 stored = quad<PACKING.codes(), traits.group_elements / 4>(PACKING.codes_at(), group, index, vector);
+    SKIFF_INLINE U32 codes(LoopPlace group, int index, int vector) const {
+        const U32 stored = quad<PACKING.codes()>(PACKING.codes_at(), group.value(), index, vector);
         if constexpr (traits.has_table() && PACKING.stored_bits < 8) return look_up(table.data(), stored);
         return stored;
     }
@@ -56,16 +60,16 @@ private:
 
     SKIFF_INLINE F32 half(int at, int vector) const { return load_f16(bytes + at * panel_rows + 2 * lanes * vector); }
 
-    template <BitPlanes PLANES, int GROUP_QUADS>
+    template <BitPlanes PLANES>
     SKIFF_INLINE U32 quad(int at, int64_t group, int index, int vector) const {
         constexpr int low_bits = PLANES.low_bits(), high_bits = PLANES.high_bits();
-        static_assert(GROUP_QUADS * low_bits % 8 == 0 && GROUP_QUADS * high_bits % 8 == 0);
-        const std::byte* words = bytes + at * panel_rows + vector * vector_bytes;
+        static_assert(PLANES.run * low_bits % 8 == 0 && PLANES.run * high_bits % 8 == 0);
+        const std::byte* words = bytes + (at + 4 * group * PLANES.run_words()) * panel_rows + vector * vector_bytes;
         const BitPlanes::Place low = PLANES.low(index), high = PLANES.high(index);
-        U32 value = load<U32>(words + (group * (GROUP_QUADS * low_bits / 8) + low.word) * 4 * panel_rows);
+        U32 value = load_once(words + low.word * 4 * panel_rows);
         if constexpr (low_bits < 8) value = value >> low.shift & PLANES.mask(low_bits);
         if constexpr (high_bits > 0) {
-            const U32 word = load<U32>(words + (group * (GROUP_QUADS * high_bits / 8) + high.word) * 4 * panel_rows);
+            const U32 word = load_once(words + high.word * 4 * panel_rows);
             const U32 moved = high.shift < low_bits ? word << (low_bits - high.shift) : word >> (high.shift - low_bits);
             value |= moved & PLANES.mask(high_bits) << low_bits;
         }
@@ -75,7 +79,7 @@ private:
     template <bool SIGNED>
     SKIFF_INLINE U32 factors(int pair, int vector) const {
         constexpr BitPlanes planes = PACKING.factors();
-        const U16 both = as<U16>(quad<planes, planes.quads>(PACKING.factors_at(), 0, pair / 2, vector));
+        const U16 both = as<U16>(quad<planes>(PACKING.factors_at(), 0, pair / 2, vector));
         if constexpr (SIGNED)
             return as<U32>(as<I16>(both << (16 - planes.bits - pair % 2 * 8)) >> (16 - planes.bits));
         else

@@ -40,15 +40,26 @@ struct FloatKernel {
 
 // Adds QUADS quads of a group, from `first` on, times the tokens' bytes for that group. Those lie in `Input`s.
 template <int QUADS, class Input, class Block, class Dot, int TOKENS>
-SKIFF_INLINE void add_quads(const Block& block, int64_t group, int first, const void* bytes,
+SKIFF_INLINE void add_quads(const Block& block, LoopPlace group, int first, const void* bytes,
                             Dot (&dots)[TOKENS][panel_vectors]) {
     SKIFF_UNROLL
     for (int quad = first; quad < first + QUADS; quad++) {
         U32 codes[panel_vectors];
+        SKIFF_UNROLL
         for (int v = 0; v < panel_vectors; v++) codes[v] = block.codes(group, quad, v);
         const std::byte* own = static_cast<const std::byte*>(bytes) + 4 * quad;
         SKIFF_FOR_TILE(t, v) dots[t][v].add(codes[v], splat_word(own + t * sizeof(Input)));
     }
+}
+
+// A sum of 32 bits can start at minus the zero code times the sum of its activations, which saves correcting it later.
+constexpr bool can_start_centred(const BlockTraits& traits) {
+    return has_byte_dot && std::has_single_bit(static_cast<unsigned>(traits.code_zero));
+}
+
+template <unsigned CODE_ZERO>
+SKIFF_INLINE U32 centring(const int32_t* for_bytes) {
+    return as<U32>(as<I32>(splat_word(for_bytes)) >> std::countr_zero(byte_zero / CODE_ZERO));
 }
 
 // For short blocks, whose parts are their groups.
@@ -59,6 +70,7 @@ struct ShortKernel {
     using Dot = ByteDot<traits.level_bits()>;
     static constexpr int block_bytes = Block::size, parts = traits.groups(), quads = Input::elements / 4;
     static constexpr int run = std::min(quads, Dot::max_quads), registers_per_sum = Dot::registers;
+    static constexpr bool starts_centred = can_start_centred(traits);
     static_assert(traits.group_minimum_bits == 0);
 
     template <int TOKENS>
@@ -66,7 +78,7 @@ struct ShortKernel {
                                  F32 (&totals)[TOKENS][panel_vectors]) {
         if constexpr (!Block::is_unpacked)
             prefetch_ahead<block_bytes / parts>(bytes + part * (block_bytes / parts), lookahead);
-        const Block block = {bytes};
+        const Block block(bytes);
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_UNROLL
         for (int digit = 0; digit < DIGITS; digit++) {
@@ -74,13 +86,17 @@ struct ShortKernel {
             SKIFF_UNROLL
             for (int first = 0; first < quads; first += run) {
                 Dot dots[TOKENS][panel_vectors] = {};
+                if constexpr (starts_centred)
+                    if (digit == DIGITS - 1)
+                        SKIFF_FOR_TILE(t, v) dots[t][v].sum = centring<traits.code_zero>(&x[t].centring);
                 add_quads<run, Input>(block, part, first, x->codes[digit], dots);
                 SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].total();
             }
         }
         SKIFF_FOR_TILE(t, v) {
             const U32 input_sum = splat_word(&x[t].sum);
-            F32 value = to_float(sums[t][v] - input_sum * traits.code_zero) * short_group_scale(block, part, v);
+            const U32 centred = starts_centred ? sums[t][v] : sums[t][v] - input_sum * traits.code_zero;
+            F32 value = to_float(centred) * short_group_scale(block, part, v);
             if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(input_sum), value);
             totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
         }
@@ -102,48 +118,57 @@ struct LongKernel {
     template <int TOKENS>
     SKIFF_INLINE static void add(const std::byte* bytes, int /*part*/, int64_t lookahead, const Input* x,
                                  F32 (&totals)[TOKENS][panel_vectors]) {
-        const Block block = {bytes};
-        U32 scales[groups][panel_vectors];
-        SKIFF_UNROLL
-        for (int group = 0; group < groups; group++) {
-            for (int v = 0; v < panel_vectors; v++) {
-                const U32 pair = block.group_scales(group / 2, v);
-                scales[group][v] = Dot::multiplier(as<U32>(as<I32>(group % 2 == 0 ? pair << 16 : pair) >> 16));
-            }
-        }
-
-        U32 sums[TOKENS][panel_vectors] = {};
-        SKIFF_KEEP_ROLLED
-        for (int64_t group = 0; group < groups; group++) {
-            if constexpr (!Block::is_unpacked)
-                prefetch_ahead<block_bytes / groups>(bytes + group * (block_bytes / groups), lookahead);
-            SKIFF_UNROLL
-            for (int first = 0; first < quads; first += run) {
-                Dot dots[TOKENS][panel_vectors] = {};
-                add_quads<run, Input>(block, group, first, x->codes + group * traits.group_elements, dots);
-                SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].times(scales[group][v]);
-            }
-        }
-
-        // What each group subtracts from its codes meets only the sum of the group's activations.
-        U32 offsets[groups / 2][panel_vectors];
+        const Block block(bytes);
+        U32 scales[groups / 2][panel_vectors];
         SKIFF_UNROLL
         for (int pair = 0; pair < groups / 2; pair++)
-            for (int v = 0; v < panel_vectors; v++) {
-                if constexpr (traits.has_minimum)
-                    offsets[pair][v] = block.group_minimums(pair, v);
-                else
-                    offsets[pair][v] = block.group_scales(pair, v);
-            }
+            for (int v = 0; v < panel_vectors; v++) scales[pair][v] = block.group_scales(pair, v);
+
+        constexpr uint32_t step = TOKENS == 1 ? turn_elements / traits.group_elements : 1;
+        U32 sums[TOKENS][panel_vectors] = {};
+        SKIFF_KEEP_ROLLED
+        for (size_t turn = 0; turn < groups / step; turn++) {
+            constexpr int turn_bytes = block_bytes / groups * step;
+            if constexpr (!Block::is_unpacked) prefetch_ahead<turn_bytes>(bytes + turn * turn_bytes, lookahead);
+            SKIFF_UNROLL
+            for (uint32_t i = 0; i < step; i++) add_group(block, {i, step, turn}, scales, x, sums);
+        }
+
         SKIFF_FOR_TILE(t, v) {
+            // What each group subtracts from its codes meets only the sum of the group's activations.
             U32 offset = {};
             SKIFF_UNROLL
-            for (int pair = 0; pair < groups / 2; pair++)
-                offset += multiply_pairs(offsets[pair][v],
-                                         splat_word(x[t].template sums<traits.group_elements>() + 2 * pair));
+            for (int pair = 0; pair < (starts_centred ? 0 : groups / 2); pair++) {
+                const U32 input_sums = splat_word(x[t].template sums<traits.group_elements>() + 2 * pair);
+                if constexpr (traits.has_minimum)
+                    offset += multiply_pairs(block.group_minimums(pair, v), input_sums);
+                else
+                    offset += multiply_pairs(scales[pair][v], input_sums);
+            }
             F32 value = to_float(sums[t][v] - offset * traits.code_zero) * block.scale(v);
             if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(offset), value);
             totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
+        }
+    }
+
+private:
+    static constexpr bool starts_centred = can_start_centred(traits) && traits.group_elements == 16;
+
+    template <int TOKENS>
+    SKIFF_INLINE static void add_group(const Block& block, LoopPlace group,
+                                       const U32 (&pairs)[groups / 2][panel_vectors], const Input* x,
+                                       U32 (&sums)[TOKENS][panel_vectors]) {
+        U32 scales[panel_vectors];
+        for (int v = 0; v < panel_vectors; v++)
+            scales[v] = Dot::multiplier(as<U32>(
+                as<I32>(pairs[(group / 2).value()][v] << (16 - 16 * static_cast<int>((group % 2).value()))) >> 16));
+        SKIFF_UNROLL
+        for (int first = 0; first < quads; first += run) {
+            Dot dots[TOKENS][panel_vectors] = {};
+            if constexpr (starts_centred)
+                SKIFF_FOR_TILE(t, v) dots[t][v].sum = centring<traits.code_zero>(x[t].centrings + group.value());
+            add_quads<run, Input>(block, group, first, x->codes + group.value() * traits.group_elements, dots);
+            SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].times(scales[v]);
         }
     }
 };

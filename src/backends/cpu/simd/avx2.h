@@ -25,18 +25,18 @@ SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
     return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), as<__m256i>(codes)));
 }
 
-SKIFF_INLINE U32 gather(const uint32_t* words, U32 indices) {
-    return as<U32>(_mm256_mask_i32gather_epi32(__m256i{}, reinterpret_cast<const int*>(words), as<__m256i>(indices),
-                                               ~__m256i{}, 4));
+// Faster than the gather instruction where that is microcode: on AMD's processors, and on many of Intel's.
+SKIFF_INLINE U32 gather(const uint32_t* words, const uint32_t* indices) {
+    __m256i pairs[4];
+    SKIFF_UNROLL
+    for (int i = 0; i < 4; i++)
+        pairs[i] = _mm256_blend_epi32(as<__m256i>(words[indices[2 * i]] + U32{}),
+                                      as<__m256i>(words[indices[2 * i + 1]] + U32{}), 0xaa);
+    return as<U32>(_mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc),
+                                      _mm256_blend_epi32(pairs[2], pairs[3], 0xcc), 0xf0));
 }
 
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))); }
-
-template <class Vector>
-SKIFF_INLINE Vector pin(Vector vector) {
-    asm volatile("" : "+x"(vector));
-    return vector;
-}
 
 }  // namespace
 }  // namespace skiff::cpu

@@ -8,7 +8,6 @@
 //   multiply_pairs(a, b)               the products of signed 16-bit pairs, summed to 32 bits
 //   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
 //   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow
-//   pin(vector)                        without SKIFF_BYTE_DOT: keeps the compiler from reordering a chain of additions
 //
 // Integer vectors are unsigned, so that they may wrap; functions say where they read them as signed.
 #pragma once
@@ -123,6 +122,24 @@ SKIFF_INLINE auto largest_lane(Vector vector) {
         return vector[0];
     else
         return largest_lane<DISTANCE / 2>(larger(vector, swap_lanes<DISTANCE>(vector)));
+}
+
+// For a word that is used several times. x86 compilers would load it again for each use, and wide loads are scarce.
+SKIFF_INLINE U32 load_once(const std::byte* source) {
+    U32 words = load<U32>(source);
+#ifdef __x86_64__
+    asm("" : "+v"(words));
+#endif
+    return words;
+}
+
+// Keeps a chain of sums in its order. GCC for x86 would first compute all its terms, and spill them.
+template <class Vector>
+SKIFF_INLINE Vector pin(Vector vector) {
+#ifdef __x86_64__
+    asm volatile("" : "+v"(vector));
+#endif
+    return vector;
 }
 
 SKIFF_INLINE U32 lane_numbers() {

@@ -30,8 +30,16 @@ SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
         _mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(all_lanes, load<__m128i>(table)), as<__m512i>(codes)));
 }
 
-SKIFF_INLINE U32 gather(const uint32_t* words, U32 indices) {
-    return as<U32>(_mm512_mask_i32gather_epi32(__m512i{}, all_lanes, as<__m512i>(indices), words, 4));
+// Faster than the gather instruction where that is microcode: on AMD's processors, and on many of Intel's.
+SKIFF_INLINE U32 gather(const uint32_t* words, const uint32_t* indices) {
+    __m512i parts[4];
+    SKIFF_UNROLL
+    for (int i = 0; i < lanes; i++) {
+        const __m512i word = _mm512_set1_epi32(static_cast<int>(words[indices[i]]));
+        parts[i / 4] = i % 4 == 0 ? word : _mm512_mask_blend_epi32(0x1111 << i % 4, parts[i / 4], word);
+    }
+    return as<U32>(_mm512_mask_blend_epi32(0xff00, _mm512_mask_blend_epi32(0xf0f0, parts[0], parts[1]),
+                                           _mm512_mask_blend_epi32(0xf0f0, parts[2], parts[3])));
 }
 
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b))); }

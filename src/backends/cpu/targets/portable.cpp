@@ -32,7 +32,7 @@ SKIFF_INLINE U32 look_up(const uint8_t* table, U32 codes) {
     return load<U32>(bytes);
 }
 
-SKIFF_INLINE U32 gather(const uint32_t* words, U32 indices) {
+SKIFF_INLINE U32 gather(const uint32_t* words, const uint32_t* indices) {
     return U32{words[indices[0]], words[indices[1]], words[indices[2]], words[indices[3]]};
 }
 
@@ -44,11 +44,6 @@ SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) {
 SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) {
     const auto high = [](U16 pair) { return as<U16>(as<I16>(pair) >> 8); };
     return (as<U16>(codes) & 255) * high(as<U16>(bytes) << 8) + (as<U16>(codes) >> 8) * high(as<U16>(bytes));
-}
-
-template <class Vector>
-SKIFF_INLINE Vector pin(Vector vector) {
-    return vector;
 }
 
 }  // namespace
