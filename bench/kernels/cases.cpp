@@ -85,6 +85,8 @@ void add_indexers(std::vector<Benchmark>& list) {
 
 std::vector<Benchmark> all_benchmarks() {
     std::vector<Benchmark> list;
+    add_matvecs(list);
+    add_experts(list);
     add_scans(list);
     add_sparse_attention(list);
     add_indexers(list);

@@ -70,8 +70,9 @@ public:
                 launches += fmt::format("    {:<48}{:>12.1f} µs\n", launch.name, launch.seconds * 1e6);
         }
         if (seconds == 0) return fail("no step is a {}", benchmark.op);
-        fmt::print("{:<52}{:>12.1f} µs  error {:.1e}{}\n{}", benchmark.name, seconds * 1e6, outcome.error,
-                   benchmark.goal ? progress(*benchmark.goal, seconds) : "", launches);
+        fmt::print("{:<52}{:>12.1f} µs  error {:.1e}{}{}\n{}", benchmark.name, seconds * 1e6, outcome.error,
+                   benchmark.goal ? progress(*benchmark.goal, seconds) : "",
+                   benchmark.reading ? progress(*benchmark.reading, seconds) : "", launches);
         return {};
     }
 
@@ -82,6 +83,14 @@ private:
         const double speedup = baseline->second / seconds;
         return fmt::format("  {:.2f} times as fast as '{}': the goal of {:.2f} is {}", speedup, goal.baseline,
                            goal.speedup, speedup >= goal.speedup ? "met" : "MISSED");
+    }
+
+    std::string progress(const Reading& reading, double seconds) const {
+        const double speed = static_cast<double>(reading.bytes) / seconds;
+        std::string text = fmt::format("  {:.3f} TB/s", speed / 1e12);
+        if (device_.description().find("H100") == std::string::npos) return text;
+        return fmt::format("{}: the goal of {:.1f} is {}", text, reading.goal_on_h100 / 1e12,
+                           speed >= reading.goal_on_h100 ? "met" : "MISSED");
     }
 
     Device& device_;
@@ -105,7 +114,11 @@ Status run(const std::vector<std::string>& words) {
         pool->for_each(std::ssize(batch), [&](int64_t i, int) {
             Random random(benchmarks[first + i].name);
             batch[i].problem = benchmarks[first + i].make(random);
-            batch[i].expected = evaluate(batch[i].problem);
+            const Outputs& given = batch[i].problem.launches[0].expected;
+            if (given.empty())
+                batch[i].expected = evaluate(batch[i].problem);
+            else
+                batch[i].expected = std::vector<Outputs>(1, given);
         });
         for (size_t i = 0; i < batch.size(); i++) {
             if (const Status status = session.measure(benchmarks[first + i], batch[i]); !status) {

@@ -14,9 +14,30 @@ Result<int64_t> parse_threads(std::string_view text) {
     return std::max<int64_t>(threads, 0);
 }
 
+Flag::Setter adding_adapters(std::vector<Adapter>& adapters, bool scaled) {
+    return [&adapters, scaled](const std::string& text) -> Status {
+        for (const std::string_view entry : split(text, ',')) {
+            const size_t colon = scaled ? entry.rfind(':') : entry.size();
+            if (colon == std::string_view::npos || colon == 0)
+                return fail("'{}' is not like adapter.gguf{}", entry, scaled ? ":0.5" : "");
+            Adapter adapter = {std::string(entry.substr(0, colon))};
+            if (scaled) {
+                SKIFF_ASSIGN(adapter.scale, parse_number(entry.substr(colon + 1)));
+            }
+            adapters.push_back(std::move(adapter));
+        }
+        return {};
+    };
+}
+
 }  // namespace
 
 void ContextFlags::declare(Flags& flags) {
+    flags.group("Adapters");
+    flags.value("--lora", "FILE,...", "LoRA adapters in GGUF; may be repeated",
+                adding_adapters(options.adapters, false));
+    flags.value("--lora-scaled", "FILE:SCALE,...", "The same, each with a factor",
+                adding_adapters(options.adapters, true));
     flags.group("Device and cache");
     flags.value("-dev, --device", "NAME", "One of those in 'skiff devices' (default: the fastest)",
                 parsing_into(options.device, parse_device));
@@ -47,6 +68,10 @@ void ContextFlags::declare(Flags& flags) {
 
 Result<ContextOptions> ContextFlags::resolve(const ModelFile& file) const {
     ContextOptions resolved = options;
+    for (Adapter& adapter : resolved.adapters) {
+        SKIFF_ASSIGN(ModelFile opened, ModelFile::open_gguf(adapter.path));
+        adapter.file = std::make_shared<ModelFile>(std::move(opened));
+    }
     if (gpu_layers == 0) resolved.device = cpu_name;
     if (gpu_layers <= 0) return resolved;
 

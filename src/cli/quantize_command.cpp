@@ -101,6 +101,7 @@ public:
         declare_types(flags);
         flags.toggle("--allow-requantize", "Accept tensors that are quantized already", requantize_);
         output_.declare(flags);
+        flags.toggle("--keep-split", "Write parts that hold the same tensors as the input's", keep_split_);
     }
 
     Status run() override {
@@ -112,11 +113,24 @@ public:
         }
         SKIFF_ASSIGN(choices_.mix, quantize::find_mix(arguments_[2]));
         SKIFF_ASSIGN(const ModelFile file, ModelFile::open(arguments_[0]));
+        if (keep_split_) SKIFF_TRY(copy_parts(file));
         return write(file, arguments_[0], arguments_[1], requantize_ ? Requantize::allow : Requantize::refuse);
     }
 
 private:
-    bool requantize_ = false;
+    Status copy_parts(const ModelFile& file) {
+        if (output_.limits.max_tensors > 0 || output_.limits.max_bytes > 0)
+            return fail("--keep-split follows the input's parts, so it takes no limit");
+        for (const std::string& path : parts_of(file, arguments_[0])) {
+            SKIFF_ASSIGN(const ModelFile part, ModelFile::open_gguf(path));
+            part_tensors_.push_back(std::ssize(part.tensors()));
+        }
+        output_.limits.part_tensors = part_tensors_;
+        return {};
+    }
+
+    bool requantize_ = false, keep_split_ = false;
+    std::vector<int64_t> part_tensors_;
 };
 
 class ConvertCommand : public TypesCommand {

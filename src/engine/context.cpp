@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/strings.h"
 #include "device/registry.h"
+#include "engine/adapters.h"
 #include "engine/sizing.h"
 #include "engine/trace.h"
 
@@ -62,6 +63,7 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
 
 Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options,
                                                TracedModel traced) {
+    SKIFF_TRY(apply_adapters(traced, file, options.adapters));
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
     const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));

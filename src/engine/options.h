@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "formats/format.h"
 #include "layers/task.h"
@@ -13,6 +14,13 @@ class ModelFile;
 
 // Drafts and the token before them are few enough for a step of generation.
 constexpr int64_t max_draft_tokens = 30;
+
+// A LoRA adapter in GGUF.
+struct Adapter {
+    std::string path;  // for messages
+    std::shared_ptr<const ModelFile> file;
+    float scale = 1;
+};
 
 // How a model is run. The flags are llama.cpp's.
 struct ContextOptions {
@@ -41,6 +49,9 @@ struct ContextOptions {
     Task task;
     // A drafter to attach: the prediction head if the task asks for one, and otherwise a DFlash model.
     std::shared_ptr<const ModelFile> attached_file;
+
+    // --lora, --lora-scaled: their changes to the model add up.
+    std::vector<Adapter> adapters;
 
     // As in DeviceOptions.
     bool reference_attention = false;  // -fa off

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/strings.h"
+#include "engine/adapters.h"
 #include "engine/context.h"
 #include "engine/state_file.h"
 #include "formats/file_order.h"
@@ -98,13 +99,15 @@ Status restore_portion(Runtime& runtime, const Portion& portion, std::span<const
 // What a file calls the model. Its lowest bit is flipped by long rope factors, since they change every key.
 Result<uint64_t> identity(const ModelFile& file, const Context& context) {
     SKIFF_ASSIGN(const uint64_t sum, fingerprint(file));
+    SKIFF_ASSIGN(const uint64_t adapters, fingerprint(context.options().adapters));
     const int64_t threshold = context.model().long_rope_above;
-    return sum ^ static_cast<uint64_t>(threshold > 0 && context.options().context_tokens > threshold);
+    return (sum + adapters) ^ static_cast<uint64_t>(threshold > 0 && context.options().context_tokens > threshold);
 }
 
 Status check_identity(uint64_t saved, uint64_t own, const ModelInfo& model) {
     if (saved == own) return {};
-    if ((saved ^ own) != 1 || model.long_rope_above == 0) return fail("it was saved from another model");
+    if ((saved ^ own) != 1 || model.long_rope_above == 0)
+        return fail("it was saved from another model, or with other adapters");
     return fail("it was saved with a context on the other side of {} tokens, where this model's rope factors change",
                 model.long_rope_above);
 }

@@ -53,11 +53,30 @@ public:
     Result<int64_t> integer(std::string_view key) const override {
         return counts_blocks(key) ? head_.integer(key) : FileSource::integer(key);
     }
+    Result<std::vector<int64_t>> integers(std::string_view key) const override {
+        return extended(FileSource::integers(key), head_.integers(key));
+    }
+    Result<std::vector<float>> numbers(std::string_view key) const override {
+        return extended(FileSource::numbers(key), head_.numbers(key));
+    }
     std::optional<SourceTensor> tensor(std::string_view name) const override {
-        return name.starts_with(head_prefix_) ? head_.tensor(name) : FileSource::tensor(name);
+        if (!name.starts_with(head_prefix_)) return FileSource::tensor(name);
+        if (std::optional<SourceTensor> own = head_.tensor(name)) return own;
+        // A head that is alone in its file may keep the weights that join its streams where a model would.
+        const std::string joining = head_prefix_ + "nextn.hc_head";
+        if (!name.starts_with(joining)) return std::nullopt;
+        return head_.tensor(fmt::format("output_hc{}", name.substr(joining.size())));
     }
 
 private:
+    // A setting with a value for each block has the head's only in the head's file.
+    template <class T>
+    static Result<std::vector<T>> extended(Result<std::vector<T>> own, const Result<std::vector<T>>& head) {
+        if (own && head && head->size() > own->size())
+            own->insert(own->end(), head->begin() + own->size(), head->end());
+        return own;
+    }
+
     static bool counts_blocks(std::string_view key) {
         return key.ends_with(".block_count") || key.ends_with(".nextn_predict_layers");
     }

@@ -19,6 +19,7 @@ Result<VocabularyKind> read_kind(const Metadata& metadata) {
     if (model == "gemma4") return VocabularyKind::character_bpe;
     if (model == "gpt2") return VocabularyKind::byte_level_bpe;
     if (model == "bert") return VocabularyKind::word_piece;
+    if (metadata.contains("adapter.type")) return fail("an adapter cannot run alone: give it to its model with --lora");
     if (model == "none" || model == "no_vocab") return fail("the model has no tokenizer, so it cannot take text");
     const char* known_as = model == "t5" ? " (Unigram)" : "";
     return fail("the tokenizer '{:.60}'{} is not supported", replace_invalid_utf8(model), known_as);

@@ -44,6 +44,10 @@ Status check_contents(const Metadata& metadata, Tensors tensors) {
 
 std::vector<Tensors> divide(Tensors tensors, SplitLimits limits) {
     std::vector<Tensors> parts;
+    for (size_t i = 0; i + 1 < limits.part_tensors.size(); i++) {
+        parts.push_back(tensors.first(std::min<size_t>(limits.part_tensors[i], tensors.size())));
+        tensors = tensors.subspan(parts.back().size());
+    }
     int64_t count = 0, bytes = 0;
     while (count < std::ssize(tensors)) {
         bytes += tensors[count].byte_size();

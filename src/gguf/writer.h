@@ -13,6 +13,8 @@ namespace skiff {
 struct SplitLimits {
     int64_t max_tensors = 0;
     int64_t max_bytes = 0;  // of tensor data
+    // In place of the limits: how many tensors each part has. The last takes all that are left.
+    std::span<const int64_t> part_tensors;
 };
 
 // Writes GGUF version 3, loading one tensor at a time. No file appears until all are complete. Returns the paths:

@@ -35,6 +35,7 @@ std::vector<Value> route(ModelBuilder& model, const std::string& prefix, const V
     const std::string scale = prefix + "ffn_down_exps.scale", table = prefix + "ffn_gate_tid2eid.weight";
     if (model.has_tensor(scale) && model.has_tensor(prefix + "ffn_down_exps.bias"))
         model.set_error(fail("tensor {} cannot go with a bias", scale));
+    if (model.has_tensor(scale)) model.ignore(prefix + "ffn_down_exps.input_scale");
     std::vector<Value> inputs = {logits, optional_vector(model, prefix + "exp_probs_b.bias", settings.count),
                                  optional_vector(model, scale, settings.count)};
     if (model.has_tensor(table)) {
@@ -68,7 +69,9 @@ std::array<Value, 2> split_joined(ModelBuilder& model, const std::string& name, 
             decode(stored.format, bytes.data(), values);
             return SharedBytes::adopt(std::move(values));
         };
-        return model.input(fmt::format("{}[{}]", name, index), type, load);
+        const auto stored_row = [rows = shape[1], index](int64_t row) { return row + (row / rows + index) * rows; };
+        const Value value = model.input(fmt::format("{}[{}]", name, index), type, load);
+        return is_bias ? value : model.note_rows(value, name, stored_row);
     };
     if (is_bias && is_quantized(tensor->format)) model.set_error(fail("tensor {} is quantized", name));
     return {part(0), part(1)};
@@ -76,11 +79,24 @@ std::array<Value, 2> split_joined(ModelBuilder& model, const std::string& name, 
 
 struct Projection {
     Value weight, bias;
+    Value factors;  // [experts, 1, 1]
 
     Value apply(Graph& graph, const Value& x, const Value& ids) const {
-        return graph.apply(op::ExpertMatMul{}, {x, weight, ids, bias});
+        const Value product = graph.apply(op::ExpertMatMul{}, {x, weight, ids, bias});
+        if (!factors) return product;
+        // The product of 1 with a slot's factor looks it up.
+        const Value ones = graph.map(Expression::operand(0) * 0.0f + 1.0f, {graph.slice(x, 1, 0, 1)});
+        return graph.map(Expression::operand(0) * Expression::operand(1),
+                         {product, graph.apply(op::ExpertMatMul{}, {ones, factors, ids})});
     }
 };
+
+// NVFP4 experts each have a factor, and one for activations of four bits, which Skiff never makes.
+Value expert_factors(ModelBuilder& model, const std::string& name, int64_t experts) {
+    if (!model.has_tensor(name + ".scale") || model.has_tensor(name + ".bias")) return {};
+    model.ignore(name + ".input_scale");
+    return model.floats(name + ".scale", {experts, 1, 1});
+}
 
 Projection projection(ModelBuilder& model, const std::string& name, int64_t experts, int64_t rows, int64_t columns) {
     return {model.weight(name + ".weight", {experts, rows, columns}),
@@ -90,9 +106,13 @@ Projection projection(ModelBuilder& model, const std::string& name, int64_t expe
 std::array<Projection, 2> gate_and_up(ModelBuilder& model, const std::string& prefix, int64_t experts, int64_t rows,
                                       int64_t columns) {
     const std::string joined = prefix + "ffn_gate_up_exps";
+    const auto scaled = [&](const std::string& name) {
+        Projection result = projection(model, name, experts, rows, columns);
+        result.factors = expert_factors(model, name, experts);
+        return result;
+    };
     if (!model.has_tensor(joined + ".weight"))
-        return {projection(model, prefix + "ffn_gate_exps", experts, rows, columns),
-                projection(model, prefix + "ffn_up_exps", experts, rows, columns)};
+        return {scaled(prefix + "ffn_gate_exps"), scaled(prefix + "ffn_up_exps")};
     const std::array<Value, 2> weights = split_joined(model, joined + ".weight", {experts, rows, columns});
     std::array<Value, 2> biases;
     if (model.has_tensor(joined + ".bias")) biases = split_joined(model, joined + ".bias", {experts, rows});

@@ -9,6 +9,9 @@ namespace {
 struct HeadRows {
     int64_t heads, head_rows, columns;
     int64_t first, count;
+
+    // The stored row for each of them.
+    int64_t operator()(int64_t row) const { return row / count * head_rows + first + row % count; }
 };
 
 Result<std::vector<std::byte>> load_rows(const SourceTensor& tensor, const HeadRows& rows) {
@@ -32,7 +35,8 @@ Value select_rows(ModelBuilder& model, const std::string& name, const HeadRows& 
         SKIFF_ASSIGN(std::vector<std::byte> bytes, load_rows(stored, rows));
         return SharedBytes::adopt(std::move(bytes));
     };
-    return model.input(fmt::format("{}[{}]", name, rows.first), {tensor->format, std::move(shape)}, load);
+    const Value weight = model.input(fmt::format("{}[{}]", name, rows.first), {tensor->format, std::move(shape)}, load);
+    return model.note_rows(weight, name, rows);
 }
 
 // -> [heads, columns, count]. Quantized blocks run along rows, so they cannot be kept.
@@ -53,7 +57,8 @@ Value transpose_rows(ModelBuilder& model, const std::string& name, const HeadRow
         }
         return SharedBytes::adopt(std::move(result));
     };
-    return model.input(fmt::format("{}[{}]", name, rows.first), {format, {rows.heads, rows.columns, rows.count}}, load);
+    const TensorType type = {format, {rows.heads, rows.columns, rows.count}};
+    return model.note_rows(model.input(fmt::format("{}[{}]", name, rows.first), type, load), name, rows, true);
 }
 
 // Early files and Hugging Face folders keep each head's key rows and value rows in one matrix.

@@ -217,6 +217,20 @@ Value ModelBuilder::new_input(std::string name, TensorType type, InputSource sou
     return value;
 }
 
+Value ModelBuilder::note_rows(const Value& weight, const std::string& name, std::function<int64_t(int64_t)> stored_row,
+                              bool transposed) {
+    // Adapters are the model's, and not an attached drafter's.
+    if (!ok() || !input_prefix_.empty()) return weight;
+    const std::vector<Graph::Input>& inputs = graph().inputs();
+    const auto is_it = [&](const Graph::Input& candidate) { return candidate.value.id == weight.id; };
+    const size_t index = std::find_if(inputs.rbegin(), inputs.rend(), is_it).base() - inputs.begin() - 1;
+    const auto is_known = [&](const RowOrigin& origin) { return origin.input == index && origin.tensor == name; };
+    if (const std::optional<SourceTensor> tensor = source_.tensor(name);
+        tensor && std::ranges::none_of(traced_.origins, is_known))
+        traced_.origins.push_back({index, name, tensor->shape, std::move(stored_row), transposed});
+    return weight;
+}
+
 std::vector<Value> ModelBuilder::split(const std::string& name, Format format, WeightLoader load,
                                        const std::vector<Shape>& shapes) {
     const WeightLoader whole = load_once(std::move(load));
@@ -240,7 +254,10 @@ std::vector<Value> ModelBuilder::matrices(const std::string& name, const std::ve
     if (!tensor) return std::vector<Value>(rows.size());
     std::vector<Shape> shapes(rows.size());
     std::ranges::transform(rows, shapes.begin(), [&](int64_t count) { return Shape{count, columns}; });
-    return split(name, tensor->format, tensor->load, shapes);
+    std::vector<Value> parts = split(name, tensor->format, tensor->load, shapes);
+    for (int64_t i = 0, first = 0; i < std::ssize(parts); first += rows[i++])
+        note_rows(parts[i], name, [first](int64_t row) { return first + row; });
+    return parts;
 }
 
 std::vector<Value> ModelBuilder::vectors(const std::string& name, const std::vector<int64_t>& sizes) {
@@ -254,7 +271,8 @@ std::vector<Value> ModelBuilder::vectors(const std::string& name, const std::vec
 
 Value ModelBuilder::weight(const std::string& name, const std::vector<int64_t>& shape) {
     const std::optional<SourceTensor> tensor = take(name, shape);
-    return tensor ? input(name, {tensor->format, Shape(shape.begin(), shape.end())}, tensor->load) : Value{};
+    if (!tensor) return {};
+    return note_rows(input(name, {tensor->format, Shape(shape.begin(), shape.end())}, tensor->load), name);
 }
 
 Value ModelBuilder::floats(const std::string& name, const std::vector<int64_t>& shape) {

@@ -19,10 +19,21 @@ struct CacheFormats {
 
 enum class Holds { reals, integers };
 
+// Says that rows of an input are rows of a stored tensor, so that an adapter of that tensor finds them. Rows are
+// counted through all the matrices of a stack.
+struct RowOrigin {
+    size_t input;
+    std::string tensor;
+    std::vector<int64_t> shape;                  // the tensor's
+    std::function<int64_t(int64_t)> stored_row;  // for each row of the input; -1 if it is from another tensor
+    bool transposed = false;                     // the input has those rows as the columns of its matrices
+};
+
 struct TracedModel {
     ModelGraph model;
     std::set<std::string, std::less<>> tensors;  // the names of those it uses
     std::vector<std::string> ignored_prefixes;   // of others that the file may have
+    std::vector<RowOrigin> origins;
     int64_t trained_context = 0;
     std::optional<int64_t> vocabulary_size;  // where the output is not logits
     bool encoder = false;
@@ -94,6 +105,9 @@ public:
     std::optional<SourceTensor> take(const std::string& name, const std::vector<int64_t>& shape,
                                      Holds holds = Holds::reals);
     Value input(std::string name, TensorType type, InputSource source);
+    // Such a weight also needs a RowOrigin for each tensor that it has rows of. Returns it.
+    Value note_rows(const Value& weight, const std::string& name,
+                    std::function<int64_t(int64_t)> stored_row = std::identity(), bool transposed = false);
     // Lets the file have a tensor that does not affect the result.
     void ignore(const std::string& name) { traced_.tensors.insert(name); }
     void ignore_all(std::string prefix) { traced_.ignored_prefixes.push_back(std::move(prefix)); }

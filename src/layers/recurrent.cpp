@@ -66,34 +66,49 @@ struct RowRuns {
 };
 
 // Gives the matrix of those rows, one set of runs after another. With `turns`, the sets instead take turns row by row.
-Value pick_rows(ModelBuilder& model, const std::string& name, const std::vector<std::optional<SourceTensor>>& tensors,
-                const std::vector<RowRuns>& sets, int64_t repeats, int64_t columns, bool turns) {
+// The sets come from one tensor of `shape`, or each from its own.
+Value pick_rows(ModelBuilder& model, const std::string& name, const std::vector<std::string>& tensor_names,
+                const std::vector<int64_t>& shape, const std::vector<RowRuns>& sets, int64_t repeats, bool turns) {
+    std::vector<SourceTensor> tensors;
+    for (const std::string& tensor_name : tensor_names)
+        if (std::optional<SourceTensor> tensor = model.take(tensor_name, shape)) tensors.push_back(*std::move(tensor));
     if (!model.ok()) return {};
     const bool same_format =
-        std::ranges::all_of(tensors, [&](const auto& t) { return t->format == tensors[0]->format; });
-    const Format format = same_format ? tensors[0]->format : Format::f32;
+        std::ranges::count(tensors, tensors[0].format, &SourceTensor::format) == std::ssize(tensors);
+    const Format format = same_format ? tensors[0].format : Format::f32;
+    const int64_t columns = shape[1];
     int64_t rows = 0;
     for (const RowRuns& runs : sets) rows += runs.count * repeats;
+
+    // By tensor, the stored row for each row, or -1.
+    std::vector stored_rows(tensors.size(), std::vector<int64_t>(rows, -1));
+    for (int64_t set = 0, done = 0; set < std::ssize(sets); set++) {
+        const auto [first, count, period] = sets[set];
+        for (int64_t i = 0; i < count * repeats; i++, done++)
+            stored_rows[set % tensors.size()][turns ? i * std::ssize(sets) + set : done] =
+                first + i / count * period + i % count;
+    }
     const WeightLoader load = [=]() -> Result<SharedBytes> {
         const int64_t row_bytes = stored_bytes(format, columns);
         std::vector<std::byte> bytes(rows * row_bytes);
         std::vector<float> values(columns);
-        for (int64_t set = 0, done = 0; set < std::ssize(sets); set++) {
-            const SourceTensor& tensor = *tensors[set % tensors.size()];
-            const auto [first, count, period] = sets[set];
-            SKIFF_ASSIGN(const SharedBytes stored, tensor.load());
-            for (int64_t i = 0; i < count * repeats; i++, done++) {
-                const int64_t row = first + i / count * period + i % count;
-                const std::byte* source = stored.bytes.data() + stored_bytes(tensor.format, row * columns);
-                if (!same_format) decode(tensor.format, source, values);
+        for (size_t i = 0; i < tensors.size(); i++) {
+            SKIFF_ASSIGN(const SharedBytes stored, tensors[i].load());
+            for (int64_t row = 0; row < rows; row++) {
+                if (stored_rows[i][row] < 0) continue;
+                const std::byte* source = &stored.bytes[stored_bytes(tensors[i].format, stored_rows[i][row] * columns)];
+                if (!same_format) decode(tensors[i].format, source, values);
                 std::copy_n(same_format ? source : std::as_bytes(std::span(values)).data(), row_bytes,
-                            bytes.begin() + (turns ? i * std::ssize(sets) + set : done) * row_bytes);
+                            bytes.begin() + row * row_bytes);
             }
             stored.release();
         }
         return SharedBytes::adopt(std::move(bytes));
     };
-    return model.input(name, {format, {rows, columns}}, load);
+    Value weight = model.input(name, {format, {rows, columns}}, load);
+    for (size_t i = 0; i < tensors.size(); i++)
+        model.note_rows(weight, tensor_names[i], [of = stored_rows[i]](int64_t row) { return of[row]; });
+    return weight;
 }
 
 // One matrix for each head's step and strength, so that the layer's projections are few enough to run as one.
@@ -101,15 +116,13 @@ Value gate_matrix(ModelBuilder& model, const std::string& prefix, const Recurren
     const std::string joined = prefix + "ssm_ba.weight", steps = prefix + "ssm_alpha.weight";
     if (!model.has_tensor(joined)) {
         const RowRuns all = {0, settings.heads, 0};
-        return pick_rows(model, steps,
-                         {model.take(steps, {settings.heads, width}),
-                          model.take(prefix + "ssm_beta.weight", {settings.heads, width})},
-                         {all, all}, 1, width, true);
+        return pick_rows(model, steps, {steps, prefix + "ssm_beta.weight"}, {settings.heads, width}, {all, all}, 1,
+                         true);
     }
     // Each group has its strengths and then its steps.
     const int64_t count = settings.heads / settings.groups;
-    return pick_rows(model, joined, {model.take(joined, {2 * settings.heads, width})},
-                     {{count, count, 2 * count}, {0, count, 2 * count}}, settings.groups, width, true);
+    return pick_rows(model, joined, {joined}, {2 * settings.heads, width},
+                     {{count, count, 2 * count}, {0, count, 2 * count}}, settings.groups, true);
 }
 
 // The matrices for q, k and v together, and for the output gate. Early Qwen3-Next files have all four group by group.
@@ -120,11 +133,12 @@ std::pair<Value, Value> input_matrices(ModelBuilder& model, const std::string& p
     if (!model.has_tensor(joined))
         return {model.matrix(prefix + "attn_qkv.weight", (2 * key + value) * settings.groups, width),
                 model.matrix(prefix + "attn_gate.weight", settings.inner_width, width)};
-    const std::optional<SourceTensor> tensor = model.take(joined, {period * settings.groups, width});
-    return {
-        pick_rows(model, joined + "[0]", {tensor}, {{0, key, period}, {key, key, period}, {2 * key, value, period}},
-                  settings.groups, width, false),
-        pick_rows(model, joined + "[1]", {tensor}, {{2 * key + value, value, period}}, settings.groups, width, false)};
+    const auto pick = [&](const char* part, const std::vector<RowRuns>& sets) {
+        return pick_rows(model, joined + part, {joined}, {period * settings.groups, width}, sets, settings.groups,
+                         false);
+    };
+    return {pick("[0]", {{0, key, period}, {key, key, period}, {2 * key, value, period}}),
+            pick("[1]", {{2 * key + value, value, period}})};
 }
 
 }  // namespace

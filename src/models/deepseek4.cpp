@@ -4,6 +4,7 @@
 
 #include "layers/experts.h"
 #include "layers/hyper_connections.h"
+#include "layers/prediction_head.h"
 #include "layers/sparse_attention.h"
 #include "models/families.h"
 
@@ -83,18 +84,18 @@ Value project_groups(ModelBuilder& model, const std::string& prefix, const Value
     const int64_t columns = heads.type.inner_elements() / groups;
     const std::optional<SourceTensor> stored = model.take(name, {groups * rank, columns});
     if (!stored) return {};
-    const Value reduced =
-        graph.apply(op::HeadMatMul{}, {graph.view(heads, {Symbol::tokens, groups, columns}),
-                                       model.input(name, {stored->format, {groups, rank, columns}}, stored->load)});
+    const Value weight =
+        model.note_rows(model.input(name, {stored->format, {groups, rank, columns}}, stored->load), name);
+    const Value reduced = graph.apply(op::HeadMatMul{}, {graph.view(heads, {Symbol::tokens, groups, columns}), weight});
     return linear(model, prefix + "attn_output_b", graph.view(reduced, {Symbol::tokens, groups * rank}), width);
 }
 
-Value compressed_attention(ModelBuilder& model, int64_t block, const Value& x, const Settings& settings) {
+Value compressed_attention(ModelBuilder& model, int64_t block, int64_t ratio, const Value& x,
+                           const Settings& settings) {
     Graph& graph = model.graph();
     const std::string prefix = block_prefix(block);
     const AttentionSettings& attention = settings.attention;
     const int64_t heads = attention.heads, size = attention.key_size;
-    const int64_t ratio = model.block_count("attention.compress_ratios", block);
     const Ropes& ropes = ratio > 0 ? settings.compressed : settings.windowed;
 
     const Value reduced = linear(model, prefix + "attn_q_a", x, model.size("attention.q_lora_rank"));
@@ -152,21 +153,32 @@ void trace_deepseek4(ModelBuilder& model) {
     const bool ends_hashed = model.count("hash_layer_count", 0) >= blocks;
     Graph& graph = model.graph();
 
-    const Embedding embedding = embed_tokens(model, width);
-    Value streams = open_streams(model, embedding.rows);
-    for (int64_t block = 0; block < blocks && model.ok(); block++) {
+    const auto run_block = [&](int64_t block, Value streams) {
         const std::string prefix = block_prefix(block);
+        // A prediction head has only its window.
+        const int64_t ratio = block < blocks ? model.block_count("attention.compress_ratios", block) : 0;
         HyperConnection link = connect_by_sinkhorn(model, prefix + "hc_attn", streams, epsilon);
         Value normed = rms_norm(model, prefix + "attn_norm", link.input, epsilon);
-        streams = link.close(graph, compressed_attention(model, block, normed, settings));
+        streams = link.close(graph, compressed_attention(model, block, ratio, normed, settings));
         if (block == blocks - 1 && !ends_hashed) streams = output_streams(model, streams);
         link = connect_by_sinkhorn(model, prefix + "hc_ffn", streams, epsilon);
         normed = rms_norm(model, prefix + "ffn_norm", link.input, epsilon);
-        streams = link.close(graph, mixture_of_experts(model, prefix, normed, read_block_experts(model, block)));
-    }
+        return link.close(graph, mixture_of_experts(model, prefix, normed, read_block_experts(model, block)));
+    };
+    const auto join = [&](const std::string& weights, const std::string& norm, const Value& streams) {
+        return rms_norm(model, norm, join_by_weights(model, weights, streams, epsilon), epsilon);
+    };
+    const auto join_head = [&](const std::string& prefix, const Value& streams) {
+        return join(model.has_tensor(prefix + "hc_head_fn.weight") ? prefix + "hc_head" : "output_hc",
+                    own_or_shared(model, prefix + "shared_head_norm", "output_norm"), streams);
+    };
+
+    const Embedding embedding = embed_tokens(model, width);
+    Value streams = open_streams(model, embedding.rows);
+    for (int64_t block = 0; block < blocks && model.ok(); block++) streams = run_block(block, streams);
     if (ends_hashed) streams = output_streams(model, streams);
-    const Value joined = join_by_weights(model, "output_hc", streams, epsilon);
-    output_logits(model, rms_norm(model, "output_norm", joined, epsilon), embedding);
+    finish_decoder(model, embedding, streams, join("output_hc", "output_norm", streams),
+                   {blocks, epsilon, run_block, join_head});
 }
 
 }  // namespace skiff

@@ -4,6 +4,7 @@
 #include "layers/gated_attention.h"
 #include "layers/hyper_connections.h"
 #include "layers/ngram_memory.h"
+#include "layers/prediction_head.h"
 #include "layers/recurrent.h"
 #include "layers/sparse_attention.h"
 #include "models/families.h"
@@ -68,20 +69,26 @@ void trace_qwen4exp(ModelBuilder& model) {
     const std::optional<int64_t> ngram_block = read_ngram_block(model, blocks);
     Graph& graph = model.graph();
 
-    const Embedding embedding = embed_tokens(model, width);
-    Value streams = open_streams(model, embedding.rows);
-    for (int64_t block = 0; block < blocks && model.ok(); block++) {
+    const auto run_block = [&](int64_t block, Value streams) {
         const std::string prefix = block_prefix(block);
         if (block == ngram_block) streams = recall_ngrams(model, prefix, streams, epsilon);
         HyperConnection link = connect_by_gates(model, prefix + "hc_attn", streams, epsilon);
-        streams = link.close(graph, is_recurrent_block(model, block)
+        streams = link.close(graph, block < blocks && is_recurrent_block(model, block)
                                         ? gated_delta_net(model, prefix, link.input, recurrent, delta_net)
                                         : indexed_attention(model, block, link.input, attention, rotary, epsilon));
         if (block == blocks - 1) streams = output_streams(model, streams);
         link = connect_by_gates(model, prefix + "hc_ffn", streams, epsilon);
-        streams = link.close(graph, mixture_of_experts(model, prefix, link.input, experts));
-    }
-    output_logits(model, join_by_gates(model, "output_hc", streams, epsilon), embedding);
+        return link.close(graph, mixture_of_experts(model, prefix, link.input, experts));
+    };
+    const auto join_head = [&](const std::string& prefix, const Value& streams) {
+        return join_by_gates(model, prefix + "hc_head", streams, epsilon);
+    };
+
+    const Embedding embedding = embed_tokens(model, width);
+    Value streams = open_streams(model, embedding.rows);
+    for (int64_t block = 0; block < blocks && model.ok(); block++) streams = run_block(block, streams);
+    finish_decoder(model, embedding, streams, join_by_gates(model, "output_hc", streams, epsilon),
+                   {blocks, epsilon, run_block, join_head});
 }
 
 }  // namespace skiff

@@ -198,6 +198,8 @@ public:
         for (const StoredTensor& tensor : tensors) {
             const bool is_value = role_of(tensor.name, tied_) == Role::value && tensor.name.ends_with(".weight");
             if (is_value) value_layers_.push_back(layer_of(tensor.name));
+            if (contains(tensor.name, ".nextn."))
+                first_head_layer_ = std::min(first_head_layer_, layer_of(tensor.name));
         }
         std::ranges::sort(value_layers_);
     }
@@ -225,7 +227,10 @@ public:
         if (choices_.embedding && is_embedding(tensor.name)) return *choices_.embedding;
         if (choices_.output && role == Role::output) return *choices_.output;
         if (named || !choices_.mix) return named.value_or(tensor.format);
-        return choices_.pure ? choices_.mix->usual : apply_rules(tensor, role);
+        const Format format = choices_.pure ? choices_.mix->usual : apply_rules(tensor, role);
+        // No importance is measured for a prediction head.
+        const bool in_head = layer_of(tensor.name) >= first_head_layer_;
+        return in_head && needs_importance(format, choices_.mix) ? Format::q4_k : format;
     }
 
     void report_idle_patterns() const {
@@ -257,12 +262,18 @@ private:
     const TypeChoices& choices_;
     Place model_;
     bool tied_;
+    int64_t first_head_layer_ = INT64_MAX;
     std::vector<int64_t> value_layers_;
     std::vector<std::regex> patterns_;
     std::vector<bool> matched_;
 };
 
 }  // namespace
+
+bool needs_importance(Format format, const Mix* mix) {
+    const std::string_view type = info(format).name;
+    return type.starts_with("iq1") || type.starts_with("iq2") || (mix && mix->needs_importance && format == mix->usual);
+}
 
 bool is_embedding(std::string_view name) {
     return name == "token_embd.weight" || name == "per_layer_token_embd.weight";

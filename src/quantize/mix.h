@@ -63,6 +63,9 @@ struct ChosenType {
 Result<std::vector<ChosenType>> choose_types(const Metadata& metadata, std::span<const StoredTensor> tensors,
                                              const TypeChoices& choices, bool has_importance);
 
+// The smallest types are of no use without it. `mix` may be null.
+bool needs_importance(Format format, const Mix* mix);
+
 bool is_embedding(std::string_view name);
 
 }  // namespace skiff::quantize

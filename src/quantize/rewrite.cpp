@@ -52,6 +52,30 @@ Status attach_importance(Plan& plan, const Importance& importance) {
     return {};
 }
 
+// NaN compares as larger than any number.
+bool within(std::span<const float> values, float limit) {
+    int32_t largest = 0;
+    for (const float value : values) largest = std::max(largest, std::bit_cast<int32_t>(value) & INT32_MAX);
+    return largest <= std::bit_cast<int32_t>(limit);
+}
+
+// The output matrix is seldom measured, but its input comes straight from a norm, whose weight and bias say how large
+// each column is.
+Status estimate_output_importance(Plan& plan, const ModelFile& file) {
+    const std::string name = file.find("output.weight") ? "output.weight" : "token_embd.weight";
+    const auto output = std::ranges::find_if(plan.tensors, [&](const auto& t) { return t.source.name == name; });
+    if (output == plan.tensors.end() || output->source.shape.size() != 2 || !output->importance.empty()) return {};
+    std::vector<float> squares(output->source.shape[1]);
+    for (const char* part : {"output_norm.weight", "output_norm.bias"}) {
+        const StoredTensor* vector = file.find(part);
+        if (!vector || !can_decode(vector->format) || vector->elements() != std::ssize(squares)) break;
+        SKIFF_ASSIGN(const std::vector<float> values, vector->load_floats());
+        for (size_t i = 0; i < values.size(); i++) squares[i] += values[i] * values[i];
+        if (within(squares, 0x1p60f)) output->importance = squares;
+    }
+    return {};
+}
+
 // That of the type which holds most weights.
 void keep_file_type(Plan& plan) {
     if (plan.metadata.contains("general.file_type")) return;
@@ -60,13 +84,6 @@ void keep_file_type(Plan& plan) {
     const Format most = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
     if (const auto mix = find_mix(most == Format::mxfp4 ? "mxfp4_moe" : info(most).name))
         plan.metadata.set("general.file_type", (*mix)->file_type);
-}
-
-// NaN compares as larger than any number.
-bool within(std::span<const float> values, float limit) {
-    int32_t largest = 0;
-    for (const float value : values) largest = std::max(largest, std::bit_cast<int32_t>(value) & INT32_MAX);
-    return largest <= std::bit_cast<int32_t>(limit);
 }
 
 class TensorEncoder {
@@ -162,6 +179,7 @@ Result<Plan> plan_types(const ModelFile& file, const TypeChoices& choices, const
         tensor.wanted = types[i].wanted;
     }
     if (importance) SKIFF_TRY(attach_importance(plan, *importance));
+    SKIFF_TRY(estimate_output_importance(plan, file));
     plan.metadata.set("general.quantization_version", quantization_version);
     if (choices.mix) plan.metadata.set("general.file_type", choices.mix->file_type);
     keep_file_type(plan);
@@ -170,13 +188,10 @@ Result<Plan> plan_types(const ModelFile& file, const TypeChoices& choices, const
 
 Status check_importance(const Plan& plan, const Mix* mix) {
     for (const PlannedTensor& tensor : plan.tensors) {
-        const std::string_view type = info(tensor.format).name;
-        const bool needs = type.starts_with("iq1") || type.starts_with("iq2") ||
-                           (mix && mix->needs_importance && tensor.format == mix->usual);
-        if (needs && tensor.importance.empty() && tensor.format != tensor.source.format &&
-            !is_vocabulary_table(tensor.source.name))
+        if (needs_importance(tensor.format, mix) && tensor.importance.empty() &&
+            tensor.format != tensor.source.format && !is_vocabulary_table(tensor.source.name))
             return fail("{} needs the importance of {}: give --imatrix a file that has it, as 'skiff imatrix' makes",
-                        type, printable(tensor.source.name));
+                        info(tensor.format).name, printable(tensor.source.name));
     }
     return {};
 }

@@ -29,11 +29,11 @@ struct Plan {
 enum class Requantize { refuse, allow, keep };
 
 Plan plan_copy(const ModelFile& file);
-// `importance` may be null. Reads no weights.
+// `importance` may be null. Reads no matrices.
 Result<Plan> plan_types(const ModelFile& file, const TypeChoices& choices, const Importance* importance,
                         Requantize requantize);
 
-// The smallest types are of no use without importance.
+// Refuses a tensor that lacks importance and whose type needs it.
 Status check_importance(const Plan& plan, const Mix* mix);
 
 std::vector<std::string> output_paths(const Plan& plan, const std::string& path, SplitLimits limits);

@@ -13,6 +13,7 @@ struct Family {
     std::vector<std::string> patterns;
     bool ignore_merges = false;
     bool usually_adds_bos = false;
+    std::vector<std::string> spelled_patterns;  // after the others; see SplitRule::sees_spelling
 };
 
 std::vector<Family> families() {
@@ -38,6 +39,10 @@ std::vector<Family> families() {
         fmt::format(R"(\p{{sc:Han}}+|{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|{4}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{5})", lead,
                     R"((?:(?!\p{sc:Han})[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]))",
                     R"((?:(?!\p{sc:Han})[\p{Ll}\p{Lm}\p{Lo}\p{M}]))", contraction, up_to_three_digits, spaces);
+    // Hangul, wide punctuation, Bopomofo, and Chinese with Japanese.
+    const std::string youtu_scripts =
+        R"([\x{AC00}-\x{D7A3}\x{3131}-\x{318E}]+|[！…“”‘’—：；，\x{3001}-\x{303F}\x{FE30}-\x{FE4F}]+|)"
+        R"([\x{3105}-\x{312F}]+|[\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)";
     const std::string bloom = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
     const std::string deepseek_scripts = R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)";
     // Cased letters, less the ranges that DeepSeek's list of them leaves out.
@@ -52,23 +57,26 @@ std::vector<Family> families() {
     return {
         {{"default"}, {R"([\p{P}$+<=>^~|]+)", gpt2, R"(\p{N}+)", "[0-9]{3}"}},
         {{"gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "mellum", "exaone4", "a.x-4.0", "trillion",
-          "granite-docling"},
+          "granite-docling", "roberta-bpe"},
          {gpt2}},
         {{"starcoder", "smollm", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"}, {digit, gpt2}},
-        {{"falcon"}, {R"([\p{P}$+<=>^~|`]+)", gpt2, "[0-9]{3}"}},
-        {{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2"},
+        {.names = {"falcon"},
+         .patterns = {R"([\p{P}$+<=>^~|`]+)", gpt2},
+         .spelled_patterns = {R"(\p{N}+)", "[0-9]{3}"}},
+        {{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2", "jina-v5-nano"},
          {like_gpt4(up_to_three_digits)},
          true,
          true},
         {{"glm4", "chatglm-bpe", "dbrx", "smaug-bpe"}, {like_gpt4(up_to_three_digits)}},
         {{"qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "megrez", "kormo", "grok-2", "solar-open", "bailingmoe",
-          "bailingmoe2", "llada-moe"},
+          "bailingmoe2", "llada-moe", "f2llmv2"},
          {like_gpt4(digit)}},
         {{"qwen35"}, {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)" + spaces}},
         {{"seed-coder"}, {contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|)" + spaces}},
         {{"minicpm5"}, {up_to_three_digits, like_gpt4(R"(\p{N}+)")}, true},
-        {{"gpt-4o", "llama4", "minimax-m2", "kanana2"}, {like_gpt4o(contraction + "?", up_to_three_digits)}},
+        {{"gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"}, {like_gpt4o(contraction + "?", up_to_three_digits)}},
         {{"tekken"}, {like_gpt4o("", digit)}, true, true},
+        {{"youtu"}, {youtu_scripts, like_gpt4o(contraction + "?", digit)}, true},
         {{"kimi-k2"}, {kimi}, true},
         {{"deepseek-llm"},
          {R"([\r\n])", deepseek_letters, deepseek_punctuation, R"(\s+$)", deepseek_scripts, R"(\p{N}+)"}},
@@ -114,6 +122,8 @@ Result<PreTokenizer> named_pre_tokenizer(std::string_view name) {
         if (std::ranges::find(family.names, name) == family.names.end()) continue;
         PreTokenizer result{.ignore_merges = family.ignore_merges, .usually_adds_bos = family.usually_adds_bos};
         for (const std::string& pattern : family.patterns) result.rules.push_back({pattern});
+        for (const std::string& pattern : family.spelled_patterns)
+            result.rules.push_back({.pattern = pattern, .sees_spelling = true});
         return result;
     }
     return fail("the pre-tokenizer '{:.60}' is not supported", replace_invalid_utf8(name));

@@ -159,7 +159,8 @@ Status VocabularyReader::read_normalizer(const std::string& type, const Json& st
 }
 
 Status VocabularyReader::read_pre_tokenizer(const std::string& type, const Json& step) {
-    if (vocabulary_.kind == VocabularyKind::byte_level_bpe) {
+    const bool spelled = vocabulary_.kind == VocabularyKind::byte_level_bpe;
+    if (spelled && (type == "ByteLevel" || type == "Metaspace" || type == "BertPreTokenizer")) {
         return fail("'{:.60}' after 'ByteLevel' is not supported", type);
     }
     if (type == "ByteLevel") return read_byte_level(step);
@@ -168,12 +169,10 @@ Status VocabularyReader::read_pre_tokenizer(const std::string& type, const Json&
         has_bert_words_ = true;
         return {};
     }
+    SKIFF_ASSIGN(const auto match, split_behavior(step));
     if (type == "Digits") {
         rules_.push_back({flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)"});
-        return {};
-    }
-    SKIFF_ASSIGN(const auto match, split_behavior(step));
-    if (type == "Punctuation") {
+    } else if (type == "Punctuation") {
         rules_.push_back({R"([\p{P}$+<=>^`|~])", match});
     } else if (type == "Split") {
         const Json& pattern = step.at("pattern");
@@ -183,6 +182,7 @@ Status VocabularyReader::read_pre_tokenizer(const std::string& type, const Json&
     } else {
         return unsupported(type);
     }
+    rules_.back().sees_spelling = spelled;
     return {};
 }
 

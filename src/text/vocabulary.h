@@ -38,6 +38,8 @@ struct SplitRule {
     std::string pattern;
     Match match = Match::isolated;
     bool invert = false;  // `match` applies to the text between the matches instead
+    // It sees each byte as the character that byte-level BPE spells it with, and so may cut inside a character.
+    bool sees_spelling = false;
 };
 
 // Cuts text into words, which no token crosses.

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 
+#include "text/pieces.h"
 #include "text/utf8.h"
 
 namespace skiff {
@@ -134,6 +135,26 @@ public:
     Rule(SplitRule rule, pcre2_code* code) : rule_(std::move(rule)), code_(code) {}
 
     Status split(std::string_view text, Matcher& matcher, Words& words) const {
+        if (!rule_.sees_spelling) return cut(text, matcher, words);
+        std::string spelling;
+        append_byte_spelling(spelling, text);
+        const size_t first = words.size();
+        SKIFF_TRY(cut(spelling, matcher, words));
+        const char* spelled = spelling.data();
+        const char* plain = text.data();
+        const auto advance_to = [&](const char* end) {
+            for (; spelled < end; plain++) spelled += first_character({spelled, end}).size;
+            return plain;
+        };
+        for (std::string_view& word : std::span(words).subspan(first)) {
+            const char* begin = advance_to(word.data());
+            word = {begin, advance_to(word.data() + word.size())};
+        }
+        return {};
+    }
+
+private:
+    Status cut(std::string_view text, Matcher& matcher, Words& words) const {
         WordBuilder builder(rule_, words);
         size_t done = 0;
         for (size_t offset = 0; offset < text.size();) {
@@ -149,7 +170,6 @@ public:
         return {};
     }
 
-private:
     SplitRule rule_;
     Owned<pcre2_code, pcre2_code_free> code_;
 };

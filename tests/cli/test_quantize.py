@@ -176,6 +176,30 @@ def test_split_and_merge(wide, tmp_path):
     assert "not a size" in refusal("split", wide, tmp_path / "p.gguf", "--split-max-size", "2")
 
 
+def test_the_last_norm_says_which_columns_of_the_output_matter(tmp_path):
+    errors = []
+    for size in (1, 30):
+        weights = random_weights(256)
+        weights["output_norm.weight"][::32] = size
+        skiff("quantize", "--pure", write_model(tmp_path / "in.gguf", weights), tmp_path / "out.gguf", "Q4_0")
+        stored = tensors_of(tmp_path / "out.gguf")["output.weight"]
+        errors.append(np.std((gguf.dequantize(stored.data, stored.tensor_type) - weights["output.weight"])[:, ::32]))
+    assert errors[1] < errors[0] / 2
+
+
+def test_keep_split(wide, tmp_path):
+    skiff("split", wide, tmp_path / "p.gguf", "--split-max-size", "300K")
+    parts = sorted(tmp_path.iterdir())
+    skiff("quantize", "--keep-split", parts[1], tmp_path / "q.gguf", "Q8_0")
+    kept = sorted(tmp_path.glob("q-*"))
+    assert [list(tensors_of(part)) for part in kept] == [list(tensors_of(part)) for part in parts]
+    skiff("quantize", "--keep-split", wide, tmp_path / "whole.gguf", "Q8_0")
+    skiff("split", "--merge", kept[0], tmp_path / "merged.gguf")
+    assert (tmp_path / "merged.gguf").read_bytes() == (tmp_path / "whole.gguf").read_bytes()
+    limited = ["--keep-split", "--split-max-tensors", 2]
+    assert "takes no limit" in refusal("quantize", *limited, parts[0], tmp_path / "r.gguf", "Q8_0")
+
+
 def write_folder(folder, tokenizer):
     """A llama model that has only its embeddings, which is enough to convert."""
     folder.mkdir()

@@ -122,12 +122,15 @@ TEST_P(Experts, GateAndUpMayBeJoined) {
 
 TEST_P(Experts, EachMayHaveAScale) {
     const std::vector<float> scales = {0.5f, 2, 1, 3};
-    TinyModel folded = mixture();
-    std::vector<float> down = folded.values(block + "ffn_down_exps.weight");
-    for (size_t i = 0; i < down.size(); i++) down[i] *= scales[i / (width * hidden)];
-    folded.add(block + "ffn_down_exps.weight", {experts, width, hidden}, down);
-    EXPECT_LT(distance_between(mixture().add(block + "ffn_down_exps.scale", {experts}, scales), folded),
-              batching_tolerance);
+    for (const char* projection : {"ffn_gate", "ffn_up", "ffn_down"}) {
+        const std::string name = block + projection + "_exps";
+        TinyModel folded = mixture(), scaled = mixture();
+        std::vector<float> values = folded.values(name + ".weight");
+        for (size_t i = 0; i < values.size(); i++) values[i] *= scales[i / (width * hidden)];
+        folded.add(name + ".weight", {experts, shape_of(projection)[0], shape_of(projection)[1]}, values);
+        scaled.add(name + ".scale", {experts}, scales).add(name + ".input_scale", {experts});
+        EXPECT_LT(distance_between(scaled, folded), batching_tolerance) << projection;
+    }
 }
 
 RUN_ON_EACH_DEVICE(Experts);

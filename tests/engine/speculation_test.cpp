@@ -272,16 +272,8 @@ std::string add_head(TinyModel& model) {
     return prefix;
 }
 
-// Only the copied block adds anything, and the head hands its copy the plain embedding: so the two compute the same.
-void add_faultless_head(TinyModel& model) {
-    const std::string copied = last_attending_block(model);
-    const int64_t width = std::ssize(model.values("output_norm.weight"));
-    for (const StoredTensor& tensor : std::vector(model.tensors)) {
-        const auto is = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
-        if ((is(".attn_output") || is(".ssm_out") || is(".ffn_down")) && !tensor.name.starts_with(copied))
-            model.add(tensor.name, tensor.shape, std::vector<float>(tensor.elements()));
-    }
-    const std::string prefix = add_head(model);
+void pass_embedding_to_head(TinyModel& model, const std::string& prefix) {
+    const int64_t width = std::ssize(model.values(prefix + "enorm.weight"));
     std::vector<float> table = model.values("token_embd.weight"), projection(2 * width * width);
     for (float& value : table) value = std::copysign(1.0f, value);
     for (int64_t i = 0; i < width; i++) projection[i * 2 * width + i] = 1;
@@ -290,20 +282,74 @@ void add_faultless_head(TinyModel& model) {
     model.add(prefix + "eh_proj.weight", {width, 2 * width}, projection);
 }
 
+// Only the copied block adds anything, and the head hands its copy the plain embedding: so the two compute the same.
+void add_faultless_head(TinyModel& model) {
+    const std::string copied = last_attending_block(model);
+    for (const StoredTensor& tensor : std::vector(model.tensors)) {
+        const auto is = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
+        if ((is(".attn_output") || is(".ssm_out") || is(".ffn_down")) && !tensor.name.starts_with(copied))
+            model.add(tensor.name, tensor.shape, std::vector<float>(tensor.elements()));
+    }
+    pass_embedding_to_head(model, add_head(model));
+}
+
+const ContextOptions head_options = {.sequences = 2, .draft_tokens = draft_tokens, .task = {.prediction_head = true}};
+
+void expect_accepted(std::unique_ptr<Context> context) {
+    Session session(std::move(context), speculator_of(std::make_unique<HeadDrafter>(0)));
+    for (const Reply& reply :
+         session.run_together({greedy(fixture_tokens(50, 1), 31), greedy(fixture_tokens(3, 2), 31)})) {
+        EXPECT_EQ(reply.tokens.size(), 31);
+        EXPECT_GE(reply.completion->accepted_tokens, 23) << "of 25; a near tie may cost one";
+    }
+}
+
 TEST_P(SpeculationTest, AFaultlessHeadIsAcceptedInEachFamily) {
     SKIP_WITHOUT_SHARED("conformance/models");
     for (const char* name : {"qwen35", "qwen35moe", "qwen3next", "deepseek2", "deepseek32", "glm-dsa"}) {
         SCOPED_TRACE(name);
         TinyModel model = fixture(name);
         add_faultless_head(model);
-        const ContextOptions options = {
-            .sequences = 2, .draft_tokens = draft_tokens, .task = {.prediction_head = true}};
-        Session session(load(model.open(), options), speculator_of(std::make_unique<HeadDrafter>(0)));
-        for (const Reply& reply :
-             session.run_together({greedy(fixture_tokens(50, 1), 31), greedy(fixture_tokens(3, 2), 31)})) {
-            EXPECT_EQ(reply.tokens.size(), 31);
-            EXPECT_GE(reply.completion->accepted_tokens, 23) << "of 25; a near tie may cost one";
-        }
+        expect_accepted(load(model.open(), head_options));
+    }
+}
+
+// A fixture of two blocks, and a head that is a copy of one and joins its streams as the model does.
+TinyModel with_stream_head(const std::string& family) {
+    const bool is_qwen = family == "qwen4exp";
+    TinyModel model = fixture(is_qwen ? "qwen4exp-blocks" : family);
+    std::erase_if(model.tensors, [](const StoredTensor& tensor) {
+        return tensor.name.starts_with("blk.2.") || tensor.name.starts_with("blk.3.");
+    });
+    model.metadata.set(family + ".block_count", 3);
+    model.metadata.set(family + ".nextn_predict_layers", 1);
+    model.metadata.set(family + ".attention.compress_ratios", std::vector{0, is_qwen ? 4 : 0, is_qwen ? 4 : 0});
+    if (!is_qwen) {
+        for (const char* key : {".swiglu_clamp_exp", ".swiglu_clamp_shexp"}) model.metadata.set(family + key, 2.0f);
+        std::erase_if(model.tensors, [](const StoredTensor& tensor) {
+            return tensor.name.find("compressor") != std::string::npos ||
+                   tensor.name.find("indexer") != std::string::npos;
+        });
+    }
+    copy_tensors(model, "blk.1.", "blk.2.");
+    copy_tensors(model, "output_hc", "blk.2.nextn.hc_head");
+    return model.add("blk.2.nextn.enorm.weight", {64})
+        .add("blk.2.nextn.hnorm.weight", {is_qwen ? 256 : 64})
+        .add("blk.2.nextn.eh_proj.weight", {64, 128});
+}
+
+// With a silent first block and a head that is handed the plain embedding, the two compute the same.
+TEST_P(SpeculationTest, AFaultlessHeadOfSeveralStreamsIsAccepted) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    for (const std::string family : {"deepseek4", "qwen4exp"}) {
+        SCOPED_TRACE(family);
+        TinyModel model = with_stream_head(family);
+        for (const StoredTensor& tensor : std::vector(model.tensors))
+            for (const char* part : {"0.attn_output_b", "0.ssm_out", "0.ffn_down", "0.ple_value"})
+                if (tensor.name.find(part) != std::string::npos)
+                    model.add(tensor.name, tensor.shape, std::vector<float>(tensor.elements()));
+        pass_embedding_to_head(model, "blk.2.nextn.");
+        expect_accepted(load(model.open(), head_options));
     }
 }
 
@@ -366,6 +412,31 @@ TEST(HeadDrafter, GuessesByTheHistoryOnly) {
     add_head(model);
     HeadDrafter drafter(0);
     expect_guesses_to_depend_on_the_history_only(model.open(), {.task = {.prediction_head = true}}, drafter);
+}
+
+// A silent head that is handed only the streams before its token says what the model said there: that token.
+TEST(HeadDrafter, ReadsEachOfSeveralStreams) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    TinyModel model = with_stream_head("qwen4exp");
+    for (const StoredTensor& tensor : std::vector(model.tensors))
+        if (tensor.name.starts_with("blk.2.attn_output") || tensor.name.starts_with("blk.2.ffn_down"))
+            model.add(tensor.name, tensor.shape, std::vector<float>(tensor.elements()));
+    std::vector<float> projection(64 * 128);
+    for (int i = 0; i < 64; i++) projection[i * 128 + 64 + i] = 1;
+    model.add("blk.2.nextn.eh_proj.weight", {64, 128}, projection);
+    model.add("blk.2.nextn.hnorm.weight", {256}, std::vector<float>(256, 1));
+    const auto context = load_plain(model.open(), head_options);
+    for (unsigned seed = 1; seed <= 4; seed++) {
+        std::vector<Token> history = fixture_tokens(9, seed);
+        const SequenceId sequence = context->create_sequence();
+        const Logits logits = append(*context, sequence, history);
+        const auto last = std::span(logits).last(logits.size() / history.size());
+        history.push_back(0);
+        Draft draft = {sequence, history, 3};
+        must(HeadDrafter(0).propose(*context, {&draft, 1}));
+        EXPECT_EQ(draft.guesses, std::vector<Token>(3, std::ranges::max_element(last) - last.begin()));
+        context->free(sequence);
+    }
 }
 
 TEST(BlockDrafter, GuessesByTheHistoryOnly) {

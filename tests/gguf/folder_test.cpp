@@ -172,6 +172,31 @@ TEST_F(Folder, QwenKeepsItsRowOrder) {
     EXPECT_TRUE(fails_with(open(config("qwen2", head), {norm}), "k_norm.weight is no part of a qwen2"));
 }
 
+TEST_F(Folder, APredictionHeadBecomesOneMoreBlock) {
+    const std::string settings =
+        config("qwen4_exp_text", R"("num_hidden_layers":1,"layer_types":["linear_attention"],"num_experts":2,)"
+                                 R"("num_experts_per_tok":1,"indexer_kv_heads":1,"indexer_n_heads":1,)"
+                                 R"("indexer_head_dim":8,"indexer_budget":4,"indexer_compress_ratio":2)");
+    std::vector<Weight> head = {{"mtp.fc_embedding.weight", {2, 2}},
+                                {"mtp.fc_hidden.weight", {2, 2}},
+                                {"mtp.pre_fc_norm_hidden.weight", {2}},
+                                {"mtp.layers.0.self_attn.o_proj.weight", {2, 2}},
+                                {"mtp.layers.1.self_attn.o_proj.weight", {2, 2}}};
+    const ModelFile file = must(open(settings, head));
+    EXPECT_THAT(names(file),
+                ElementsAre("blk.1.nextn.eh_proj.weight", "blk.1.nextn.hnorm.weight", "blk.1.attn_output.weight"));
+    EXPECT_THAT(values(file, "blk.1.nextn.eh_proj.weight"), ElementsAre(0, 1, 0, 1, 2, 3, 2, 3));
+    EXPECT_THAT(values(file, "blk.1.nextn.hnorm.weight"), ElementsAre(1, 2));
+    EXPECT_EQ(setting(file, "block_count"), "2");
+    EXPECT_EQ(setting(file, "nextn_predict_layers"), "1");
+    EXPECT_THAT(must(file.metadata().get_ints("qwen4exp.attention.recurrent_layers")), ElementsAre(1, 0));
+
+    head.push_back({"mtp.unknown.weight", {2}});
+    const ModelFile headless = must(open(settings, head));
+    EXPECT_THAT(names(headless), ElementsAre());
+    EXPECT_EQ(setting(headless, "block_count"), "1");
+}
+
 TEST_F(Folder, Gpt2IsTransposedWithOrWithoutItsPrefix) {
     for (const auto& [prefix, type] : {std::pair<std::string, std::string>("", "F32"), {"transformer.", "F16"}}) {
         const ModelFile file = must(open(config("gpt2"), {{prefix + "h.0.mlp.c_fc.weight", {37, 3}, type},

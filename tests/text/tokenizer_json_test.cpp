@@ -4,7 +4,9 @@
 
 #include "base/files.h"
 #include "support/test_support.h"
+#include "text/pre_tokenizer_name.h"
 #include "text/tokenizer.h"
+#include "text/word_splitter.h"
 
 namespace skiff {
 namespace {
@@ -51,6 +53,19 @@ TEST_F(TokenizerJson, ReadsByteLevelBpe) {
                          {"type": "ByteLevel", "use_regex": false}]})",
                      "11abe\u0301.ab"),
               (Tokens{4, 4, 2, 9, 10, 0, 1}));
+}
+
+// As in Falcon's. The second byte of this fraction is spelled as a number, and the first as a letter.
+TEST_F(TokenizerJson, StepsAfterByteLevelSeeTheSpelling) {
+    const Vocabulary vocabulary = must(read(R"("pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+        {"type": "Punctuation", "behavior": "Contiguous"},
+        {"type": "ByteLevel", "add_prefix_space": false}, {"type": "Digits", "individual_digits": false},
+        {"type": "Split", "pattern": {"Regex": "[0-9][0-9][0-9]"}, "behavior": "Isolated"}]})"));
+    for (const PreTokenizer& rules : {vocabulary.pre_tokenizer, must(named_pre_tokenizer("falcon"))}) {
+        EXPECT_EQ(must(must(WordSplitter::create(rules.rules)).split("é 12345 ½")),
+                  (std::vector<std::string_view>{"é", " ", "123", "45", " \xC2", "\xBD"}));
+    }
+    EXPECT_EQ(must(pre_tokenizer_name(vocabulary.pre_tokenizer)), "falcon");
 }
 
 TEST_F(TokenizerJson, ReadsBpeWithMarkedSpaces) {

@@ -51,16 +51,22 @@ std::string tensor_table(const Plan& plan) {
 
 }  // namespace
 
-std::vector<std::string> files_of(const ModelFile& file, const std::string& path) {
-    std::vector<std::string> files = {path};
-    std::error_code error;
-    for (fs::directory_iterator at(path, error), end; !error && at != end; at.increment(error))
-        if (at->path().extension() != ".gguf") files.push_back(at->path());
+std::vector<std::string> parts_of(const ModelFile& file, const std::string& path) {
+    std::vector<std::string> files;
     const Result<int64_t> parts = file.metadata().get_int(gguf::part_count_key, 1);
     for (int64_t part = 0; parts && *parts > 1 && part < *parts; part++) {
         const size_t prefix = path.size() - gguf::part_path("", part, *parts).size();
         files.push_back(gguf::part_path(path.substr(0, prefix), part, *parts));
     }
+    return files;
+}
+
+std::vector<std::string> files_of(const ModelFile& file, const std::string& path) {
+    std::vector<std::string> files = parts_of(file, path);
+    files.push_back(path);
+    std::error_code error;
+    for (fs::directory_iterator at(path, error), end; !error && at != end; at.increment(error))
+        if (at->path().extension() != ".gguf") files.push_back(at->path());
     return files;
 }
 

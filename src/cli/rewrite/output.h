@@ -9,6 +9,8 @@
 
 namespace skiff::cli {
 
+// The parts of a split GGUF in order, or nothing.
+std::vector<std::string> parts_of(const ModelFile& file, const std::string& path);
 // The files that a model was read from.
 std::vector<std::string> files_of(const ModelFile& file, const std::string& path);
 Status check_not_an_input(const std::string& output, const std::vector<std::string>& inputs);

@@ -42,6 +42,7 @@ Result<std::unique_ptr<Context>> load_draft_context(const SpeculationOptions& op
     SKIFF_ASSIGN(const int64_t trained_context, metadata.get_int(family + ".context_length", 0));
     if (sizes.context_tokens > trained_context) sizes.context_tokens = 0;
     sizes.cache_tokens = 0;
+    sizes.adapters.clear();
     sizes.draft_tokens = draft_tokens;
     sizes.device = options.device.value_or(sizes.device);
     sizes.key_format = options.key_format;

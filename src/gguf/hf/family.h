@@ -37,12 +37,21 @@ struct TensorRule {
     Transform transform = Transform::none;
 };
 
+// Where a folder may keep its prediction head, whose tensors the rules then see as those of one more layer.
+struct HeadPlace {
+    std::string root;   // of all that serves prediction, after the family's prefix
+    std::string block;  // under the root: what stands for "layers.#." in the first head's names
+    // Under the root: a tensor of the head, or the two halves of its columns. The rules call it "eh_proj".
+    std::vector<std::string> projection;
+};
+
 // What config.json says, in GGUF's terms.
 struct Description {
     std::string_view architecture;
     Metadata metadata;
     std::vector<StoredTensor> tensors;         // those computed from settings
     std::vector<std::string> unused_prefixes;  // of source tensors that do not affect the logits
+    std::optional<HeadPlace> head;
     uint32_t layers = 0;
     uint32_t head_size = 0;
     bool tied_embeddings = false;

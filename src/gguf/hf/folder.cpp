@@ -4,10 +4,12 @@
 #include <charconv>
 #include <filesystem>
 
+#include "base/log.h"
 #include "base/strings.h"
 #include "gguf/hf/convert.h"
 #include "gguf/hf/experts.h"
 #include "gguf/hf/pooling.h"
+#include "gguf/hf/prediction_head.h"
 
 namespace skiff::hf {
 namespace {
@@ -78,7 +80,7 @@ RawTensors language_tensors(const RawTensors& all) {
     for (const auto& [name, raw] : all) {
         if (const size_t at = name.find(mark); at != std::string::npos)
             kept[std::string(name).erase(at, mark.size())] = raw;
-        else if (name.starts_with("lm_head."))
+        else if (name.starts_with("lm_head.") || name.starts_with("mtp.") || name.starts_with("model.mtp."))
             kept[name] = raw;
     }
     return kept;
@@ -99,8 +101,8 @@ Status settle_output(Description& model) {
     return {};
 }
 
-Status add_tensors(const Family& family, RawTensors raw_tensors, Description& model) {
-    if (model.take_special) SKIFF_TRY(model.take_special(raw_tensors, model));
+// Adds all of them to the model, or none.
+Status convert_layers(const Family& family, const RawTensors& raw_tensors, uint32_t layers, Description& model) {
     std::multimap<int64_t, StoredTensor> by_layer;
     std::map<std::string, std::pair<Match, RawTensors>> experts;  // by the name that they lie under
     for (const auto& [name, raw] : raw_tensors) {
@@ -109,7 +111,7 @@ Status add_tensors(const Family& family, RawTensors raw_tensors, Description& mo
         const std::optional<Match> match = find_rule(family, name);
         if (!match) return fail("tensor {} is no part of a {} language model", printable(name), family.model_type);
         if (match->rule->transform == Transform::drop) continue;
-        if (match->layer >= model.layers)
+        if (match->layer >= layers)
             return fail("tensor {} lies beyond the {} layers of config.json", name, model.layers);
         if (!match->part.empty()) {
             auto& [common, parts] = experts[name.substr(0, name.size() - match->part.size() - 1)];
@@ -131,6 +133,25 @@ Status add_tensors(const Family& family, RawTensors raw_tensors, Description& mo
         for (StoredTensor& tensor : stacked) by_layer.emplace(match.layer, std::move(tensor));
     }
     for (auto& [layer, tensor] : by_layer) model.tensors.push_back(std::move(tensor));
+    return {};
+}
+
+// The model runs without its head, so a fault there does not stop it.
+void add_head(const Family& family, RawTensors head, const HeadPlace& place, Description& model) {
+    Status status = join_projection(head, place, model.layers);
+    if (status) status = convert_layers(family, head, model.layers + 1, model);
+    if (status)
+        describe_head(model);
+    else
+        log_message(LogLevel::warning, "the prediction head is left out: {}", status.error().message);
+}
+
+Status add_tensors(const Family& family, RawTensors raw_tensors, Description& model) {
+    if (model.take_special) SKIFF_TRY(model.take_special(raw_tensors, model));
+    const std::optional<HeadPlace> place = model.head;
+    RawTensors head = place ? take_head(raw_tensors, *place, family.prefix, model.layers) : RawTensors();
+    SKIFF_TRY(convert_layers(family, raw_tensors, model.layers, model));
+    if (place && !head.empty()) add_head(family, std::move(head), *place, model);
     return settle_output(model);
 }
 

@@ -30,6 +30,13 @@ constexpr TensorRule latent_rules[] = {
     {"layers.#.mlp.shared_experts.gate_proj", "blk.#.ffn_gate_shexp"},
     {"layers.#.mlp.shared_experts.up_proj", "blk.#.ffn_up_shexp"},
     {"layers.#.mlp.shared_experts.down_proj", "blk.#.ffn_down_shexp"},
+    // The prediction head
+    {"layers.#.eh_proj", "blk.#.nextn.eh_proj"},
+    {"layers.#.enorm", "blk.#.nextn.enorm"},
+    {"layers.#.hnorm", "blk.#.nextn.hnorm"},
+    {"layers.#.embed_tokens", "blk.#.nextn.embed_tokens"},
+    {"layers.#.shared_head.norm", "blk.#.nextn.shared_head_norm"},
+    {"layers.#.shared_head.head", "blk.#.nextn.shared_head_head"},
 };
 
 // DeepSeek's own names. transformers saves a few under others.
@@ -79,6 +86,16 @@ constexpr TensorRule deepseek_v4_rules[] = {
     {"layers.#.ffn.shared_experts.w1", "blk.#.ffn_gate_shexp"},
     {"layers.#.ffn.shared_experts.w3", "blk.#.ffn_up_shexp"},
     {"layers.#.ffn.shared_experts.w2", "blk.#.ffn_down_shexp"},
+    // The prediction head
+    {"layers.#.eh_proj", "blk.#.nextn.eh_proj"},
+    {"layers.#.enorm", "blk.#.nextn.enorm"},
+    {"layers.#.hnorm", "blk.#.nextn.hnorm"},
+    {"layers.#.norm", "blk.#.nextn.shared_head_norm"},
+    {"layers.#.hc_head_fn", "blk.#.nextn.hc_head_fn.weight"},
+    {"layers.#.hc_head_base", "blk.#.nextn.hc_head_base.weight"},
+    {"layers.#.hc_head_scale", "blk.#.nextn.hc_head_scale.weight"},
+    {"layers.#.emb.tok_emb", "", drop},
+    {"layers.#.head", "", drop},
 };
 
 void describe_latent(const Config& config, const DecoderDefaults& defaults, Description& model) {
@@ -127,7 +144,8 @@ void describe_mixture(const Config& config, const DecoderDefaults& defaults, uin
     describe_routed_experts(config, scoring, model);
     model.set("expert_shared_count", config.index("n_shared_experts", 0));
     const uint32_t predicting = std::min(config.index("num_nextn_predict_layers", 0), max_prediction_layers);
-    for (uint32_t layer = 0; layer < predicting; layer++)
+    if (predicting > 0) model.head = {fmt::format("layers.{}.", model.layers), "", {"eh_proj"}};
+    for (uint32_t layer = 1; layer < predicting; layer++)
         model.unused_prefixes.push_back(fmt::format("model.layers.{}.", model.layers + layer));
 }
 
@@ -256,7 +274,7 @@ void describe_deepseek_v4(const Config& config, Description& model) {
     const std::vector<std::string> types = config.texts("mlp_layer_types");
     model.set<uint32_t>("hash_layer_count",
                         types.empty() ? config.index("num_hash_layers", 3) : std::ranges::count(types, "hash_moe"));
-    model.unused_prefixes = {"mtp.", "model.mtp."};
+    model.head = {"mtp.", "0.", {"e_proj", "h_proj"}};
 }
 
 constexpr Family latent_table[] = {

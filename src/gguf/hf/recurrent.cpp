@@ -76,6 +76,14 @@ constexpr TensorRule hybrid_rules[] = {
     {"layers.#.ple.norm_query", "blk.#.ple_norm_query", plus_one},
     {"layers.#.ple.norm_conv", "blk.#.ple_norm_conv", plus_one},
     {"layers.#.ple.conv1d", "blk.#.ple_conv1d", depthwise},
+    // The prediction head
+    {"layers.#.eh_proj", "blk.#.nextn.eh_proj"},
+    {"layers.#.pre_fc_norm_embedding", "blk.#.nextn.enorm", plus_one},
+    {"layers.#.pre_fc_norm_hidden", "blk.#.nextn.hnorm", plus_one},
+    {"layers.#.norm", "blk.#.nextn.shared_head_norm", plus_one},
+    {"layers.#.hyper_connection_mixer.hc_norm", "blk.#.nextn.hc_head_norm", plus_one},
+    {"layers.#.hyper_connection_mixer.input_mix_weight_down", "blk.#.nextn.hc_head_down"},
+    {"layers.#.hyper_connection_mixer.input_mix_weight_up", "blk.#.nextn.hc_head_up"},
 };
 
 uint32_t inner_width(const Config& config, int64_t first, int64_t second) {
@@ -178,7 +186,7 @@ ValueHeads describe_hybrid(const Config& config, std::optional<uint32_t> hidden_
                   read_layer_types(config, model.layers, "linear_attention", attention.layer_type));
     else
         model.set("full_attention_interval", config.count("full_attention_interval", 4));
-    model.unused_prefixes.emplace_back("mtp.");
+    model.head = {"mtp.", "layers.0.", {"fc"}};
 
     const uint32_t heads = config.count("linear_num_value_heads", 32),
                    groups = config.count("linear_num_key_heads", 16);
@@ -228,6 +236,7 @@ void describe_qwen4_exp(const Config& config, Description& model) {
     model.set("attention.indexer.key_length", config.count("indexer_head_dim"));
     model.set("attention.indexer.top_k", config.count("indexer_budget"));
     model.set("attention.compress_ratios", config.count("indexer_compress_ratio"));
+    model.head = {"mtp.", "layers.0.", {"fc_embedding", "fc_hidden"}};
     describe_ngrams(config, model);
 }
 

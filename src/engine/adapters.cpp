@@ -1,0 +1,175 @@
+#include "engine/adapters.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "base/crc64.h"
+#include "base/strings.h"
+#include "engine/low_rank.h"
+#include "engine/state_file.h"
+
+namespace skiff {
+namespace {
+
+constexpr std::string_view alpha_key = "adapter.lora.alpha";
+constexpr std::string_view first_suffix = ".lora_a", second_suffix = ".lora_b";
+
+Status check_adapter_kind(const Metadata& adapter, const Metadata& model) {
+    SKIFF_ASSIGN(const std::string type, adapter.get_string("general.type", ""));
+    if (type != "adapter") return fail("it is not an adapter, since its general.type is not 'adapter'");
+    SKIFF_ASSIGN(const std::string method, adapter.get_string("adapter.type"));
+    if (method != "lora") return fail("its adapter.type is '{}': Skiff knows lora", printable(method));
+    if (adapter.contains("adapter.alora.invocation_tokens"))
+        return fail("it is an activated LoRA, which is not supported");
+    SKIFF_ASSIGN(const std::string family, adapter.get_string("general.architecture"));
+    SKIFF_ASSIGN(const std::string own, model.get_string("general.architecture"));
+    if (family != own) return fail("it is for a {} model, not for {}", printable(family), printable(own));
+    return {};
+}
+
+std::string shape_text(const std::vector<int64_t>& shape) { return to_string(Shape(shape.begin(), shape.end())); }
+
+// Always of three axes.
+std::vector<int64_t> as_stack(std::vector<int64_t> shape) {
+    while (shape.size() > 3 && shape[0] == 1) shape.erase(shape.begin());
+    while (shape.size() < 3) shape.insert(shape.begin(), 1);
+    return shape;
+}
+
+class AdapterReader {
+public:
+    AdapterReader(TracedModel& traced, const ModelFile& model) : traced_(traced), model_(model) {
+        for (const RowOrigin& origin : traced.origins) origins_.emplace(origin.tensor, &origin);
+    }
+
+    Status read(const Adapter& adapter) {
+        const ModelFile& file = *adapter.file;
+        SKIFF_TRY(check_adapter_kind(file.metadata(), model_.metadata()));
+        SKIFF_ASSIGN(const float alpha, file.metadata().get_float(alpha_key, 0));
+        if (!std::isfinite(alpha * adapter.scale)) return fail("its scale or its {} is not finite", alpha_key);
+        if (file.tensors().empty()) return fail("it has no tensors");
+        for (const StoredTensor& tensor : file.tensors()) {
+            if (!can_decode(tensor.format) || tensor.elements() == 0)
+                return fail("tensor {} is empty, or of a type that Skiff cannot decode", printable(tensor.name));
+            const bool is_first = tensor.name.ends_with(first_suffix);
+            if (!is_first && !tensor.name.ends_with(second_suffix)) {
+                SKIFF_TRY(blend_vector(tensor, adapter.scale));
+                continue;
+            }
+            const std::string name = tensor.name.substr(0, tensor.name.size() - first_suffix.size());
+            const std::string other = name + std::string(is_first ? second_suffix : first_suffix);
+            const StoredTensor* partner = file.find(other);
+            if (!partner) return fail("tensor {} is missing", printable(other));
+            if (is_first) SKIFF_TRY(read_pair(name, tensor, *partner, alpha, adapter.scale));
+        }
+        return {};
+    }
+
+    const std::vector<LowRankChange>& changes() const { return changes_; }
+
+private:
+    Status read_pair(const std::string& name, const StoredTensor& a, const StoredTensor& b, float alpha, float scale) {
+        // Where one tensor is both, the embeddings and the output are still adapted apart, as they were trained.
+        const bool is_tied_output = name == "output.weight" && !model_.find(name);
+        if (is_tied_output && traced_.vocabulary_size) return {};  // no logits are wanted
+        const auto [first, end] = origins_.equal_range(is_tied_output ? "token_embd.weight" : name);
+        if (first == end) {
+            if (is_idle(name)) return {};
+            return fail("it adapts {}, which is no matrix of this model", printable(name));
+        }
+        // A table of tokens has a row of the first factor for each token, and the second one transposed.
+        const bool is_table = name.ends_with("token_embd.weight");
+        LowRankChange change = {.left = is_table ? a : b, .right = is_table ? b : a, .is_table = is_table};
+        const std::vector<int64_t> whole = as_stack(first->second->shape), left = as_stack(change.left.shape);
+        std::vector<int64_t> right = as_stack(change.right.shape);
+        if (is_table) std::swap(right[1], right[2]);
+        change.rank = left.back();
+        if (left != std::vector{whole[0], whole[1], change.rank} ||
+            right != std::vector{whole[0], change.rank, whole[2]})
+            return fail("factors of {} and {} do not fit {}, which is {}: is it for another model?",
+                        shape_text(a.shape), shape_text(b.shape), name, shape_text(first->second->shape));
+        SKIFF_ASSIGN(change.scales, later_factors(name, whole[0]));
+        for (float& factor : change.scales)
+            factor = scale * (alpha != 0 ? alpha / static_cast<float>(change.rank) : 1) / factor;
+        for (auto origin = first; origin != end && scale != 0; ++origin) {
+            change.origin = *origin->second;
+            changes_.push_back(change);
+        }
+        return {};
+    }
+
+    // Such as a prediction head that does not run, or the output matrix when embeddings are wanted.
+    bool is_idle(const std::string& name) const {
+        const auto covers = [&](const std::string& prefix) { return name.starts_with(prefix); };
+        if (!model_.find(name) || find_input(name)) return false;
+        return traced_.tensors.contains(name) || std::ranges::any_of(traced_.ignored_prefixes, covers);
+    }
+
+    std::optional<size_t> find_input(const std::string& name) const {
+        const std::vector<Graph::Input>& inputs = traced_.model.graph.inputs();
+        const auto found = std::ranges::find(inputs, name, &Graph::Input::name);
+        return found == inputs.end() ? std::nullopt : std::optional<size_t>(found - inputs.begin());
+    }
+
+    // The product of an NVFP4 matrix is multiplied by the rest of its scale, which the adapter's must escape.
+    Result<std::vector<float>> later_factors(const std::string& name, int64_t matrices) const {
+        const StoredTensor* weight = model_.find(name);
+        const StoredTensor* factors = model_.find(name.substr(0, name.rfind('.')) + ".scale");
+        if (!weight || weight->format != Format::nvfp4 || !factors || factors->elements() != matrices)
+            return std::vector<float>(matrices, 1);
+        return factors->load_floats();
+    }
+
+    // Adapters that were extracted from a tuned model hold its norms whole.
+    Status blend_vector(const StoredTensor& tuned, float scale) {
+        const StoredTensor* stored = model_.find(tuned.name);
+        const std::optional<size_t> input = find_input(tuned.name);
+        if (is_idle(tuned.name)) return {};
+        if (!input || !stored || stored->shape.size() != 1 || stored->shape != tuned.shape)
+            return fail("tensor {} is neither a LoRA factor nor a vector of this model", printable(tuned.name));
+        auto& load = std::get<WeightLoader>(traced_.model.sources[*input]);
+        load = [earlier = load, base = *stored, tuned, scale]() -> Result<SharedBytes> {
+            SKIFF_ASSIGN(const SharedBytes so_far, earlier());
+            SKIFF_ASSIGN(const std::vector<float> from, base.load_floats());
+            SKIFF_ASSIGN(const std::vector<float> to, tuned.load_floats());
+            std::vector<float> values(from.size());
+            decode(Format::f32, so_far.bytes.data(), values);
+            for (size_t i = 0; i < values.size(); i++) values[i] += scale * (to[i] - from[i]);
+            return SharedBytes::adopt(std::move(values));
+        };
+        return {};
+    }
+
+    TracedModel& traced_;
+    const ModelFile& model_;
+    std::multimap<std::string, const RowOrigin*, std::less<>> origins_;
+    std::vector<LowRankChange> changes_;
+};
+
+}  // namespace
+
+Status apply_adapters(TracedModel& traced, const ModelFile& file, std::span<const Adapter> adapters) {
+    if (adapters.empty()) return {};
+    AdapterReader reader(traced, file);
+    for (const Adapter& adapter : adapters)
+        if (const Status status = reader.read(adapter); !status) return status.error().within(adapter.path);
+    return add_low_rank_changes(traced.model, reader.changes());
+}
+
+Result<uint64_t> fingerprint(std::span<const Adapter> adapters) {
+    uint64_t sum = 0;
+    for (const Adapter& adapter : adapters) {
+        if (adapter.scale == 0) continue;
+        SKIFF_ASSIGN(const uint64_t tensors, fingerprint(*adapter.file));
+        SKIFF_ASSIGN(const float alpha, adapter.file->metadata().get_float(alpha_key, 0));
+        const std::array<uint64_t, 3> parts = {tensors, std::bit_cast<uint32_t>(alpha),
+                                               std::bit_cast<uint32_t>(adapter.scale)};
+        sum += crc64(std::as_bytes(std::span(parts)));
+    }
+    return sum;
+}
+
+}  // namespace skiff
