@@ -10,6 +10,7 @@
 #include "cli/model_source.h"
 #include "cli/run/answer.h"
 #include "cli/run/conversation.h"
+#include "cli/run/grammar_flags.h"
 #include "cli/run/line_editor.h"
 #include "cli/run/prompt_cache.h"
 #include "cli/run/prompt_flags.h"
@@ -70,6 +71,7 @@ public:
             flags.ignore(name);
 
         declare_sampling(flags, request_.sampling);
+        grammar_.declare(flags);
         context_flags_.declare(flags);
         speculation_.declare(flags);
         flags.set_footer(
@@ -88,6 +90,9 @@ public:
         // All that can go wrong with the text is found before the weights are read.
         SKIFF_ASSIGN(const ModelFile file, source_.open());
         SKIFF_ASSIGN(const Tokenizer tokenizer, load_tokenizer(file));
+        SKIFF_ASSIGN(request_.grammar, grammar_.compile(tokenizer));
+        if (request_.grammar && request_.ignore_end_of_generation)
+            return fail("--ignore-eos cannot be used with a grammar or schema, which must be able to end the answer");
         SKIFF_TRY(start_conversation(file, tokenizer));
         if (chat && !conversation_) {
             return fail("a chat needs a chat template, and {}: give a text to complete with -p", why_no_template());
@@ -195,6 +200,7 @@ private:
     ContextFlags context_flags_;
     SpeculationFlags speculation_;
     PromptFlags prompt_;
+    GrammarFlags grammar_;
     PromptCache prompt_cache_;
     Request request_;
     bool chat_asked_ = false;

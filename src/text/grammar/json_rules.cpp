@@ -33,8 +33,11 @@ public:
 
     Rule write(Types types) {
         std::vector<Rule> ways;
-        for (const Shape& shape : reader_.shapes({reader_.root()}))
-            ways.push_back(tags_ ? tagged_object(shape) : of_shape(shape, types, quotes_));
+        for (const Shape& shape : reader_.shapes({reader_.root()})) {
+            if ((shape.written_types() & types) != 0)
+                ways.push_back(tags_ ? tagged_object(shape) : of_shape(shape, types, quotes_));
+        }
+        if (ways.empty()) reader_.root().complain(types == object_type ? "it allows no object" : "it allows no value");
         // Nested values wait here, so that no schema can exhaust the stack.
         for (; !waiting_.empty(); waiting_.pop_front())
             rules_.define(waiting_.front().first,
@@ -154,7 +157,6 @@ private:
     }
 
     Rule tagged_object(const Shape& shape) {
-        if ((shape.written_types() & object_type) == 0) return Rules::nothing;
         if (shape.values()) reader_.root().complain("enum and const are not supported for all of a tool's arguments");
         const auto member = [&](Rule key, const Subschemas& schemas) {
             const std::vector<Shape> shapes = reader_.shapes(schemas);
