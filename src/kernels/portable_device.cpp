@@ -14,7 +14,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" const char* __lsan_default_suppressions() {
     return "leak:libvulkan\nleak:libVkLayer\nleak:libOpenCL\nleak:libpocl\nleak:libhwloc\nleak:libLLVM\nleak:"
-           "libclang\n";
+           "libclang\nleak:libwgpu\n";
 }
 extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
 // NOLINTEND(bugprone-reserved-identifier)

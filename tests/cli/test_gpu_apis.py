@@ -1,4 +1,4 @@
-"""Vulkan and OpenCL as a user meets them. Their kernels and errors are tested in tests/vulkan and tests/opencl."""
+"""The portable back ends as a user meets them. Their kernels and errors are tested in tests/vulkan and the like."""
 
 import pytest
 
@@ -19,13 +19,14 @@ def software_device(api):
     return lines[0].split()[0]
 
 
-def test_a_software_driver_runs_a_model_when_named(model, tmp_path):
-    device, tokens = software_device("vulkan"), [5, 9, 2]
+@pytest.mark.parametrize("api", ["vulkan", "webgpu"])
+def test_a_software_driver_runs_a_model_when_named(api, model, tmp_path):
+    device, tokens = software_device(api), [5, 9, 2]
     expected = logits_of(tmp_path, tokens, "-m", model, "-dev", "cpu")
     assert relative_error(logits_of(tmp_path, tokens, "-m", model, "-dev", device), expected) < 5e-3
 
 
-@pytest.mark.parametrize("api", ["vulkan", "opencl"])
+@pytest.mark.parametrize("api", ["vulkan", "webgpu", "opencl"])
 def test_a_missing_driver_is_an_error_with_a_reason(api, model, tmp_path):
     software_device(api)
     env = dict.fromkeys(DRIVER_LISTS, str(tmp_path / "absent"))
@@ -43,4 +44,4 @@ def test_a_broken_vulkan_driver_is_named(tmp_path):
 
 def test_a_run_on_the_cpu_loads_no_driver(model):
     loaded = attempt("run", "-m", model, "-dev", "cpu", "-p", "a", "-n", 1, env={"LD_DEBUG": "files"}).stderr
-    assert "libc.so" in loaded and "libvulkan" not in loaded and "libOpenCL" not in loaded
+    assert "libc.so" in loaded and not any(name in loaded for name in ("libvulkan", "libwgpu", "libOpenCL"))
