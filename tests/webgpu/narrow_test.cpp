@@ -1,6 +1,8 @@
 // The interpreter runs each program with its 64-bit integers and without.
 #include "kernels/narrow.h"
 
+#include <algorithm>
+
 #include "kernels/interpret.h"
 #include "kernels/language.h"
 #include "support/test_support.h"
