@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/log.h"
 #include "cli/command.h"
 #include "cli/model_source.h"
 #include "cli/rewrite/output.h"
@@ -30,6 +31,24 @@ Flag::Setter tensor_type_into(std::optional<Format>& target) {
         SKIFF_ASSIGN(target, parse_tensor_type(text));
         return {};
     };
+}
+
+// Of a folder, where it is the last block.
+Status leave_out_head(Plan& plan, bool asked) {
+    SKIFF_ASSIGN(const std::string family, plan.metadata.get_string("general.architecture"));
+    const std::string blocks_key = family + ".block_count", heads_key = family + ".nextn_predict_layers";
+    // GGUF has no names for some weights of DeepSeek V4's head, so llama.cpp would refuse the file.
+    if (!plan.metadata.contains(heads_key) || (!asked && family != "deepseek4")) return {};
+    if (!asked) log_message(LogLevel::warning, "the prediction head is left out: to use it, give the folder to -md");
+    SKIFF_ASSIGN(const int64_t blocks, plan.metadata.get_int(blocks_key));
+    const std::string head = fmt::format("blk.{}.", blocks - 1);
+    std::erase_if(plan.tensors, [&](const auto& tensor) { return tensor.source.name.starts_with(head); });
+    plan.metadata.set(blocks_key, static_cast<uint32_t>(blocks - 1));
+    plan.metadata.set(heads_key, uint32_t{0});
+    for (const char* key : {".attention.recurrent_layers", ".attention.compress_ratios"})
+        if (const auto each = plan.metadata.get_ints(family + key); each && std::ssize(*each) == blocks)
+            plan.metadata.set(family + key, std::vector<uint32_t>(each->begin(), each->end() - 1));
+    return {};
 }
 
 class RewriteCommand : public Command {
@@ -82,12 +101,14 @@ protected:
             inputs.push_back(*importance_path_);
         }
         SKIFF_ASSIGN(Plan plan, quantize::plan_types(file, choices_, importance ? &*importance : nullptr, requantize));
+        if (file.folder()) SKIFF_TRY(leave_out_head(plan, without_head_));
         if (!output_.dry_run) SKIFF_TRY(quantize::check_importance(plan, choices_.mix));
         if (file.folder()) SKIFF_TRY(store_vocabulary(file, plan.metadata));
         return output_.write(plan, output, inputs);
     }
 
     quantize::TypeChoices choices_;
+    bool without_head_ = false;
 
 private:
     std::optional<std::string> importance_path_;
@@ -144,6 +165,7 @@ public:
                     });
         flags.text("-hft, --hf-token", "TOKEN", "The access token (default: $HF_TOKEN)", source_.token);
         flags.toggle("--offline", "Use only what is already downloaded", source_.offline);
+        flags.toggle("--no-mtp", "Leave out the prediction head", without_head_);
         declare_types(flags);
         output_.declare(flags);
     }

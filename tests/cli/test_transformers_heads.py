@@ -2,9 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 
-from harness import skiff
+from harness import logits_of, skiff
 from test_transformers_families import FULL, HYBRID_EXPERTS, MIXTURE, SLIDING, rewrite_config, save_random, text_config
 from test_transformers_sparse import DEEPSEEK_4, INDEXER, QWEN_4
 from tiny_models import byte_pieces
@@ -75,6 +76,10 @@ def save_with_head(kind, folder):
 def test_a_faultless_head_is_accepted(tmp_path, device, kind):
     folder, converted = save_with_head(kind, tmp_path), tmp_path / "model.gguf"
     skiff("convert", folder, converted)
-    for model in (folder, converted):
-        run = ["run", "-m", model, "-dev", device, "-p", "Some words to start with", "--temp", 0, "-n", 21]
+    lent = ["-md", folder] if kind == "deepseek_v4" else []
+    for model in ([folder], [converted, *lent]):
+        run = ["run", "-m", *model, "-dev", device, "-p", "Some words to start with", "--temp", 0, "-n", 21]
         assert "drafts: 15 of 15 accepted" in skiff(*run, "--spec-type", "draft-mtp").stderr
+    skiff("convert", "--no-mtp", folder, converted)
+    assert np.array_equal(*(logits_of(tmp_path, [1, 2], "-m", model, "-dev", device) for model in (folder, converted)))
+    assert "blk.1." not in skiff("inspect", converted).stdout

@@ -172,6 +172,27 @@ TEST_F(Folder, QwenKeepsItsRowOrder) {
     EXPECT_TRUE(fails_with(open(config("qwen2", head), {norm}), "k_norm.weight is no part of a qwen2"));
 }
 
+// Skiff itself could do without these forms and keys, but llama.cpp refuses a converted file that lacks them.
+TEST_F(Folder, HasWhatOtherReadersRequire) {
+    const std::string latent = R"("kv_lora_rank":2,"qk_rope_head_dim":2,"qk_nope_head_dim":2,"v_head_dim":1,)"
+                               R"("n_routed_experts":2,"num_experts_per_tok":1,"moe_intermediate_size":4,)"
+                               R"("routed_scaling_factor":1,"first_k_dense_replace":3)";
+    const std::string joined = "model.layers.0.self_attn.kv_b_proj.weight";
+    ModelFile file = must(open(config("deepseek_v2", latent), {{joined, {6, 2}}}));
+    EXPECT_THAT(values(file, "blk.0.attn_k_b.weight"), ElementsAre(0, 2, 1, 3, 6, 8, 7, 9));
+    EXPECT_THAT(values(file, "blk.0.attn_v_b.weight"), ElementsAre(4, 5, 10, 11));
+    EXPECT_EQ(setting(file, "attention.value_length"), "2");
+    EXPECT_EQ(setting(file, "attention.value_length_mla"), "1");
+    EXPECT_EQ(setting(file, "leading_dense_block_count"), "3");
+    EXPECT_TRUE(fails_with(open(config("deepseek_v2", latent), {{joined, {4, 2}}}), "no matrix of 2 heads"));
+
+    file = must(open(config("qwen3_5_text")));
+    EXPECT_THAT(must(file.metadata().get_ints("qwen35.rope.dimension_sections")), ElementsAre(11, 11, 10, 0));
+    EXPECT_EQ(setting(file, "full_attention_interval"), "4");
+    file = must(open(config("mamba2"), {{"backbone.layers.0.mixer.D", {3}}}));
+    EXPECT_THAT(tensor(file, "blk.0.ssm_d").shape, ElementsAre(3, 1));
+}
+
 TEST_F(Folder, APredictionHeadBecomesOneMoreBlock) {
     const std::string settings =
         config("qwen4_exp_text", R"("num_hidden_layers":1,"layer_types":["linear_attention"],"num_experts":2,)"

@@ -43,13 +43,6 @@ void transpose_elements(const std::byte* from, std::byte* to, int64_t rows, int6
     }
 }
 
-StoredTensor transposed(const StoredTensor& tensor) {
-    const int64_t rows = tensor.shape[0], columns = tensor.shape[1];
-    const auto kernel = tensor.format == Format::f32 ? transpose_elements<4> : transpose_elements<2>;
-    return followed_by(tensor, {tensor.name, tensor.format, {columns, rows}},
-                       [=](const std::byte* from, std::byte* to) { kernel(from, to, rows, columns); });
-}
-
 StoredTensor interleaved(const StoredTensor& tensor, int64_t head_size) {
     const int64_t rows = tensor.shape[0], row_bytes = tensor.byte_size() / rows;
     return followed_by(tensor, tensor, [=](const std::byte* from, std::byte* to) {
@@ -118,6 +111,26 @@ StoredTensor followed_by(const StoredTensor& tensor, const TensorInfo& result, R
                 source.release();
                 return SharedBytes{{copy.get(), size}, copy};
             }};
+}
+
+StoredTensor rows_of_runs(const StoredTensor& matrix, std::string name, int64_t runs, int64_t first, int64_t count) {
+    const int64_t run_bytes = matrix.byte_size() / runs, row_bytes = matrix.byte_size() / matrix.shape[0];
+    return followed_by(matrix, {std::move(name), matrix.format, {runs, count, matrix.shape[1]}},
+                       [=](const std::byte* from, std::byte* to) {
+                           for (int64_t run = 0; run < runs; run++)
+                               to = std::copy_n(from + run * run_bytes + first * row_bytes, count * row_bytes, to);
+                       });
+}
+
+StoredTensor transposed(const StoredTensor& tensor) {
+    const int64_t rows = tensor.shape.end()[-2], columns = tensor.shape.back();
+    const int64_t all_bytes = tensor.byte_size(), matrix_bytes = stored_bytes(tensor.format, rows * columns);
+    const auto kernel = tensor.format == Format::f32 ? transpose_elements<4> : transpose_elements<2>;
+    TensorInfo result = {tensor.name, tensor.format, tensor.shape};
+    std::swap(result.shape.end()[-2], result.shape.back());
+    return followed_by(tensor, result, [=](const std::byte* from, std::byte* to) {
+        for (int64_t at = 0; at < all_bytes; at += matrix_bytes) kernel(from + at, to + at, rows, columns);
+    });
 }
 
 Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,

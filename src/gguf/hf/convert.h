@@ -16,6 +16,11 @@ using Rearrange = std::function<void(const std::byte* from, std::byte* to)>;
 // Follows the tensor's load() with one more step, which makes a tensor described by `result`.
 StoredTensor followed_by(const StoredTensor& tensor, const TensorInfo& result, Rearrange step);
 
+// Rows `first` to `first + count` of each of the `runs` equal runs of a matrix's rows, as [runs, count, columns].
+StoredTensor rows_of_runs(const StoredTensor& matrix, std::string name, int64_t runs, int64_t first, int64_t count);
+// Of a matrix, or of each in a stack.
+StoredTensor transposed(const StoredTensor& tensor);
+
 // Checks a tensor and gives its GGUF form under `target`. The rearranging is left to load().
 Result<StoredTensor> convert_tensor(const std::string& name, const RawTensor& raw, const std::string& target,
                                     Transform transform, int64_t head_size);

@@ -43,6 +43,7 @@ struct HeadPlace {
     std::string block;  // under the root: what stands for "layers.#." in the first head's names
     // Under the root: a tensor of the head, or the two halves of its columns. The rules call it "eh_proj".
     std::vector<std::string> projection;
+    uint32_t compress_ratio = 0;  // its value in that setting
 };
 
 // What config.json says, in GGUF's terms.
@@ -60,6 +61,8 @@ struct Description {
     std::function<Status(RawTensors&, Description&)> take_special;
     // A last step for each tensor but the experts', under its GGUF name, where the settings decide its form.
     std::function<Result<StoredTensor>(const StoredTensor&)> rearrange;
+    // Gives the tensors that GGUF keeps in place of one, or none if it stays whole.
+    std::function<Result<std::vector<StoredTensor>>(const StoredTensor&)> divide;
 
     template <class T>
     void set(std::string_view key, const T& value) {

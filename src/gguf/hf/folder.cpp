@@ -124,7 +124,12 @@ Status convert_layers(const Family& family, const RawTensors& raw_tensors, uint3
         if (model.rearrange) {
             SKIFF_ASSIGN(tensor, model.rearrange(tensor));
         }
-        by_layer.emplace(match->layer, std::move(tensor));
+        std::vector<StoredTensor> parts;
+        if (model.divide) {
+            SKIFF_ASSIGN(parts, model.divide(tensor));
+        }
+        if (parts.empty()) parts.push_back(std::move(tensor));
+        for (StoredTensor& part : parts) by_layer.emplace(match->layer, std::move(part));
     }
     for (const auto& [source, block] : experts) {
         const auto& [match, parts] = block;
@@ -141,7 +146,7 @@ void add_head(const Family& family, RawTensors head, const HeadPlace& place, Des
     Status status = join_projection(head, place, model.layers);
     if (status) status = convert_layers(family, head, model.layers + 1, model);
     if (status)
-        describe_head(model);
+        describe_head(place, model);
     else
         log_message(LogLevel::warning, "the prediction head is left out: {}", status.error().message);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "gguf/hf/convert.h"
 #include "gguf/hf/decoder.h"
 
 namespace skiff::hf {
@@ -98,13 +99,16 @@ constexpr TensorRule deepseek_v4_rules[] = {
     {"layers.#.head", "", drop},
 };
 
+uint32_t value_size(const Config& config) {
+    return config.count("v_head_dim", config.count("hidden_size") / config.count("num_attention_heads"));
+}
+
 void describe_latent(const Config& config, const DecoderDefaults& defaults, Description& model) {
     const uint32_t context_length = describe_sizes(config, defaults, model);
     require_activation(config, "hidden_act", {"silu", "swish"});
     model.head_size = config.count("qk_rope_head_dim");
     model.set("attention.key_length", config.count("qk_nope_head_dim") + model.head_size);
-    model.set("attention.value_length",
-              config.count("v_head_dim", config.count("hidden_size") / config.count("num_attention_heads")));
+    model.set("attention.value_length", value_size(config));
     model.set("attention.kv_lora_rank", config.count("kv_lora_rank"));
     model.set("attention.q_lora_rank", config.index("q_lora_rank", 0));
     describe_rope(config, context_length, model, {.latent = true});
@@ -134,9 +138,37 @@ void describe_indexer(const Config& config, Description& model) {
     model.set("attention.indexer.top_k", config.count("index_topk"));
 }
 
-// Which blocks are dense follows from their tensors.
+// GGUF gives the cache's sizes as those of one head, and has the keys' and the values' matrices apart.
+void describe_absorbed(const Config& config, Description& model) {
+    const uint32_t heads = config.count("num_attention_heads"), rank = config.count("kv_lora_rank");
+    const uint32_t plain = config.count("qk_nope_head_dim"), value = value_size(config);
+    model.set("attention.head_count_kv", uint32_t{1});
+    model.set("attention.key_length", rank + model.head_size);
+    model.set("attention.value_length", rank);
+    model.set("attention.key_length_mla", plain + model.head_size);
+    model.set("attention.value_length_mla", value);
+    model.divide = [=](const StoredTensor& tensor) -> Result<std::vector<StoredTensor>> {
+        constexpr std::string_view joined = "attn_kv_b.weight";
+        if (!tensor.name.ends_with(joined)) return std::vector<StoredTensor>();
+        if (tensor.shape.size() != 2 || tensor.shape[0] % heads != 0 ||
+            tensor.shape[0] / heads != int64_t{plain} + value)
+            return fail("tensor {} is no matrix of {} heads of {} and {} rows", tensor.name, heads, plain, value);
+        const std::string block = tensor.name.substr(0, tensor.name.size() - joined.size());
+        return std::vector{transposed(rows_of_runs(tensor, block + "attn_k_b.weight", heads, 0, plain)),
+                           rows_of_runs(tensor, block + "attn_v_b.weight", heads, plain, value)};
+    };
+}
+
+uint32_t leading_dense_layers(const Config& config) {
+    const std::vector<std::string> types = config.texts("mlp_layer_types");
+    if (types.empty()) return config.index("first_k_dense_replace", 0);
+    return std::ranges::find(types, "sparse") - types.begin();
+}
+
 void describe_mixture(const Config& config, const DecoderDefaults& defaults, uint32_t scoring, Description& model) {
     describe_latent(config, defaults, model);
+    describe_absorbed(config, model);
+    model.set("leading_dense_block_count", leading_dense_layers(config));
     if (!config.flag("rope_interleave", true)) config.refuse("rope_interleave");
     if (const char* name = scoring == sigmoid_scoring ? "sigmoid" : "softmax";
         config.text("scoring_func", name) != name)
@@ -180,8 +212,8 @@ void describe_deepseek_v32(const Config& config, Description& model) {
 }
 
 // A layer has an indexer, or shares the last one's choice. Folders list that, spell it in letters, or give a period.
-std::vector<uint8_t> read_indexer_types(const Config& config, uint32_t layers) {
-    std::vector<uint8_t> types;
+std::vector<uint32_t> read_indexer_types(const Config& config, uint32_t layers) {
+    std::vector<uint32_t> types;
     for (const std::string& type : config.texts("indexer_types")) {
         if (type != "full" && type != "shared") config.refuse("indexer_types");
         types.push_back(type == "full");
@@ -270,6 +302,7 @@ void describe_deepseek_v4(const Config& config, Description& model) {
     if (!config.flag("norm_topk_prob", true)) config.refuse("norm_topk_prob");
     describe_routed_experts(config, scoring == "sigmoid" ? sigmoid_scoring : sqrt_softplus_scoring, model);
     model.set("expert_shared_count", config.index("n_shared_experts", 1));
+    model.set("expert_weights_norm", true);
     model.set<float>("swiglu_clamp_exp", config.number("swiglu_limit", 10));
     const std::vector<std::string> types = config.texts("mlp_layer_types");
     model.set<uint32_t>("hash_layer_count",

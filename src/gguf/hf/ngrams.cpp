@@ -32,10 +32,10 @@ Status take_ngrams(uint32_t layer, RawTensors& tensors, Description& model) {
         const auto node = tensors.extract(stem + name);
         if (!node) return fail("tensor {}{} is missing", stem, name);
         SKIFF_ASSIGN(const std::vector<int64_t> values, read_integers(node.key(), node.mapped()));
-        model.set(key, values);
+        model.set(key, std::vector<uint64_t>(values.begin(), values.end()));
     }
     SKIFF_ASSIGN(StoredTensor table, take_table(tensors, stem + "ngram_embedding"));
-    model.set("embedding_length_per_layer_input", table.shape.back());
+    model.set<uint32_t>("embedding_length_per_layer_input", table.shape.back());
     model.tensors.push_back(std::move(table));
     return {};
 }

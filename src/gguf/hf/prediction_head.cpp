@@ -60,13 +60,11 @@ Status join_projection(RawTensors& head, const HeadPlace& place, uint32_t layer)
     return {};
 }
 
-void describe_head(Description& model) {
+void describe_head(const HeadPlace& place, Description& model) {
     model.set("block_count", model.layers + 1);
     model.set("nextn_predict_layers", uint32_t{1});
-    // The head has attention, and where others have an indexer so has it. Only DeepSeek V4's has no entries.
-    for (const auto& [key, value] : {std::pair("attention.recurrent_layers", 0u),
-                                     {"attention.indexer.types", 1u},
-                                     {"attention.compress_ratios", 0u}}) {
+    for (const auto& [key, value] :
+         {std::pair("attention.recurrent_layers", 0u), {"attention.compress_ratios", place.compress_ratio}}) {
         const Result<std::vector<int64_t>> stated =
             model.metadata.get_ints(fmt::format("{}.{}", model.architecture, key));
         if (!stated || stated->size() != model.layers) continue;

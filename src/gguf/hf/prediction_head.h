@@ -12,6 +12,6 @@ RawTensors take_head(RawTensors& tensors, const HeadPlace& place, std::string_vi
 Status join_projection(RawTensors& head, const HeadPlace& place, uint32_t layer);
 
 // Counts the head as one more block.
-void describe_head(Description& model);
+void describe_head(const HeadPlace& place, Description& model);
 
 }  // namespace skiff::hf

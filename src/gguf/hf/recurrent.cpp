@@ -133,6 +133,7 @@ void describe_mamba2(const Config& config, Description& model) {
     model.rearrange = [groups](StoredTensor tensor) -> Result<StoredTensor> {
         if (tensor.name.ends_with(".ssm_norm.weight") && tensor.elements() % groups == 0)
             tensor.shape = {groups, tensor.elements() / groups};
+        if (tensor.name.ends_with(".ssm_a") || tensor.name.ends_with(".ssm_d")) tensor.shape = {tensor.elements(), 1};
         return tensor;
     };
 }
@@ -175,17 +176,34 @@ struct HybridAttention {
     std::string_view layer_type = "full_attention";
 };
 
+std::vector<uint32_t> read_recurrent_layers(const Config& config, uint32_t layers, std::string_view attending_type) {
+    constexpr uint32_t most_listed = 1 << 16;
+    if (config.has("layer_types")) return read_layer_types(config, layers, "linear_attention", attending_type);
+    const uint32_t period = config.count("full_attention_interval", 4);
+    std::vector<uint32_t> marks;
+    for (uint32_t count = 1; count <= std::min(layers, most_listed); count++) marks.push_back(count % period != 0);
+    return marks;
+}
+
+// How many pairs turn with each axis of an image. Text does not depend on it, but llama.cpp requires it.
+void describe_rope_sections(const Config& config, Description& model) {
+    const Config rope = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+    std::vector<uint32_t> sections =
+        rope.has("mrope_section") ? rope.indices("mrope_section") : std::vector{11u, 11u, 10u};
+    sections.resize(4);
+    model.set("rope.dimension_sections", std::vector<int32_t>(sections.begin(), sections.end()));
+}
+
 ValueHeads describe_hybrid(const Config& config, std::optional<uint32_t> hidden_width, Description& model,
                            const HybridAttention& attention = {}) {
     const uint32_t context_length =
         describe_sizes(config, {.context_length = 32768, .head_size = 256, .hidden_width = hidden_width}, model);
     require_activation(config, "hidden_act", {"silu", "swish"});
     describe_rope(config, context_length, model, {.partial = true, .share = attention.rope_share});
-    if (config.has("layer_types"))
-        model.set("attention.recurrent_layers",
-                  read_layer_types(config, model.layers, "linear_attention", attention.layer_type));
-    else
-        model.set("full_attention_interval", config.count("full_attention_interval", 4));
+    const std::vector<uint32_t> recurrent = read_recurrent_layers(config, model.layers, attention.layer_type);
+    model.set("attention.recurrent_layers", recurrent);
+    // For readers that know only a period.
+    model.set<uint32_t>("full_attention_interval", std::ranges::find(recurrent, 0) - recurrent.begin() + 1);
     model.head = {"mtp.", "layers.0.", {"fc"}};
 
     const uint32_t heads = config.count("linear_num_value_heads", 32),
@@ -219,14 +237,34 @@ void describe_qwen3_next(const Config& config, Description& model) {
     model.set("expert_weights_norm", config.flag("norm_topk_prob", true));
 }
 
-void describe_qwen3_5(const Config& config, Description& model) { deal_out(describe_hybrid(config, {}, model), model); }
+void describe_qwen3_5(const Config& config, Description& model) {
+    deal_out(describe_hybrid(config, {}, model), model);
+    describe_rope_sections(config, model);
+}
 
 void describe_qwen3_5_moe(const Config& config, Description& model) {
     deal_out(describe_hybrid_with_experts(config, model), model);
+    describe_rope_sections(config, model);
+}
+
+// The indexer's queries, and then its one key.
+Result<std::vector<StoredTensor>> divide_indexer(const StoredTensor& tensor, int64_t key_rows) {
+    constexpr std::string_view joined = "qk_proj.weight";
+    if (!tensor.name.ends_with(joined)) return std::vector<StoredTensor>();
+    if (tensor.shape.size() != 2 || tensor.shape[0] <= key_rows)
+        return fail("tensor {} is no matrix of more than {} rows", tensor.name, key_rows);
+    const std::string stem = tensor.name.substr(0, tensor.name.size() - joined.size());
+    const int64_t query_rows = tensor.shape[0] - key_rows;
+    std::vector parts = {rows_of_runs(tensor, stem + "q_proj.weight", 1, 0, query_rows),
+                         rows_of_runs(tensor, stem + "k_proj.weight", 1, query_rows, key_rows)};
+    for (StoredTensor& part : parts) part.shape.erase(part.shape.begin());
+    return parts;
 }
 
 void describe_qwen4_exp(const Config& config, Description& model) {
-    deal_out(describe_hybrid_with_experts(config, model, {1, "indexed_attention"}), model);
+    constexpr std::string_view attending_type = "indexed_attention";
+    deal_out(describe_hybrid_with_experts(config, model, {1, attending_type}), model);
+    describe_rope_sections(config, model);
     model.set("expert_weights_norm", config.flag("norm_topk_prob", true));
     model.set("ssm.output_gate", config.text("output_gate_type", "silu"));
     model.set("hyper_connection.count", config.count("hc_count", 4));
@@ -235,8 +273,14 @@ void describe_qwen4_exp(const Config& config, Description& model) {
     model.set("attention.indexer.head_count", config.count("indexer_n_heads"));
     model.set("attention.indexer.key_length", config.count("indexer_head_dim"));
     model.set("attention.indexer.top_k", config.count("indexer_budget"));
-    model.set("attention.compress_ratios", config.count("indexer_compress_ratio"));
-    model.head = {"mtp.", "layers.0.", {"fc_embedding", "fc_hidden"}};
+    const uint32_t ratio = config.count("indexer_compress_ratio");
+    std::vector<uint32_t> ratios = read_recurrent_layers(config, model.layers, attending_type);
+    for (uint32_t& entry : ratios) entry = entry ? 0 : ratio;
+    model.set("attention.compress_ratios", ratios);
+    model.divide = [key_rows = config.count("indexer_head_dim")](const StoredTensor& tensor) {
+        return divide_indexer(tensor, key_rows);
+    };
+    model.head = {"mtp.", "layers.0.", {"fc_embedding", "fc_hidden"}, ratio};
     describe_ngrams(config, model);
 }
 

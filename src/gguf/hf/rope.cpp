@@ -76,8 +76,9 @@ void describe_yarn(const Rope& rope, bool latent, Description& model) {
     if (raises_scores) model.set<float>("rope.scaling.yarn_log_multiplier", 0.1 * parameters.number("mscale_all_dim"));
     const double usual = raises_scores ? 1 : magnitude(1);
     if (wanted != usual) model.set<float>("rope.scaling.attn_factor", wanted / usual);
-    if (parameters.has("llama_4_scaling_beta"))
-        model.set<float>("attention.temperature_scale", parameters.number("llama_4_scaling_beta"));
+    if (!parameters.has("llama_4_scaling_beta")) return;
+    model.set<float>("attention.temperature_scale", parameters.number("llama_4_scaling_beta"));
+    model.set("attention.temperature_length", rope.original_context_length);
 }
 
 void describe_longrope(const Rope& rope, Description& model) {
