@@ -38,6 +38,33 @@ TEST_P(EngineTest, BatchedRequestsEqualEachAlone) {
     for (const auto& [id, request] : requests) expect_greedy(request, session.replies[id]);
 }
 
+TEST_P(EngineTest, LogProbabilitiesAreTheModelsOwnWhateverTheGrammarChooses) {
+    Session session(load());
+    Request request = {.prompt = random_tokens(9, 1), .top_log_probabilities = 3};
+    request.grammar = must(GrammarCompiler(byte_tokenizer()).from_gbnf("root ::= \"ok\""));
+    session.submit(request);
+    std::vector<Token> tokens = request.prompt;
+    const auto reference = load();
+    for (const Token token : {Token{'o'}, Token{'k'}, end_token}) {
+        const Event event = session.engine.step().at(0);
+        ASSERT_EQ(event.token, token);
+        Logits row = logits_alone(*reference, tokens, 1);
+        double total = 0;
+        for (const float logit : row) total += std::exp(logit);
+        const auto expect_near = [&](float value, float logit) {
+            EXPECT_NEAR(value, logit - std::log(total), 4 * batching_tolerance);
+        };
+        const auto& [chosen, top] = event.log_probabilities.value();
+        expect_near(chosen, row[token]);
+        ASSERT_EQ(top.size(), 3U);
+        for (const LogProbability& entry : top) expect_near(entry.value, row[entry.token]);
+        std::ranges::sort(row, std::greater());
+        for (size_t i = 0; i < top.size(); i++) expect_near(top[i].value, row[i]);
+        tokens.push_back(token);
+    }
+    EXPECT_TRUE(session.engine.idle());
+}
+
 TEST_P(EngineTest, TheNextTurnComputesOnlyWhatIsNew) {
     Session session(load());
     Request request = greedy(random_tokens(70, 1), 10);

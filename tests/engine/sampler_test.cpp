@@ -213,6 +213,31 @@ TEST(Sampler, AShortlistGivesTheSameTokensOrNone) {
             for (const int32_t vocabulary : {3, 4, 37, 2500}) share_from_shortlists(params, vocabulary, 2);
 }
 
+TEST(Sampler, AMaskActsAsBansWithOrWithoutAShortlist) {
+    constexpr Token vocabulary = 2500;
+    std::mt19937 random(1);
+    std::vector<float> logits(vocabulary);
+    int listed = 0;
+    for (int row = 0; row < 60; ++row) {
+        SamplingParams params = {.logit_bias = {{77, 3}}, .temperature = row % 2 * 2.0F, .seed = row};
+        Sampler masked = sampler_for(params, logits);
+        std::vector<uint32_t> words(vocabulary / 32);  // shorter than the logits
+        for (uint32_t& word : words) word = random() % (1 + row % 3 * 5) == 0 ? random() : 0;
+        const TokenMask mask = {words};
+        for (Token token = 0; token < vocabulary; ++token) {
+            logits[token] = -std::log((random() + 1.0F) / 0x1p32F);
+            if (!mask.allows(token)) params.logit_bias.push_back({token, -INFINITY});
+        }
+        const Token wanted = draws(params, logits, 1)[0];
+        const std::optional<Token> token = Sampler(masked).sample_shortlist(shortlist_of(logits), mask);
+        listed += token.has_value();
+        EXPECT_EQ(token.value_or(wanted), wanted) << "row " << row;
+        EXPECT_EQ(must(masked.sample(logits, mask)), wanted) << "row " << row;
+    }
+    EXPECT_GT(listed, 20);
+    EXPECT_LT(listed, 60);
+}
+
 TEST(Sampler, AShortlistIsRefusedWhenItHidesAContenderOrDamage) {
     std::vector<float> logits(80, 0);
     for (const int token : {3, 13, 23, 33, 43}) logits[token] = 5;

@@ -92,6 +92,13 @@ TEST(Speculation, ChangesNoReplyEvenWhenRequestsArePreempted) {
     expect_same_replies(TinyModel().open(), {.context_tokens = 90, .sequences = 3, .cache_tokens = 192}, requests);
 }
 
+TEST(Speculation, ChangesNoConstrainedReply) {
+    std::vector requests = {greedy(random_tokens(50, 1), 30), seeded(random_tokens(55, 2), 30)};
+    for (Request& request : requests)
+        request.grammar = must(GrammarCompiler(byte_tokenizer()).from_gbnf("root ::= ([a-z] [0-9]{2})+"));
+    expect_same_replies(TinyModel().open(), {.context_tokens = 90, .sequences = 2, .cache_tokens = 128}, requests);
+}
+
 TEST(Speculation, RollsBackAWindow) {
     const ModelFile file = TinyModel().set("attention.sliding_window", 5).open();
     expect_same_replies(file, {.sequences = 2}, {seeded(random_tokens(50, 1), 90), greedy(random_tokens(3, 2), 20)});

@@ -93,7 +93,9 @@ TEST(Constraint, AmbiguityAndLongRepeatsStayWithinBounds) {
     EXPECT_TRUE(matches(must(gbnf(R"(root ::= (("a"{1,1000000}){1,1000000}){1,1000000})")), times(10, "a")));
 }
 
-TEST(Constraint, NestingIsBounded) {
+TEST(Constraint, NestingAndWorkAreBounded) {
+    Constraint ambiguous(must(gbnf("root ::= " + times(3000, "\"a\"? "))));
+    EXPECT_TRUE(fails_with(accept_bytes(ambiguous, "aa"), "too ambiguous"));
     Constraint constraint(must(schema("{}")));
     EXPECT_TRUE(accept_bytes(constraint, times(128, "[")));
     EXPECT_TRUE(fails_with(accept_bytes(constraint, times(2000, "[")), "nested more than 1024"));
@@ -136,14 +138,13 @@ TEST(Constraint, ThreadsShareAGrammar) {
     EXPECT_FALSE(matches(grammar, "[\"" + times(100, "é") + "\"]"));
 }
 
-// The states of so many counts outgrow one automaton, so the constraint moves to another on the way.
-TEST(JsonSchema, ALongMaxLengthIsEnforced) {
-    Constraint constraint(must(schema(R"({"properties": {"a": {"pattern": "^a+$", "maxLength": 12000}}})")));
-    must(accept_bytes(constraint, "{\"a\": \"" + times(11999, "a")));
-    EXPECT_TRUE(must(constraint.allowed()).allows('a'));
-    must(constraint.accept('a'));
-    EXPECT_FALSE(must(constraint.allowed()).allows('a'));
-    EXPECT_TRUE(accept_bytes(constraint, "\"}"));
+TEST(Constraint, GoesOnWhenItsStatesAreDroppedForRoom) {
+    const GrammarCompiler cramped(byte_compiler().tokenizer(), 0);
+    const Json schema = Json::parse(R"({"properties": {"a": {"pattern": "^a+$", "maxLength": 20}}})");
+    const auto grammar = must(cramped.from_json_schema(schema));
+    EXPECT_TRUE(matches(grammar, "{\"a\": \"" + times(20, "a") + "\"}"));
+    EXPECT_FALSE(matches(grammar, "{\"a\": \"" + times(21, "a") + "\"}"));
+    EXPECT_NE(grammar, must(cramped.from_json_schema(schema)));
 }
 
 // tests/cli/test_constraints.py checks the same cases against other validators.

@@ -256,6 +256,17 @@ TEST(ChatFormat, ToolChoiceAndParallelCalls) {
     EXPECT_EQ(allowed([](ChatRequest& request) { request.named_tool = "get"; }), "--y-y");
 }
 
+TEST(ChatFormat, EmptyPropertiesAndALongMaxLengthAreEnforced) {
+    const PreparedChat chat = must(format_with("<tool_call>").prepare(with_tools()));
+    EXPECT_FALSE(matches(chat.grammar, R"(<tool_call>{"name":"get_time","arguments":{"a":1}}</tool_call>)"));
+    Constraint constraint(chat.grammar);
+    must(accept_bytes(constraint, R"(<tool_call>{"name":"get","arguments":{"city":")" + std::string(65535, 'a')));
+    EXPECT_TRUE(must(constraint.allowed()).allows('a'));
+    must(constraint.accept('a'));
+    EXPECT_FALSE(must(constraint.allowed()).allows('a'));
+    EXPECT_TRUE(accept_bytes(constraint, "\"}}</tool_call>"));
+}
+
 TEST(ChatFormat, ASchemaHoldsTheContentButNotTheReasoning) {
     const Json schema = {{"type", "string"}};
     ChatRequest request = with_tools();

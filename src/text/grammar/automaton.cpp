@@ -42,7 +42,8 @@ private:
             case Kind::sequence:
                 return std::all_of(node.parts.begin() + frame.progress, node.parts.end(),
                                    [&](Rule part) { return rules_[part].nullable; });
-            case Kind::repeat: return frame.progress >= node.value || node.nullable;
+            case Kind::repeat:
+                return node.nullable || (frame.progress >= node.value && frame.progress != far_below_least);
             case Kind::shuffle: return (node.value & ~frame.progress) == 0;
             default:
                 return automaton_.accepts(frame.progress) &&
@@ -71,6 +72,7 @@ private:
                 for (const Rule part : node.parts) begin(part, below);
                 break;
             case Kind::repeat: {
+                if (frame.progress >= far_below_least) return begin(node.parts[0], with_progress(frame.progress));
                 const uint32_t count = std::min(frame.progress + 1, node.most == unbounded ? node.value : node.most);
                 begin(node.parts[0], count == node.most ? below : with_progress(count));
                 break;

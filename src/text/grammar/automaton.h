@@ -38,7 +38,14 @@ private:
         const MaskWords* mask = nullptr;
     };
 
+    struct PlainReach {
+        size_t characters;        // every plain text of up to so many may follow
+        bool no_further = false;  // and no longer one
+    };
+
     static constexpr State unknown = UINT32_MAX;
+    // Counts of repeats that stay as they are. They occur only in states that stand for others' masks.
+    static constexpr uint32_t far_below_least = UINT32_MAX - 1, far_below_most = UINT32_MAX;
 
     bool accepts(State state) const { return store_.has_empty(states_[state].stacks); }
     std::span<const Branch> branches(State state) const { return store_.branches(states_[state].stacks); }
@@ -54,7 +61,7 @@ private:
     bool is_pair(Frame frame) const;
 
     State with_far_counts_merged(State state);
-    size_t plain_characters_allowed(State state);
+    PlainReach plain_reach(State state);
     void allow_by_search(State state, const TokenIndex::Slice& slice, MaskWords& mask);
     MaskWords find_mask(State state);
 

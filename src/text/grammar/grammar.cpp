@@ -1,6 +1,7 @@
 #include "text/grammar/grammar.h"
 
 #include <algorithm>
+#include <atomic>
 #include <list>
 #include <mutex>
 
@@ -10,43 +11,51 @@
 #include "text/json.h"
 
 namespace skiff {
-namespace {
-
-constexpr size_t kept_grammars = 16;
-constexpr size_t largest_automaton = size_t{16} << 20;
-
-}  // namespace
 
 class Grammar {
 public:
     grammar::Rules rules;
     std::shared_ptr<const grammar::TokenIndex> index;
+    size_t most_state_bytes = 0;
 
     // Guards every automaton of the grammar. One that has grown too large is replaced, and lives until the last
     // constraint has moved on.
     mutable std::mutex mutex;
     mutable std::shared_ptr<grammar::Automaton> automaton;
+    mutable std::atomic<size_t> state_bytes = 0;
 };
 
 struct GrammarCompiler::Shared {
-    explicit Shared(Tokenizer vocabulary) : tokenizer(std::move(vocabulary)) {}
+    Shared(Tokenizer vocabulary, size_t bytes) : tokenizer(std::move(vocabulary)), state_bytes(bytes) {}
 
     // Moves what it finds to the front.
     std::shared_ptr<const Grammar> find(const std::string& key) {
         const std::lock_guard lock(mutex);
+        drop_oldest();
         const auto found = std::ranges::find_if(latest, [&](const auto& entry) { return entry.first == key; });
         if (found == latest.end()) return nullptr;
         latest.splice(latest.begin(), latest, found);
         return found->second;
     }
 
+    void drop_oldest() {
+        constexpr size_t most_kept = 16;
+        size_t kept = 0, bytes = 0;
+        latest.remove_if([&](const auto& entry) {
+            bytes += entry.second->state_bytes;
+            return ++kept > most_kept || bytes > state_bytes;
+        });
+    }
+
     const Tokenizer tokenizer;
+    const size_t state_bytes;
     std::mutex mutex;
     std::shared_ptr<const grammar::TokenIndex> index;
     std::list<std::pair<std::string, std::shared_ptr<const Grammar>>> latest;
 };
 
-GrammarCompiler::GrammarCompiler(Tokenizer tokenizer) : shared_(std::make_shared<Shared>(std::move(tokenizer))) {}
+GrammarCompiler::GrammarCompiler(Tokenizer tokenizer, size_t state_bytes)
+    : shared_(std::make_shared<Shared>(std::move(tokenizer), state_bytes)) {}
 
 const Tokenizer& GrammarCompiler::tokenizer() const { return shared_->tokenizer; }
 
@@ -73,8 +82,9 @@ Result<std::shared_ptr<const Grammar>> GrammarCompiler::from_rules(const std::st
     const std::lock_guard lock(shared_->mutex);
     if (!shared_->index) shared_->index = std::make_shared<grammar::TokenIndex>(shared_->tokenizer);
     made->index = shared_->index;
+    made->most_state_bytes = shared_->state_bytes / 4;
     shared_->latest.emplace_front(key, made);
-    if (shared_->latest.size() > kept_grammars) shared_->latest.pop_back();
+    shared_->drop_oldest();
     return made;
 }
 
@@ -82,8 +92,9 @@ Constraint::Constraint(std::shared_ptr<const Grammar> grammar) : grammar_(std::m
 
 void Constraint::catch_up() {
     std::shared_ptr<grammar::Automaton>& latest = grammar_->automaton;
-    if (!latest || latest->bytes_held() > largest_automaton)
+    if (!latest || latest->bytes_held() > grammar_->most_state_bytes)
         latest = std::make_shared<grammar::Automaton>(grammar_->rules, *grammar_->index);
+    grammar_->state_bytes = latest->bytes_held();
     latest->renew_budget();
     if (automaton_ == latest) return;
     state_ = automaton_ ? latest->adopt(*automaton_, state_) : latest->start();

@@ -25,8 +25,9 @@ class Grammar;
 // Safe to use from many threads, and cheap to copy. It keeps the latest grammars, so that a repeated one is warm.
 class GrammarCompiler {
 public:
-    // The vocabulary is indexed on first use.
-    explicit GrammarCompiler(Tokenizer tokenizer);
+    // The vocabulary is indexed on first use. The kept grammars' states take about `state_bytes` at most, and one
+    // grammar's a quarter of that.
+    explicit GrammarCompiler(Tokenizer tokenizer, size_t state_bytes = size_t{256} << 20);
 
     const Tokenizer& tokenizer() const;
 

@@ -28,38 +28,38 @@ State Automaton::with_far_counts_merged(State state) {
         const Rules::Node& node = rules_[frame.rule];
         if (node.kind != Rules::Kind::repeat) return frame;
         const uint64_t reach = uint64_t{frame.progress} + index_.longest_token + 1;
-        if (reach < node.value) return {frame.rule, 0};
-        return frame.progress >= node.value && reach < node.most ? Frame{frame.rule, node.value} : frame;
+        if (reach < node.value) return {frame.rule, far_below_least};
+        const bool is_far = frame.progress >= node.value && reach < node.most && node.most != unbounded;
+        return is_far ? Frame{frame.rule, far_below_most} : frame;
     };
     return state_of(store_.translate(store_, states_[state].stacks, change, merged_counts_));
 }
 
-// A length up to which every plain text may follow.
-size_t Automaton::plain_characters_allowed(State state) {
-    constexpr size_t most_states = 256;
-    std::vector<State> seen = {state}, frontier = {state}, from, to;
-    for (size_t length = 0; length < TokenIndex::longest_plain && !frontier.empty(); ++length) {
-        const size_t seen_before = seen.size();
+Automaton::PlainReach Automaton::plain_reach(State state) {
+    constexpr size_t most_states = 64;
+    std::vector<State> frontier = {state}, reached, from, to;
+    const auto add = [](std::vector<State>& states, State next) {
+        if (std::ranges::find(states, next) == states.end()) states.push_back(next);
+    };
+    for (size_t length = 0; length < TokenIndex::longest_plain; ++length) {
+        reached.clear();
         for (const auto& places : plain_patterns_) {
             from = frontier;
             for (const std::vector<uint8_t>& bytes : places) {
                 to.clear();
                 for (const State source : from) {
-                    for (const uint8_t byte : bytes) {
-                        const State next = after_byte(source, byte);
-                        if (next == dead || seen.size() + to.size() > most_states) return length;
-                        if (std::ranges::find(to, next) == to.end()) to.push_back(next);
-                    }
+                    for (const uint8_t byte : bytes) add(to, after_byte(source, byte));
                 }
+                if (to.size() > most_states) return {length};
                 from.swap(to);
             }
-            for (const State next : from) {
-                if (std::ranges::find(seen, next) == seen.end()) seen.push_back(next);
-            }
+            for (const State next : from) add(reached, next);
         }
-        frontier.assign(seen.begin() + static_cast<ptrdiff_t>(seen_before), seen.end());
+        if (std::ranges::find(reached, dead) != reached.end()) return {length, reached.size() == 1};
+        if (reached == frontier) break;
+        frontier.swap(reached);
     }
-    return TokenIndex::longest_plain;
+    return {TokenIndex::longest_plain};
 }
 
 void Automaton::allow_by_search(State state, const TokenIndex::Slice& slice, MaskWords& mask) {
@@ -82,12 +82,12 @@ void Automaton::allow_by_search(State state, const TokenIndex::Slice& slice, Mas
 MaskWords Automaton::find_mask(State state) {
     const Tokenizer& tokenizer = index_.tokenizer;
     MaskWords mask(index_.slices[0].mask.size());
-    const size_t plain = plain_characters_allowed(state);
+    const PlainReach plain = plain_reach(state);
     for (const TokenIndex::Slice& slice : index_.slices) {
-        if (slice.most_characters > plain)
-            allow_by_search(state, slice, mask);
-        else
+        if (slice.most_characters <= plain.characters)
             std::ranges::transform(mask, slice.mask, mask.begin(), std::bit_or());
+        else if (!plain.no_further || slice.least_characters <= plain.characters)
+            allow_by_search(state, slice, mask);
     }
 
     const auto try_token = [&](Token token) {

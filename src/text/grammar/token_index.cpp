@@ -48,8 +48,12 @@ CharacterSet TokenIndex::plain_characters() {
 }
 
 TokenIndex::TokenIndex(Tokenizer vocabulary) : tokenizer(std::move(vocabulary)) {
-    for (const size_t most : {size_t{4}, size_t{8}, size_t{16}, longest_plain, SIZE_MAX})
-        slices.push_back({.most_characters = most, .mask = MaskWords((tokenizer.size() + 31) / 32)});
+    const MaskWords no_tokens((tokenizer.size() + 31) / 32);
+    for (const size_t most : std::initializer_list<size_t>{2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, longest_plain}) {
+        const size_t least = slices.empty() ? 1 : slices.back().most_characters + 1;
+        slices.push_back({.least_characters = least, .most_characters = most, .mask = no_tokens});
+    }
+    slices.push_back({.least_characters = 0, .most_characters = SIZE_MAX, .mask = no_tokens});
     const CharacterSet plain = plain_characters();
     std::vector<SpelledTokens> members(slices.size());
     for (Token token = 0; token < tokenizer.size(); ++token) {

@@ -25,7 +25,7 @@ struct TokenIndex {
     };
 
     struct Slice {
-        size_t most_characters;  // SIZE_MAX for the tokens that are not plain, or very long
+        size_t least_characters, most_characters;  // 0 and SIZE_MAX for the tokens that are not plain, or very long
         std::vector<Node> trie;
         std::vector<Token> tokens;
         MaskWords mask;
