@@ -83,7 +83,9 @@ TEST_F(WebGpu, RunsOnSubgroupsWiderThanItsOwn) {
 TEST_F(WebGpu, TensorsMayBeLargerThanABinding) {
     const auto device = open_with([](Adapter& adapter) { adapter.largest_binding = 4096; });
     for (const checks::Case& test : cases_named({"matmul/tiny/q8_0/19x96/t1", "gather/table/f32/"}))
-        EXPECT_NE(expect_pass(*device, {test}).find("switch piece"), std::string::npos) << test.name;
+        EXPECT_NE(expect_pass(*device, {test}).find("piece == 1u"), std::string::npos) << test.name;
+    const std::string in_many = expect_pass(*device, cases_named({"gather/matrix/f16/37x288/"}));
+    EXPECT_NE(in_many.find("case 4u: { return"), std::string::npos);
     const auto caches = open_with([](Adapter& adapter) { adapter.largest_binding = 32768; });
     EXPECT_NE(expect_pass(*caches, cases_named({"cache_write/f16/"})).find("{ let shift"), std::string::npos);
     EXPECT_TRUE(fails_with(must(device->reserve(1 << 30))->commit(1 << 30), "a kernel can reach at most"));

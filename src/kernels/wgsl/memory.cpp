@@ -59,22 +59,31 @@ SharedMemories::Element SharedMemories::element_for(const std::set<Opcode>& acce
                                                                                          : Element::word;
 }
 
-std::string SharedMemories::statement(Opcode access, const std::string& array, Element element) {
-    const auto word = [&](int i) {
-        if (element == Element::vector) return array + "[at >> 2u][at & 3u]";
-        return i == 0 ? array + "[at]" : fmt::format("{}[at + {}u]", array, i);
+std::string SharedMemories::word_of(const std::string& array, Element element, int after) {
+    if (element == Element::vector) return array + "[at >> 2u][at & 3u]";
+    return after == 0 ? array + "[at]" : fmt::format("{}[at + {}u]", array, after);
+}
+
+std::string SharedMemories::loaded(Opcode access, const std::string& array, Element element) {
+    const auto load = [&](int i) {
+        const std::string word = word_of(array, element, i);
+        return element == Element::atomic ? "atomicLoad(&" + word + ")" : word;
     };
-    const auto load = [&](int i) { return element == Element::atomic ? "atomicLoad(&" + word(i) + ")" : word(i); };
+    if (access == Opcode::load) return load(0);
+    if (element == Element::vector) return array + "[at >> 2u]";
+    return fmt::format("vec4u({}, {}, {}, {})", load(0), load(1), load(2), load(3));
+}
+
+std::string SharedMemories::statement(Opcode access, const std::string& array, Element element) {
+    const auto word = [&](int i) { return word_of(array, element, i); };
     const auto store = [&](int i, const std::string& value) {
         return element == Element::atomic ? fmt::format("atomicStore(&{}, {});", word(i), value)
                                           : fmt::format("{} = {};", word(i), value);
     };
     switch (access) {
-        case Opcode::load: return fmt::format("return {};", load(0));
+        case Opcode::load:
+        case Opcode::load4: return fmt::format("return {};", loaded(access, array, element));
         case Opcode::store: return store(0, "value");
-        case Opcode::load4:
-            if (element == Element::vector) return fmt::format("return {}[at >> 2u];", array);
-            return fmt::format("return vec4u({}, {}, {}, {});", load(0), load(1), load(2), load(3));
         case Opcode::store4:
             if (element == Element::vector) return fmt::format("{}[at >> 2u] = value;", array);
             return fmt::format("{} {} {} {}", store(0, "value.x"), store(1, "value.y"), store(2, "value.z"),
@@ -95,8 +104,21 @@ std::string SharedMemories::operand_function(Opcode access, int memory, const st
     if (has_offset) body = fmt::format("    at += b{}[{}][{}];\n", layout_.offsets_binding, index / 4, index % 4);
     if (bindings.size() == 1) return function(access, memory, body + "    " + in(bindings[0]) + "\n");
 
-    body += fmt::format("    let piece = at >> {}u;\n    at &= {}u;\n    switch piece {{\n",
-                        std::countr_zero(layout_.piece_words), layout_.piece_words - 1);
+    body += fmt::format("    let piece = at >> {}u;\n    at &= {}u;\n", std::countr_zero(layout_.piece_words),
+                        layout_.piece_words - 1);
+    // With few pieces, a load reads the start of each other one. Branches would keep loads from overlapping, and
+    // SwiftShader takes minutes to compile them.
+    if (constexpr size_t few = 4; bindings.size() <= few && (access == Opcode::load || access == Opcode::load4)) {
+        body += "    let within = at;\n";
+        for (size_t piece = 0; piece < bindings.size(); piece++) {
+            const std::string value = loaded(access, fmt::format("b{}", bindings[piece]), elements[bindings[piece]]);
+            body += fmt::format("    at = select(0u, within, piece == {}u);\n", piece);
+            body += piece == 0 ? fmt::format("    var value = {};\n", value)
+                               : fmt::format("    value = select(value, {}, piece == {}u);\n", value, piece);
+        }
+        return function(access, memory, body + "    return value;\n");
+    }
+    body += "    switch piece {\n";
     for (size_t piece = 0; piece + 1 < bindings.size(); piece++)
         body += fmt::format("        case {}u: {{ {} }}\n", piece, in(bindings[piece]));
     return function(access, memory, body + fmt::format("        default: {{ {} }}\n    }}\n", in(bindings.back())));

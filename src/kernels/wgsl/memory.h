@@ -25,6 +25,9 @@ private:
 
     Element element_for(const std::set<kl::Opcode>& accesses) const;
     std::string operand_function(kl::Opcode access, int memory, const std::vector<Element>& elements) const;
+    // These three work at the position `at`.
+    static std::string word_of(const std::string& array, Element element, int after);
+    static std::string loaded(kl::Opcode access, const std::string& array, Element element);
     static std::string statement(kl::Opcode access, const std::string& array, Element element);
 
     const kl::Program& program_;
