@@ -179,6 +179,14 @@ TEST(JsonSchema, ReadsOlderDrafts) {
     EXPECT_FALSE(matches(grammar, "[2,2]"));
 }
 
+TEST(JsonSchema, TakesWhatClientsWriteLoosely) {
+    const auto grammar = must(schema(R"({"type": "integer, null", "enum": null, "not": null})"));
+    EXPECT_TRUE(matches(grammar, "2"));
+    EXPECT_TRUE(matches(grammar, "null"));
+    EXPECT_FALSE(matches(grammar, "true"));
+    EXPECT_FALSE(matches(must(schema(R"({"const": null})")), "2"));
+}
+
 TEST(JsonSchema, ErrorsNameTheKeywordAndItsPath) {
     const std::pair<std::string, const char*> cases[] = {
         {R"({"properties": {"a/b": {"items": {"uniqueItems": true}}}})",

@@ -244,7 +244,8 @@ TEST(ChatFormat, ToolChoiceAndParallelCalls) {
         change(request);
         const PreparedChat chat = must(format_with("<tool_call></think>").prepare(request));
         std::string marks;
-        for (const std::string& text : {std::string("Hi"), time, get, time + "\n" + get, "<think>Hm</think>\n\n" + get})
+        for (const std::string& text :
+             {std::string("Hi"), time, get, fmt::format("{}\n{}", time, get), "<think>Hm</think>\n\n" + get})
             marks += matches(chat.grammar, text) ? 'y' : '-';
         EXPECT_FALSE(matches(chat.grammar, "<tool_call>\n{\"name\": \"get\", \"arguments\": {}}\n</tool_call>"));
         return marks;

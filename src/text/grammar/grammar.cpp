@@ -73,7 +73,7 @@ Result<std::shared_ptr<const Grammar>> GrammarCompiler::from_json_schema(const n
 Result<std::shared_ptr<const Grammar>> GrammarCompiler::from_rules(const std::string& key,
                                                                    const RuleWriter& write) const {
     if (auto known = shared_->find(key)) return known;
-    const auto made = std::make_shared<Grammar>();
+    auto made = std::make_shared<Grammar>();
     SKIFF_TRY(grammar::catching_refusals([&]() -> Status {
         SKIFF_ASSIGN(const grammar::Rule root, write(made->rules));
         made->rules.finish(root);

@@ -75,6 +75,7 @@ private:
         }
         digits_by_rest.erase(Rules::nothing);
         std::vector<Rule> ways;
+        ways.reserve(digits_by_rest.size());
         for (const auto& [rule, digits] : digits_by_rest)
             ways.push_back(rules_.sequence({rules_.one_of(digits), rule}));
         return rules_.choice(std::move(ways));

@@ -137,7 +137,8 @@ void Rules::propagate(bool Node::* property) {
         found.pop_back();
         nodes_[rule].*property = true;
         for (const Rule user : users[rule]) {
-            if (missing[user] > 0 && --missing[user] == 0) found.push_back(user);
+            if (missing[user] == 0) continue;
+            if (--missing[user] == 0) found.push_back(user);
         }
     }
 }

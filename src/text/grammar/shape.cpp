@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/strings.h"
@@ -17,10 +18,15 @@ Types types_named(const Subschema& name) {
         {"integer", integer_type}, {"number", integer_type | fraction_type},
         {"string", string_type},   {"array", array_type},
         {"object", object_type}};
-    for (const auto& [text, types] : names) {
-        if (name.json->is_string() && name.json->get_ref<const std::string&>() == text) return types;
+    // Ollama's client writes a union as "string, null".
+    Types named = 0;
+    for (const auto part : std::views::split(name.text(), std::string_view(", "))) {
+        const auto* found =
+            std::ranges::find_if(names, [&](const auto& entry) { return std::ranges::equal(entry.first, part); });
+        if (found == std::end(names)) name.complain(fmt::format("\"{}\" is not a type", printable(name.text())));
+        named |= found->second;
     }
-    name.complain(fmt::format("{} is not a type", printable(compact_json(*name.json))));
+    return named;
 }
 
 uint32_t count_in(const Subschema& keyword) {
@@ -61,7 +67,8 @@ std::pair<std::optional<Subschema>, std::optional<Subschema>> tuple_and_rest(con
 
 std::optional<Subschema> Subschema::find(std::string_view key) const {
     const nlohmann::ordered_json* member = json_member(*json, key);
-    if (!member) return std::nullopt;
+    // Some clients write the keywords that they leave out as null.
+    if (!member || (member->is_null() && key != "const")) return std::nullopt;
     // Paths are only for errors, which cut them short.
     constexpr size_t longest_path = 400;
     Subschema found = {member, path};

@@ -9,11 +9,11 @@ namespace {
 // Empty for a format that is not enforced; the standard lets each be an annotation.
 std::string pattern_of_format(std::string_view format) {
     const std::string leap_year = R"((\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00))";
-    const std::string date = R"((([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8]))"
-                             R"(|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)" +
-                             leap_year + "-02-29)";
+    std::string date = R"((([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8]))"
+                       R"(|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)" +
+                       leap_year + "-02-29)";
     const std::string minutes = R"(([01]\d|2[0-3]):[0-5]\d)";
-    const std::string time = minutes + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minutes + ")";
+    std::string time = minutes + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minutes + ")";
     const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
     const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?";
     if (format == "date") return date;
