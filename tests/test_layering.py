@@ -19,6 +19,7 @@ USES = {
     "kernels": ["device"],
     "backends": ["device"],  # the list of built-in back ends
     "backends/*": ["kernels"],  # so no back end includes another
+    "backends/hip": ["backends/cuda"],  # but for this one, which shares CUDA's host code
     "check": ["device", "quantize"],
     "runtime": ["device"],
     "cache": ["base"],
@@ -36,7 +37,7 @@ def folder_of(path):
 
 
 def reachable_from(folder):
-    uses = USES["backends/*" if folder.startswith("backends/") else folder]
+    uses = USES[folder if folder in USES or not folder.startswith("backends/") else "backends/*"]
     return {folder}.union(*map(reachable_from, uses))
 
 

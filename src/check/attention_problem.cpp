@@ -45,7 +45,7 @@ int64_t released_pages(const AttentionSetup& setup, const Sequence& sequence) {
 }
 
 Paging lay_out(const AttentionSetup& setup, const std::vector<Batch>& batches, Random& random) {
-    Paging paging;
+    Paging paging = {.longest = setup.least_bias_width};
     for (const Batch& batch : batches)
         for (const Sequence& sequence : batch)
             paging.pages += ceil_div(sequence.length, page_tokens) - released_pages(setup, sequence);
@@ -271,6 +271,24 @@ Sequence random_sequence(const AttentionSetup& setup, int64_t tokens, int64_t le
 AttentionSetup plain_setup(Format keys, Format values, int64_t heads, int64_t cache_heads, int64_t key_size,
                            int64_t value_size) {
     return {keys, values, heads, cache_heads, key_size, value_size, {1 / std::sqrt(static_cast<float>(key_size))}};
+}
+
+AttentionSetup chain_setup(Format keys, Format values, int64_t heads, int64_t cache_heads,
+                           const AttentionChain& chain) {
+    const auto stored = [](Format format, int64_t size) { return round_up(size, info(format).block_elements); };
+    AttentionSetup setup =
+        plain_setup(keys, values, heads, cache_heads, stored(keys, chain.key_size), stored(values, chain.value_size));
+    setup.chain = chain;
+    return setup;
+}
+
+void mark_edges(const AttentionSetup& setup, Sequence& sequence) {
+    const int64_t window = setup.attention.window, row = setup.cache_heads * setup.value_size;
+    const float gain = std::sqrt(static_cast<float>(window ? std::min(window, sequence.length) : sequence.length)) / 4;
+    const int64_t first = window ? sequence.length - window : 0;
+    for (const int64_t j : {first - 1, first, sequence.length - 1})
+        if (j >= 0 && gain > 1)
+            for (float& value : std::span(sequence.values).subspan(j * row, row)) value *= gain;
 }
 
 std::vector<float> alibi_slopes(int64_t heads, float max_bias) {

@@ -30,6 +30,7 @@ struct AttentionSetup {
     std::optional<AttentionChain> chain;
     int64_t first_page = 0;  // those before it are never touched
     int64_t bias_pitch = 0;  // if set, the width of bias rows, which are touched only at their start
+    int64_t least_bias_width = 1;
 };
 
 struct Sequence {
@@ -52,6 +53,12 @@ Sequence random_sequence(const AttentionSetup& setup, int64_t tokens, int64_t le
 // Heads of these sizes, with the usual scale.
 AttentionSetup plain_setup(Format keys, Format values, int64_t heads, int64_t cache_heads, int64_t key_size,
                            int64_t value_size);
+
+// The same with a chain, and heads padded to whole blocks.
+AttentionSetup chain_setup(Format keys, Format values, int64_t heads, int64_t cache_heads, const AttentionChain& chain);
+
+// One key of thousands barely moves the result. Larger values at the edges show one that is dropped or let in.
+void mark_edges(const AttentionSetup& setup, Sequence& sequence);
 
 std::vector<float> alibi_slopes(int64_t heads, float max_bias);
 

@@ -6,6 +6,8 @@
 #include <system_error>
 #include <thread>
 
+#include "check/random.h"
+
 namespace skiff::checks {
 namespace {
 
@@ -15,6 +17,12 @@ Outcome run_case(const Case& test, Device& device) {
     } catch (const std::bad_alloc&) {
         return Outcome::of_error(fail("out of memory"));
     }
+}
+
+size_t end_of_group(const std::vector<Case>& cases, size_t first) {
+    size_t end = first + 1;
+    while (end < cases.size() && !cases[first].group.empty() && cases[end].group == cases[first].group) end++;
+    return end;
 }
 
 }  // namespace
@@ -40,6 +48,13 @@ std::vector<Case> filter_cases(std::vector<Case> cases, std::string_view text) {
     return cases;
 }
 
+std::vector<Case> share_of(std::vector<Case> cases, int number, int count) {
+    std::erase_if(cases, [&](const Case& test) {
+        return Random(test.group.empty() ? test.name : test.group).below(count) != number - 1;
+    });
+    return cases;
+}
+
 Result<Tally> run_cases(const std::vector<Case>& cases, const OpenDevice& open, int jobs, const Report& report) {
     std::mutex mutex;
     size_t next = 0;
@@ -49,8 +64,12 @@ Result<Tally> run_cases(const std::vector<Case>& cases, const OpenDevice& open, 
         const auto device = open();
         std::unique_lock lock(mutex);
         if (!device) status = device.error();
-        while (status && next < cases.size()) {
-            const Case& test = cases[next++];
+        for (size_t own = 0, end = 0; status && (own < end || next < cases.size());) {
+            if (own == end) {
+                own = next;
+                next = end = end_of_group(cases, own);
+            }
+            const Case& test = cases[own++];
             lock.unlock();
             const Outcome outcome = run_case(test, **device);
             lock.lock();

@@ -25,6 +25,7 @@ struct Outcome {
 struct Case {
     std::string name;
     std::function<Outcome(Device&)> run;
+    std::string group;  // neighbours that name the same one need the same kernels
 };
 
 // One line for a report.
@@ -32,6 +33,10 @@ std::string describe(const Case& test, const Outcome& outcome);
 
 // Keeps the cases whose names contain `text`.
 std::vector<Case> filter_cases(std::vector<Case> cases, std::string_view text);
+
+// Part `number`, from 1, of `count` parts that together have every case once. Groups stay whole, and go to parts as if
+// at random.
+std::vector<Case> share_of(std::vector<Case> cases, int number, int count);
 
 struct Tally {
     int passed = 0;
@@ -42,8 +47,9 @@ struct Tally {
 using OpenDevice = std::function<Result<std::unique_ptr<Device>>()>;
 using Report = std::function<Status(const Case&, const Outcome&)>;
 
-// Spreads the cases over `jobs` threads, each with a device of its own. `report` hears of each case as it ends, from
-// one thread at a time. Only a device that does not open, or an error from `report`, ends the run early.
+// Spreads the cases over `jobs` threads, each with a device of its own, a group at a time. `report` hears of each case
+// as it ends, from one thread at a time. Only a device that does not open, or an error from `report`, ends the run
+// early.
 Result<Tally> run_cases(const std::vector<Case>& cases, const OpenDevice& open, int jobs, const Report& report);
 
 }  // namespace skiff::checks

@@ -13,6 +13,12 @@ void SweepBuilder::add(SweepSize size, Case test) {
     if (size <= size_) cases_.push_back(std::move(test));
 }
 
+void SweepBuilder::add_to_group(const std::string& group, std::string_view name, std::function<Problem(Random&)> make) {
+    SKIFF_ASSERT(size_ == SweepSize::full);
+    add(size_, fmt::format("{}/{}", group, name), std::move(make));
+    cases_.back().group = group;
+}
+
 Problem token_problem(int64_t tokens, double tolerance) {
     return {.bounds = {.tokens = tokens, .sequence_tokens = tokens}, .tolerance = tolerance};
 }
@@ -33,6 +39,7 @@ std::vector<Case> sweep_cases(SweepSize size) {
     add_recurrent_cases(sweep);
     add_sparse_cases(sweep);
     add_fault_cases(sweep);
+    if (size == SweepSize::full) add_attention_grid(sweep);
     return sweep.take();
 }
 

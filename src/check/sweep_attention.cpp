@@ -1,8 +1,6 @@
 // Cases for Attention, CacheWrite and the chain that fuses around them.
 #include <algorithm>
-#include <cmath>
 
-#include "base/numeric.h"
 #include "check/attention_problem.h"
 #include "check/sweep_builder.h"
 
@@ -21,16 +19,6 @@ struct SequenceSize {
 
 using SequenceSizes = std::vector<SequenceSize>;
 using Reshape = std::function<void(Sequence&)>;
-
-// One key of thousands barely moves the result. Larger values at the edges show one that is dropped or let in.
-void mark_edges(const AttentionSetup& setup, Sequence& sequence) {
-    const int64_t window = setup.attention.window, row = setup.cache_heads * setup.value_size;
-    const float gain = std::sqrt(static_cast<float>(window ? std::min(window, sequence.length) : sequence.length)) / 4;
-    const int64_t first = window ? sequence.length - window : 0;
-    for (const int64_t j : {first - 1, first, sequence.length - 1})
-        if (j >= 0 && gain > 1)
-            for (float& value : std::span(sequence.values).subspan(j * row, row)) value *= gain;
-}
 
 // The same plan then gets nothing, and last a smaller batch.
 void add_case(SweepBuilder& sweep, SweepSize size, std::string_view kind, const AttentionSetup& setup,
@@ -194,15 +182,6 @@ void add_magnitudes(SweepBuilder& sweep, int64_t tokens) {
     add_case(sweep, full, "key_outliers", setup(q8_0), extents, [](Sequence& sequence) {
         for (size_t at = 0; at < sequence.keys.size(); at++) sequence.keys[at] *= at % 61 == 0 ? 6 : 0.5f;
     });
-}
-
-AttentionSetup chain_setup(Format keys, Format values, int64_t heads, int64_t cache_heads,
-                           const AttentionChain& chain) {
-    const auto stored = [](Format format, int64_t size) { return round_up(size, info(format).block_elements); };
-    AttentionSetup setup =
-        plain_setup(keys, values, heads, cache_heads, stored(keys, chain.key_size), stored(values, chain.value_size));
-    setup.chain = chain;
-    return setup;
 }
 
 void add_chains(SweepBuilder& sweep) {

@@ -14,6 +14,8 @@ public:
     // `size` is the smallest sweep that has the case. Its problem is made only when it runs.
     void add(SweepSize size, const std::string& name, std::function<Problem(Random&)> make);
     void add(SweepSize size, Case test);
+    // A case of the full sweep, named GROUP/NAME, that needs the same kernels as the others of its group.
+    void add_to_group(const std::string& group, std::string_view name, std::function<Problem(Random&)> make);
     std::vector<Case> take() { return std::move(cases_); }
 
 private:
@@ -25,6 +27,7 @@ void add_row_op_cases(SweepBuilder& sweep);
 void add_matrix_cases(SweepBuilder& sweep);
 void add_expert_cases(SweepBuilder& sweep);
 void add_attention_cases(SweepBuilder& sweep);
+void add_attention_grid(SweepBuilder& sweep);
 void add_recurrent_cases(SweepBuilder& sweep);
 void add_sparse_cases(SweepBuilder& sweep);
 void add_fault_cases(SweepBuilder& sweep);

@@ -31,5 +31,6 @@ std::unique_ptr<Command> make_rerank_command();
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_split_command();
 std::unique_ptr<Command> make_tokenize_command();
+std::unique_ptr<Command> make_tune_command();
 
 }  // namespace skiff::cli

@@ -31,6 +31,7 @@ constexpr CommandEntry commands[] = {
     {"tokenize", "Show the tokens of a text", make_tokenize_command},
     {"inspect", "Show a model's metadata, tensors and sizes", make_inspect_command},
     {"check", "Compare a device's kernels with expected results", make_check_command},
+    {"tune", "Find the fastest sizes for a GPU's kernels", make_tune_command},
     {"devices", "List the devices, or why a back end has none", make_devices_command},
 };
 

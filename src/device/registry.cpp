@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/strings.h"
+#include "device/tuning.h"
 
 namespace skiff {
 namespace {
@@ -21,9 +22,22 @@ Result<bool> asks_for_reference(const char* variable) {
     return value.has_value();
 }
 
+// The defaults give the same results, so a damaged file stops nothing.
+void use_stored_tuning(Device& device) {
+    auto* const tunable = dynamic_cast<Tunable*>(&device);
+    if (!tunable) return;
+    if (const Result<Tuning> tuning = load_tuning(device))
+        tunable->set_tuning(*tuning);
+    else
+        log_message(LogLevel::warning, "using default sizes until 'skiff tune' is run again: {}",
+                    tuning.error().message);
+}
+
 Result<std::unique_ptr<Device>> open_named(const Backend& backend, int index, const DeviceOptions& options) {
     auto device = backend.open(index, options);
-    if (device) (*device)->set_backend(backend.name);
+    if (!device) return device;
+    (*device)->set_backend(backend.name);
+    if (!options.reference_attention) use_stored_tuning(**device);
     return device;
 }
 

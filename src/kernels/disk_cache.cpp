@@ -3,9 +3,9 @@
 #include <atomic>
 #include <filesystem>
 
+#include "base/cache_folder.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/strings.h"
 
 namespace skiff {
 namespace {
@@ -26,14 +26,7 @@ std::string fingerprint(std::string_view text) {
     return fmt::format("{:016x}{:016x}", static_cast<uint64_t>(hash >> 64), static_cast<uint64_t>(hash));
 }
 
-DiskCache::DiskCache(std::string_view name) {
-    if (const auto own = environment("SKIFF_CACHE"))
-        folder_ = fmt::format("{}/{}", *own, name);
-    else if (const auto caches = environment("XDG_CACHE_HOME"))
-        folder_ = fmt::format("{}/skiff/{}", *caches, name);
-    else if (const auto home = environment("HOME"))
-        folder_ = fmt::format("{}/.cache/skiff/{}", *home, name);
-}
+DiskCache::DiskCache(std::string_view name) : folder_(cache_folder(name).value_or("")) {}
 
 std::optional<std::string> DiskCache::find(std::string_view key) const {
     if (folder_.empty()) return std::nullopt;

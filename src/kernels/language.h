@@ -52,6 +52,7 @@ public:
         for (int i = 0; i < size; i++) (*this)[i] = initial;
     }
     Ref<S> operator[](U32 position) const { return {memory_, position.id()}; }
+    int memory() const { return memory_; }
 
 private:
     int memory_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "device/plan.h"
+#include "device/tuning.h"
 
 namespace skiff {
 
@@ -47,6 +48,8 @@ struct GpuTraits {
     bool reference_attention = false;
     bool matrix_tiles = true;    // whether it has matrix units that the printer can reach
     bool plain_weights = false;  // rules out the layout of strips.h, and integer products
+    int row_dot_lanes = 0;       // the size of the subgroups that have row_dots.h, if any do
+    Tuning tuning;
 };
 
 // Whether build_portable() has a kernel for the node. It traces nothing, and so is cheap.

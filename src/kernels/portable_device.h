@@ -12,7 +12,7 @@ namespace skiff {
 
 using KernelOf = std::function<PortableKernel(const Step&)>;
 
-class PortableDevice : public Device {
+class PortableDevice : public Device, public Tunable {
 public:
     explicit PortableDevice(const GpuTraits& traits) : traits_(traits) {}
 
@@ -22,6 +22,7 @@ public:
     }
     std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override;
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override;
+    void set_tuning(const Tuning& tuning) override { traits_.tuning = tuning; }
 
 protected:
     const GpuTraits& traits() const { return traits_; }

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -70,7 +71,9 @@ public:
             } else if (memory.space == Space::table) {
                 line(dialect_.table, fmt::format("m{}", id), fmt::format("{}u", fmt::join(memory.words, "u, ")));
             } else if (!memory.is_buffer()) {
-                const int size = memory.space == Space::local ? memory.size : memory.space == Space::sum_tile ? 8 : 4;
+                const int size = memory.space == Space::local      ? memory.size
+                                 : memory.space == Space::sum_tile ? 8
+                                                                   : dialect_.factor_tile_words;
                 line("{} m{}[{}];", type, id, size);
             }
         }
@@ -148,6 +151,9 @@ private:
             case Opcode::tile_scale_rows: return line("tile_scale_rows(m{}, m{} + {});", memory, second, in[0]);
             case Opcode::tile_store:
                 return line("tile_store(m{}, (float*)m{} + {}, {});", memory, second, in[0], in[1]);
+            case Opcode::row_dots:
+                return line("row_dots_{}(m{}, m{} + {}, {}, m{});", dialect_.type_name(program_.memories[memory].type),
+                            memory, second, in[0], in[1], third);
             case Opcode::branch:
                 line("if ({}) {{", in[0]);
                 block(instruction.body);
@@ -176,6 +182,21 @@ private:
 
 std::string_view Dialect::type_name(Type type) const {
     return std::array<std::string_view, 5>{"bool", "int", "unsigned", "float", index_type}[static_cast<int>(type)];
+}
+
+bool has_tiles(const Program& program) {
+    return std::ranges::any_of(program.memories, [](const Memory& memory) { return memory.space >= Space::left_tile; });
+}
+
+std::string print_pointers(const Program& program, const Dialect& dialect) {
+    std::string parameters;
+    for (size_t id = 0; id < program.memories.size(); id++) {
+        const Memory& memory = program.memories[id];
+        if (memory.is_buffer())
+            parameters += fmt::format("{}{}{}* __restrict__ m{}", parameters.empty() ? "" : ", ",
+                                      memory.space == Space::input ? "const " : "", dialect.type_name(memory.type), id);
+    }
+    return parameters;
 }
 
 std::string print_body(const Program& program, const Dialect& dialect) { return Printer(program, dialect).print(); }

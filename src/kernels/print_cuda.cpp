@@ -115,19 +115,10 @@ constexpr Dialect cuda = {.index_type = "unsigned long long",
 
 PrintedKernel print_cuda(const kl::Program& program) {
     SKIFF_ASSERT(program.target.subgroup_size == 32);
-    std::string parameters;
-    bool has_tiles = false;
-    for (size_t id = 0; id < program.memories.size(); id++) {
-        const Memory& memory = program.memories[id];
-        has_tiles |= memory.space >= Space::left_tile;
-        if (memory.is_buffer())
-            parameters += fmt::format("{}{}{}* __restrict__ m{}", parameters.empty() ? "" : ", ",
-                                      memory.space == Space::input ? "const " : "", cuda.type_name(memory.type), id);
-    }
     const std::string entry = "skiff_" + program.name;
     return {fmt::format("{}{}\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", scalar_prelude,
-                        has_tiles ? tile_prelude : "", program.workgroup_size, entry, parameters,
-                        print_body(program, cuda)),
+                        has_tiles(program) ? tile_prelude : "", program.workgroup_size, entry,
+                        print_pointers(program, cuda), print_body(program, cuda)),
             entry, program.workgroup_size};
 }
 

@@ -33,6 +33,30 @@ constexpr std::string_view intel_subgroups = R"(
 #define subgroup_shuffle intel_sub_group_shuffle
 )";
 
+// DPAS takes the left factor's rows spread evenly over the lanes, as parts of 32 or 16 bits, and a column of the right
+// factor from each lane.
+constexpr std::string_view intel_row_dots = R"(
+#define SKIFF_JOIN(a, b) a##b
+#define SKIFF_EIGHT(type) SKIFF_JOIN(type, 8)
+// Some versions of the compiler have these and do not declare them.
+int8 __attribute__((overloadable)) intel_sub_group_i8_i8_matrix_mad_k32(SKIFF_EIGHT(SKIFF_PART), int8, int8);
+float8 __attribute__((overloadable)) intel_sub_group_f16_f16_matrix_mad_k16(SKIFF_EIGHT(SKIFF_PART), int8, float8);
+static inline SKIFF_EIGHT(SKIFF_PART) row_parts(local const unsigned* rows, unsigned stride) {
+    SKIFF_PART parts[8];
+#pragma unroll
+    for (int r = 0; r < 8; r++) parts[r] = ((local const SKIFF_PART*)(rows + r * stride))[get_sub_group_local_id()];
+    return vload8(0, parts);
+}
+static inline void row_dots_int(int* sums, local const unsigned* rows, unsigned stride, const unsigned* own) {
+    vstore8(intel_sub_group_i8_i8_matrix_mad_k32(row_parts(rows, stride), as_int8(vload8(0, own)), vload8(0, sums)),
+            0, sums);
+}
+static inline void row_dots_float(float* sums, local const unsigned* rows, unsigned stride, const unsigned* own) {
+    vstore8(intel_sub_group_f16_f16_matrix_mad_k16(row_parts(rows, stride), as_int8(vload8(0, own)), vload8(0, sums)),
+            0, sums);
+}
+)";
+
 // NVIDIA's compiler has no functions for these, but takes PTX.
 constexpr std::string_view nvidia_functions = R"(
 static inline float unpack_f16(unsigned word) {
@@ -100,17 +124,21 @@ std::string print_opencl(const Program& program, const OpenClFeatures& features)
         pointers +=
             fmt::format("    {0} {1}* m{2} = ({0} {1}*)(b{2} + o{2});\n", access, opencl.type_name(memory.type), id);
     }
-    const NativeOps native = {.exact_division = features.exact_division, .nearest_f16 = true, .integer_dot = is_nvidia};
+    const std::string body = print_body(
+        lower(program, {.exact_division = features.exact_division, .nearest_f16 = true, .integer_dot = is_nvidia}),
+        opencl);
+    std::string subgroups(is_nvidia ? "" : is_intel ? intel_subgroups : no_subgroups);
+    if (body.find("row_dots_") != std::string::npos) {
+        SKIFF_ASSERT(is_intel && (subgroup_size == 8 || subgroup_size == 16));
+        subgroups += fmt::format("#define SKIFF_PART {}{}", subgroup_size == 8 ? "int" : "short", intel_row_dots);
+    }
+
     return fmt::format(
         "// {}\n#pragma OPENCL FP_CONTRACT OFF\n{}{}\n__attribute__((reqd_work_group_size({}, 1, 1))){}\n"
         "kernel void {}({}) {{\n{}{}}}\n",
-        program.name, is_nvidia ? nvidia_functions : standard_halves,
-        is_nvidia  ? ""
-        : is_intel ? intel_subgroups
-                   : no_subgroups,
-        program.workgroup_size,
+        program.name, is_nvidia ? nvidia_functions : standard_halves, subgroups, program.workgroup_size,
         is_intel ? fmt::format(" __attribute__((intel_reqd_sub_group_size({})))", subgroup_size) : "", opencl_entry,
-        parameters, pointers, print_body(lower(program, native), opencl));
+        parameters, pointers, body);
 }
 
 }  // namespace skiff

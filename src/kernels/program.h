@@ -12,7 +12,7 @@ namespace skiff::kl {
 
 enum class Type : uint8_t { boolean, i32, u32, f32, index };
 
-constexpr int tile_size = 16;
+constexpr int tile_size = 16, row_dot_rows = 8, row_dot_words = 8;
 
 // language.h says what each one means. Comments here give the operands where they are not the function's arguments.
 enum class Opcode : uint8_t {
@@ -70,6 +70,7 @@ enum class Opcode : uint8_t {
     tile_multiply_add,  // memories: the sum, left, right
     tile_scale_rows,    // position; memories: the sum, the factors
     tile_store,         // position, stride; memories: the sum, the destination
+    row_dots,           // position, stride; memories: the sums, the rows, the invocation's own row
 
     branch,  // condition
     loop,    // begin, end, step; defines the counter

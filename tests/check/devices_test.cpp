@@ -60,6 +60,10 @@ protected:
 
 TEST_P(EveryDevice, Products) { expect_sweep_passes("matmul/"); }
 TEST_P(EveryDevice, Attention) { expect_sweep_passes("attention/"); }
+TEST_P(EveryDevice, ShareOfTheAttentionGrid) {
+    const int share = GetParam().reference_kernels ? 1 : 2;
+    expect_all_pass(share_of(filter_cases(sweep_cases(SweepSize::full), "attention/grid/"), share, 100));
+}
 TEST_P(EveryDevice, KnownFaults) { expect_sweep_passes("fault/"); }
 
 TEST_P(EveryDevice, OtherOps) {

@@ -19,6 +19,7 @@ COMMANDS = [
     "tokenize",
     "inspect",
     "check",
+    "tune",
     "devices",
 ]
 

@@ -1,10 +1,12 @@
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import SKIFF, refusal, skiff
+from harness import ROOT, SKIFF, refusal, skiff
 
 
 def test_runs_the_case_that_it_lists(device):
@@ -32,3 +34,32 @@ def test_the_kernel_benchmark_times_a_checked_case(device):
         result = run(*arguments)
         assert result.returncode == 1
         assert message in result.stderr
+
+
+def test_shares_together_have_every_case():
+    def names(*flags):
+        return skiff("check", "--size", "small", "--list", *flags).stdout.splitlines()
+
+    assert sorted(names("--share", "1/2") + names("--share", "2/2")) == sorted(names())
+    for share in ["3/2", "0/2", "1", "1/0", "a/b"]:
+        assert "--share" in refusal("check", "--share", share)
+
+
+def test_records_become_the_table_of_back_ends(tmp_path):
+    def make_table(*flags):
+        return subprocess.run([sys.executable, ROOT / "tools/backend_table.py", *flags]).returncode
+
+    assert make_table("--check") == 0
+    for name in ["backends.md", "checked-otherwise.tsv"]:
+        shutil.copy(ROOT / "docs" / name, tmp_path)
+    flags = ["check", "--size", "small", "--filter", "attention/prompt/f16", "--record"]
+    for device in ["cpu", "interpreter"]:
+        skiff(*flags, tmp_path / "checked.tsv", "-dev", device)
+    assert make_table("--docs", tmp_path, "--check") == 1
+    assert make_table("--docs", tmp_path) == 0
+    rows = re.findall(
+        r"^\| `(\w+)` \| ([\w ]+) \| .*prompt/f16`: 1 passed", (tmp_path / "backends.md").read_text(), re.M
+    )
+    assert rows == [("cpu", "Ran on hardware"), ("interpreter", "Ran under emulation")]
+    assert "not a record" in refusal(*flags, tmp_path / "backends.md")
+    assert "absent" in refusal(*flags, tmp_path / "absent/checked.tsv")

@@ -2,6 +2,7 @@
 #include "check/sweep.h"
 
 #include "backends/interpreter/interpreter.h"
+#include "check/attention_problem.h"
 #include "check/conformance.h"
 #include "support/test_support.h"
 
@@ -48,6 +49,39 @@ TEST_P(EveryGpu, ShareOfThePrompts) {
 
 INSTANTIATE_TEST_SUITE_P(Subgroups, EveryGpu, testing::Range<size_t>(0, gpus.size()),
                          [](const auto& test) { return fmt::format("Of{}", gpus[test.param].subgroup_size); });
+
+// A stored value serves every model and every kind of GPU.
+TEST(PortableKernels, EveryTunedSize) {
+    size_t turn = 0;
+    for (const TuningParameter& parameter : tuning_parameters()) {
+        const bool is_of_products = parameter.name.starts_with("strip_");
+        for (const int value : parameter.values) {
+            for (GpuTraits gpu : {gpus[1], gpus[3 + turn++ % 2]}) {
+                SCOPED_TRACE(fmt::format("{} {} with subgroups of {}", parameter.name, value, gpu.subgroup_size));
+                gpu.tuning.*parameter.field = value;
+                const std::vector<Case> small = sweep_cases(SweepSize::small);
+                expect_all_pass(gpu, filter_cases(small, is_of_products ? "matmul/" : "attention/"), turn % 7, 7);
+                if (!is_of_products) expect_all_pass(gpu, filter_cases(small, "attention/prompt/q4_0"));
+            }
+        }
+    }
+}
+
+TEST(PortableKernels, TakeTheSizesThatWereStored) {
+    const test::TemporaryFolder cache;
+    setenv("SKIFF_CACHE", cache.path().c_str(), 1);
+    register_backend(interpreter_backend());
+    Random random("stored");
+    const AttentionSetup setup = plain_setup(Format::f16, Format::f16, 1, 1, 32, 32);
+    const Problem problem = attention_problem(setup, {{random_sequence(setup, 1, 2000, random)}}, random);
+    const auto scratch_bytes = [&] {
+        return test::must(open_device("interpreter"))->select(problem.graph.nodes()[0], problem.bounds)->scratch_bytes;
+    };
+    const int64_t untuned = scratch_bytes();
+    test::must(store_tuning(*test::must(open_device("interpreter")), {.key_splits = 16}));
+    EXPECT_GT(scratch_bytes(), 3 * untuned);
+    unsetenv("SKIFF_CACHE");
+}
 
 TEST(PortableKernels, KnownFaultsOfAttention) { expect_all_pass(gpus[4], quick_cases("fault/")); }
 

@@ -1,28 +1,13 @@
 #include "backends/cuda/compiler.h"
 
-#include "base/log.h"
-#include "base/shared_library.h"
 #include "base/strings.h"
 #include "kernels/disk_cache.h"
 
 namespace skiff::cuda {
 namespace {
 
-using Program = void*;
-
-struct Nvrtc {
-    int (*version)(int*, int*);
-    int (*create)(Program*, const char*, const char*, int, const char* const*, const char* const*);
-    int (*destroy)(Program*);
-    int (*compile)(Program, int, const char* const*);
-    int (*log_size)(Program, size_t*);
-    int (*log)(Program, char*);
-    int (*cubin_size)(Program, size_t*);
-    int (*cubin)(Program, char*);
-    std::string identity;  // its version, and the text of every file that sources may include
-};
-
-Nvrtc nvrtc;
+RuntimeCompiler nvrtc;
+std::string nvrtc_identity;  // its version, and the text of every file that sources may include
 
 Status open_compiler(int driver_major_version) {
     constexpr int oldest_major_version = 12;
@@ -38,20 +23,11 @@ Status open_compiler(int driver_major_version) {
     const auto library = SharedLibrary::open(names);
     if (!library)
         return library.error().within("CUDA's run-time compiler is missing (install NVRTC, or set CUDA_HOME)");
-    SKIFF_TRY(library->bind(nvrtc.version, "nvrtcVersion"));
-    SKIFF_TRY(library->bind(nvrtc.create, "nvrtcCreateProgram"));
-    SKIFF_TRY(library->bind(nvrtc.destroy, "nvrtcDestroyProgram"));
-    SKIFF_TRY(library->bind(nvrtc.compile, "nvrtcCompileProgram"));
-    SKIFF_TRY(library->bind(nvrtc.log_size, "nvrtcGetProgramLogSize"));
-    SKIFF_TRY(library->bind(nvrtc.log, "nvrtcGetProgramLog"));
-    SKIFF_TRY(library->bind(nvrtc.cubin_size, "nvrtcGetCUBINSize"));
-    SKIFF_TRY(library->bind(nvrtc.cubin, "nvrtcGetCUBIN"));
+    SKIFF_TRY(nvrtc.bind(*library, "nvrtc", "CUBIN"));
 
-    int major = 0, minor = 0;
-    nvrtc.version(&major, &minor);
     std::string files;
     for (const KernelFile& file : kernel_files()) files += file.text;
-    nvrtc.identity = fmt::format("nvrtc {}.{} {}", major, minor, fingerprint(files));
+    nvrtc_identity = fmt::format("nvrtc {} {}", nvrtc.version(), fingerprint(files));
     return {};
 }
 
@@ -65,17 +41,9 @@ std::vector<std::string> options_for(const Target& target) {
 }
 
 std::string cache_key(const std::string& source, const Target& target) {
-    std::string key = nvrtc.identity;
+    std::string key = nvrtc_identity;
     for (const std::string& option : options_for(target)) key += " " + option;
     return key + "\n" + source;
-}
-
-std::string fetch(Program program, int (*size_of)(Program, size_t*), int (*get)(Program, char*)) {
-    size_t size = 0;
-    size_of(program, &size);
-    std::string text(size, '\0');
-    if (size > 0) get(program, text.data());
-    return text;
 }
 
 }  // namespace
@@ -90,23 +58,10 @@ std::optional<std::string> find_compiled(const std::string& source, const Target
 }
 
 Result<std::string> compile_source(const std::string& source, const Target& target) {
-    std::vector<const char*> names, texts, arguments;
-    for (const KernelFile& file : kernel_files()) names.push_back(file.name), texts.push_back(file.text);
-    const std::vector<std::string> options = options_for(target);
-    for (const std::string& option : options) arguments.push_back(option.c_str());
-
-    Program program = nullptr;
-    if (nvrtc.create(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data()))
-        return fail("NVRTC could not start a compilation");
-    const bool failed = nvrtc.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0;
-    std::string result =
-        failed ? fetch(program, nvrtc.log_size, nvrtc.log) : fetch(program, nvrtc.cubin_size, nvrtc.cubin);
-    nvrtc.destroy(&program);
-    if (failed) {
-        log_message(LogLevel::debug, "{}", source);
-        return fail("NVRTC could not compile a kernel for sm_{}: {}", target.architecture, result.c_str());
-    }
-    DiskCache("cuda").store(cache_key(source, target), result);
+    Result<std::string> result = nvrtc.compile(source, kernel_files(), options_for(target));
+    if (!result)
+        return result.error().within(fmt::format("NVRTC could not compile a kernel for sm_{}", target.architecture));
+    DiskCache("cuda").store(cache_key(source, target), *result);
     return result;
 }
 

@@ -4,15 +4,10 @@
 #include <span>
 #include <string>
 
+#include "backends/cuda/runtime_compiler.h"
 #include "backends/cuda/target.h"
-#include "base/result.h"
 
 namespace skiff::cuda {
-
-struct KernelFile {
-    const char* name;
-    const char* text;
-};
 
 // The folder kernels/. Any source may include these by name.
 std::span<const KernelFile> kernel_files();

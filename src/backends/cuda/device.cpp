@@ -2,6 +2,7 @@
 
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/nvidia_gpu.h"
 #include "backends/cuda/page_transfer.h"
 #include "backends/cuda/select.h"
 #include "backends/cuda/stream.h"
@@ -22,25 +23,25 @@ Result<double> read_bandwidth(Gpu& gpu) {
     SKIFF_ASSIGN(const std::vector<Handle> function, gpu.functions(std::span(&launch, 1)));
 
     const Driver& cuda = gpu.enter();
-    SKIFF_ASSIGN(const Owned stream, create_stream());
-    SKIFF_ASSIGN(const Owned begin, create_event());
-    SKIFF_ASSIGN(const Owned end, create_event());
+    SKIFF_ASSIGN(const Owned stream, create_stream(cuda));
+    SKIFF_ASSIGN(const Owned begin, create_event(cuda));
+    SKIFF_ASSIGN(const Owned end, create_event(cuda));
     constexpr std::string_view doing = "measuring bandwidth";
-    SKIFF_TRY(check(cuda.fill(address_of({data.get()}), 0x9e, bytes, stream.get()), doing));
+    SKIFF_TRY(cuda.check(cuda.fill(address_of({data.get()}), 0x9e, bytes, stream.get()), doing));
     for (int64_t pass = -1; pass < repeats; pass++) {
-        if (pass == 0) SKIFF_TRY(check(cuda.record_event(begin.get(), stream.get(), 0), doing));
+        if (pass == 0) SKIFF_TRY(cuda.check(cuda.record_event(begin.get(), stream.get(), 0), doing));
         SKIFF_TRY(gpu.start(function[0], launch, {address_of({data.get()})}, stream.get(), false));
     }
-    SKIFF_TRY(check(cuda.record_event(end.get(), stream.get(), 0), doing));
-    SKIFF_TRY(check(cuda.finish_stream(stream.get()), doing));
+    SKIFF_TRY(cuda.check(cuda.record_event(end.get(), stream.get(), 0), doing));
+    SKIFF_TRY(cuda.check(cuda.finish_stream(stream.get()), doing));
     float milliseconds = 0;
-    SKIFF_TRY(check(cuda.elapsed_milliseconds(&milliseconds, begin.get(), end.get()), doing));
+    SKIFF_TRY(cuda.check(cuda.elapsed_milliseconds(&milliseconds, begin.get(), end.get()), doing));
     return static_cast<double>(bytes * repeats) / (milliseconds * 1e-3);
 }
 
 class CudaDevice : public Device {
 public:
-    explicit CudaDevice(std::unique_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+    explicit CudaDevice(std::unique_ptr<NvidiaGpu> gpu) : gpu_(std::move(gpu)) {}
 
     std::string description() const override {
         const Target& target = gpu_->target();
@@ -82,25 +83,28 @@ public:
         return select_kernel(node, bounds, gpu_->target());
     }
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {
-        return make_plan(*gpu_, std::move(schedule));
+        const Bounds bounds = schedule.bounds;
+        return make_plan(*gpu_, std::move(schedule),
+                         [&](const Step& step) { return launches_of(step, bounds, gpu_->target()); });
     }
     Result<std::unique_ptr<Stream>> create_stream() override { return make_stream(*gpu_); }
 
 private:
-    std::unique_ptr<Gpu> gpu_;
+    std::unique_ptr<NvidiaGpu> gpu_;
     std::unique_ptr<Uploader> uploader_;
 };
 
 Result<int> count_devices() {
     SKIFF_TRY(load_driver());
     int count = 0;
-    SKIFF_TRY(check(driver().device_count(&count), "counting GPUs"));
+    SKIFF_TRY(driver().check(driver().device_count(&count), "counting GPUs"));
     if (count == 0) return fail("the NVIDIA driver finds no GPU");
     return count;
 }
 
 Result<std::unique_ptr<Device>> open_gpu(int index, const DeviceOptions& options) {
-    SKIFF_ASSIGN(std::unique_ptr<Gpu> gpu, Gpu::open(index, options.reference_attention, options.reference_kernels));
+    SKIFF_ASSIGN(std::unique_ptr<NvidiaGpu> gpu,
+                 NvidiaGpu::open(index, options.reference_attention, options.reference_kernels));
     return std::make_unique<CudaDevice>(std::move(gpu));
 }
 

@@ -13,7 +13,7 @@ Status open_driver() {
 #define SKIFF_BIND(member, symbol, parameters) SKIFF_TRY(library->bind(functions.member, #symbol));
     SKIFF_CUDA_DRIVER(SKIFF_BIND)
 #undef SKIFF_BIND
-    return check(functions.init(0), "starting the driver");
+    return functions.check(functions.init(0), "starting the driver");
 }
 
 }  // namespace
@@ -25,25 +25,25 @@ Status load_driver() {
 
 const Driver& driver() { return functions; }
 
-Status check(Code code, std::string_view doing) {
+Status Driver::check(Code code, std::string_view doing) const {
     if (code == Code::success) return {};
     const char* reason = nullptr;
-    functions.error_string(code, &reason);
-    return fail("CUDA failed while {}: {} (error {})", doing, reason ? reason : "no reason given",
+    error_string(code, &reason);
+    return fail("{} failed while {}: {} (error {})", api, doing, reason ? reason : "no reason given",
                 static_cast<int>(code));
 }
 
-Result<Owned> create_stream() {
+Result<Owned> create_stream(const Driver& cuda) {
     constexpr unsigned independent_of_the_default_stream = 1;
     Handle stream = nullptr;
-    SKIFF_TRY(check(functions.create_stream(&stream, independent_of_the_default_stream), "creating a stream"));
-    return Owned(stream, functions.destroy_stream);
+    SKIFF_TRY(cuda.check(cuda.create_stream(&stream, independent_of_the_default_stream), "creating a stream"));
+    return Owned(stream, cuda.destroy_stream);
 }
 
-Result<Owned> create_event() {
+Result<Owned> create_event(const Driver& cuda) {
     Handle event = nullptr;
-    SKIFF_TRY(check(functions.create_event(&event, 0), "creating an event"));
-    return Owned(event, functions.destroy_event);
+    SKIFF_TRY(cuda.check(cuda.create_event(&event, 0), "creating an event"));
+    return Owned(event, cuda.destroy_event);
 }
 
 }  // namespace skiff::cuda

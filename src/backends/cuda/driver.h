@@ -107,24 +107,28 @@ struct LaunchConfig {
     X(destroy_replay, cuGraphExecDestroy, (Handle))                                            \
     X(replay, cuGraphLaunch, (Handle, Handle))
 
+// HIP fills one too, with the functions that it needs.
 struct Driver {
+    std::string_view api = "CUDA";
+    bool has_events_in_graphs = true;
+
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments make a declaration
 #define SKIFF_DECLARE(member, symbol, parameters) Code(*member) parameters;
     SKIFF_CUDA_DRIVER(SKIFF_DECLARE)
 #undef SKIFF_DECLARE
+
+    // `doing` completes "CUDA failed while ...".
+    Status check(Code code, std::string_view doing) const;
 };
 
 // Opens and starts the driver on the first call, and gives the same answer ever after.
 Status load_driver();
 const Driver& driver();  // once that has succeeded
 
-// `doing` completes "CUDA failed while ...".
-Status check(Code code, std::string_view doing);
-
 // A driver object and the call that destroys it.
 using Owned = std::unique_ptr<void, Code (*)(Handle)>;
 
-Result<Owned> create_stream();
-Result<Owned> create_event();
+Result<Owned> create_stream(const Driver& cuda);
+Result<Owned> create_event(const Driver& cuda);
 
 }  // namespace skiff::cuda

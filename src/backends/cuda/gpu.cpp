@@ -2,35 +2,18 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
+#include <functional>
 #include <mutex>
 #include <thread>
 
-#include "backends/cuda/compiler.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/strings.h"
 
 namespace skiff::cuda {
 namespace {
 
-// SKIFF_CUDA_ARCH=86 runs the kernels of an older generation, with its shared memory, to test them on a newer GPU.
-Status apply_forced_architecture(Target& target) {
-    const auto forced = environment("SKIFF_CUDA_ARCH");
-    if (!forced) return {};
-    const auto parsed = std::from_chars(forced->data(), forced->data() + forced->size(), target.features);
-    const bool usable = target.features <= target.architecture || target.architecture >= 90;
-    if (parsed.ptr != forced->data() + forced->size() || target.features < 60 || !usable)
-        return fail("SKIFF_CUDA_ARCH is '{}': give a number such as 80, whose instructions sm_{} has", *forced,
-                    target.architecture);
-    const int64_t kibibytes = target.features == 80                                     ? 163
-                              : target.features / 10 == 9 || target.features / 10 == 10 ? 227
-                                                                                        : 99;
-    target.shared_bytes = std::min(target.shared_bytes, kibibytes << 10);
-    return {};
-}
-
-std::vector<Result<std::string>> compile_all(const std::vector<const Launch*>& launches, const Target& target) {
+std::vector<Result<std::string>> compile_all(const std::vector<const Launch*>& launches,
+                                             const std::function<Result<std::string>(const std::string&)>& compile) {
     std::vector<Result<std::string>> cubins(launches.size(), Error{});
     std::atomic<size_t> next = 0;
     Progress progress = Progress::of_items("compiling kernels, once", std::ssize(launches));
@@ -38,7 +21,7 @@ std::vector<Result<std::string>> compile_all(const std::vector<const Launch*>& l
     int64_t done = 0;
     const auto work = [&] {
         for (size_t i = next++; i < launches.size(); i = next++) {
-            cubins[i] = compile_source(launches[i]->source, target);
+            cubins[i] = compile(launches[i]->source);
             const std::lock_guard lock(reporting);
             progress.update(++done);
         }
@@ -53,41 +36,27 @@ std::vector<Result<std::string>> compile_all(const std::vector<const Launch*>& l
 
 }  // namespace
 
-Result<std::unique_ptr<Gpu>> Gpu::open(int index, bool reference_attention, bool reference_kernels) {
-    SKIFF_TRY(load_driver());
-    int version = 0;
-    SKIFF_TRY(check(driver().version(&version), "asking for its version"));
-    SKIFF_TRY(load_compiler(version / 1000));
-
-    std::unique_ptr<Gpu> gpu(new Gpu);
-    gpu->index_ = index;
+Status Gpu::read_name() {
     std::array<char, 256> name = {};
-    SKIFF_TRY(check(driver().device_name(name.data(), name.size() - 1, index), "naming the GPU"));
-    gpu->name_ = name.data();
-    const int architecture = 10 * gpu->attribute(Attribute::major_version) + gpu->attribute(Attribute::minor_version);
-    gpu->target_ = {architecture,
-                    architecture,
-                    gpu->attribute(Attribute::multiprocessors),
-                    gpu->attribute(Attribute::shared_bytes_per_block),
-                    reference_attention,
-                    reference_kernels};
-    SKIFF_TRY(apply_forced_architecture(gpu->target_));
-    // It is kept for the life of the process: setting a context up again takes a good part of a second.
-    SKIFF_TRY(check(driver().retain_context(&gpu->context_, index), "opening the GPU"));
-    return gpu;
+    SKIFF_TRY(check(driver_.device_name(name.data(), name.size() - 1, index_), "naming the GPU"));
+    name_ = name.data();
+    return {};
 }
+
+// It is kept for the life of the process: setting a context up again takes a good part of a second.
+Status Gpu::open_context() { return check(driver_.retain_context(&context_, index_), "opening the GPU"); }
 
 Gpu::~Gpu() { enter(); }
 
 const Driver& Gpu::enter() const {
     // If this fails, so does the call that follows, with the same reason.
-    driver().set_context(context_);
-    return driver();
+    driver_.set_context(context_);
+    return driver_;
 }
 
 int Gpu::attribute(Attribute which) const {
     int value = 0;
-    driver().device_attribute(&value, which, index_);
+    driver_.device_attribute(&value, which, index_);
     return value;
 }
 
@@ -119,13 +88,14 @@ Result<std::vector<Handle>> Gpu::functions(std::span<const Launch> launches) {
     for (const Launch& launch : launches) {
         if (loaded_.contains(launch.source) || std::ranges::count(missing, launch.source, &Launch::source) > 0)
             continue;
-        if (const std::optional<std::string> cubin = find_compiled(launch.source, target_))
+        if (const std::optional<std::string> cubin = find_compiled(launch.source))
             SKIFF_TRY(load(launch, *cubin));
         else
             missing.push_back(&launch);
     }
     if (!missing.empty()) log_message(LogLevel::info, "compiling {} kernel(s) for {}, once", missing.size(), name_);
-    const std::vector<Result<std::string>> cubins = compile_all(missing, target_);
+    const std::vector<Result<std::string>> cubins =
+        compile_all(missing, [this](const std::string& source) { return compile(source); });
     for (size_t i = 0; i < missing.size(); i++) {
         SKIFF_TRY(cubins[i]);
         SKIFF_TRY(load(*missing[i], *cubins[i]));
@@ -149,7 +119,7 @@ Status Gpu::start(Handle function, const Launch& launch, std::vector<uint64_t> v
                                  static_cast<unsigned>(launch.shared_bytes),
                                  stream,
                                  &dependent,
-                                 early && target_.has_dependent_launch() ? 1u : 0u};
+                                 early && has_dependent_launch() ? 1u : 0u};
     return check(enter().launch(&config, function, pointers.data(), nullptr), "starting " + launch.entry);
 }
 

@@ -9,20 +9,19 @@
 
 namespace skiff::cuda {
 
-// One GPU's context, and the kernels loaded into it.
+// One GPU's context, and the kernels loaded into it. A subclass opens it, and brings its vendor's compiler.
 class Gpu {
 public:
-    static Result<std::unique_ptr<Gpu>> open(int index, bool reference_attention, bool reference_kernels);
     Gpu(const Gpu&) = delete;
     Gpu& operator=(const Gpu&) = delete;
-    ~Gpu();
+    virtual ~Gpu();
 
     // Makes it the calling thread's GPU. Everything that calls the driver starts with this.
     const Driver& enter() const;
+    Status check(Code code, std::string_view doing) const { return driver_.check(code, doing); }
 
     int index() const { return index_; }
     const std::string& name() const { return name_; }
-    const Target& target() const { return target_; }
     int attribute(Attribute which) const;
     int64_t free_memory() const;
 
@@ -32,8 +31,15 @@ public:
     // `values` has one entry for each of the kernel's parameters.
     Status start(Handle function, const Launch& launch, std::vector<uint64_t> values, Handle stream, bool early) const;
 
+protected:
+    Gpu(const Driver& driver, int index) : driver_(driver), index_(index) {}
+    Status read_name();
+    Status open_context();
+
 private:
-    Gpu() = default;
+    virtual std::optional<std::string> find_compiled(const std::string& source) const = 0;
+    virtual Result<std::string> compile(const std::string& source) const = 0;  // on several threads at once
+    virtual bool has_dependent_launch() const { return false; }
     Status load(const Launch& launch, const std::string& cubin);
 
     struct Loaded {
@@ -41,10 +47,10 @@ private:
         Handle function;
     };
 
-    int index_ = 0;
+    const Driver& driver_;
+    int index_;
     Handle context_ = nullptr;
     std::string name_;
-    Target target_ = {};
     std::map<std::string, Loaded> loaded_;  // by source
 };
 

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/program.h"
+
 namespace skiff::cuda {
 namespace {
 
@@ -23,6 +25,15 @@ std::string print_wgmma(std::string_view name, std::string_view parameters, int 
 }
 
 }  // namespace
+
+Launch printed_launch(const PortableLaunch& portable, std::string source) {
+    return {.source = std::move(source),
+            .entry = "skiff_" + portable.program->name,
+            .blocks = {portable.workgroups[0], portable.workgroups[1], portable.workgroups[2]},
+            .threads = portable.program->workgroup_size,
+            .parameters = {portable.arguments.begin(), portable.arguments.end()},
+            .may_start_early = false};
+}
 
 std::string float_literal(float value) {
     // Bits keep a value that is not finite, which a file may hold, from becoming a syntax error.

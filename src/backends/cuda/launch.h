@@ -34,6 +34,9 @@ struct Launch {
     std::vector<int> read_early;
 };
 
+// `source` is the program as print_cuda() or print_hip() gives it.
+Launch printed_launch(const PortableLaunch& portable, std::string source);
+
 // The text of a hand-written kernel: the constants that it asks of the host, then its file.
 class Source {
 public:

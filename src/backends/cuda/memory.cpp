@@ -11,7 +11,7 @@ namespace {
 int64_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), tensor_alignment); }
 
 Status check_allocation(Code code, const Gpu& gpu, int64_t bytes) {
-    if (code != Code::out_of_memory) return check(code, "allocating memory");
+    if (code != Code::out_of_memory) return gpu.check(code, "allocating memory");
     return fail("out of memory on {}: {} more are needed, and {} are free", gpu.name(), format_bytes(bytes),
                 format_bytes(gpu.free_memory()));
 }
@@ -101,18 +101,18 @@ Result<std::unique_ptr<Buffer>> reserve_buffer(const Gpu& gpu, int64_t bytes) {
     const Driver& cuda = gpu.enter();
     const AllocationProperties properties = {.location = {.index = gpu.index()}};
     size_t granularity = 0;
-    SKIFF_TRY(check(cuda.granularity(&granularity, &properties, 0), "asking for its page size"));
+    SKIFF_TRY(gpu.check(cuda.granularity(&granularity, &properties, 0), "asking for its page size"));
     const int64_t size = round_up(padded(bytes), static_cast<int64_t>(granularity));
     Address address = 0;
-    SKIFF_TRY(check(cuda.reserve_addresses(&address, size, 0, 0, 0),
-                    fmt::format("reserving addresses for {}", format_bytes(size))));
+    SKIFF_TRY(gpu.check(cuda.reserve_addresses(&address, size, 0, 0, 0),
+                        fmt::format("reserving addresses for {}", format_bytes(size))));
     return std::make_unique<GrowingBuffer>(gpu, address, size, granularity);
 }
 
 Result<std::unique_ptr<HostBuffer>> allocate_pinned(const Gpu& gpu, int64_t bytes) {
     void* data = nullptr;
-    SKIFF_TRY(check(gpu.enter().allocate_host(&data, padded(bytes), 0),
-                    fmt::format("pinning {} of host memory", format_bytes(bytes))));
+    SKIFF_TRY(gpu.check(gpu.enter().allocate_host(&data, padded(bytes), 0),
+                        fmt::format("pinning {} of host memory", format_bytes(bytes))));
     return std::make_unique<PinnedBuffer>(gpu, std::span(static_cast<std::byte*>(data), bytes));
 }
 

@@ -46,15 +46,8 @@ std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, cons
 std::vector<Launch> launches_of(const Step& step, const Bounds& bounds, const Target& target) {
     if (const auto* tuned = std::any_cast<std::vector<Launch>>(&step.kernel.body)) return *tuned;
     std::vector<Launch> launches;
-    for (const PortableLaunch& portable : build_portable(step.node, bounds, traits_of(target)).launches) {
-        PrintedKernel printed = print_cuda(*portable.program);
-        launches.push_back({.source = std::move(printed.source),
-                            .entry = std::move(printed.entry),
-                            .blocks = {portable.workgroups[0], portable.workgroups[1], portable.workgroups[2]},
-                            .threads = printed.workgroup_size,
-                            .parameters = {portable.arguments.begin(), portable.arguments.end()},
-                            .may_start_early = false});
-    }
+    for (const PortableLaunch& portable : build_portable(step.node, bounds, traits_of(target)).launches)
+        launches.push_back(printed_launch(portable, print_cuda(*portable.program).source));
     return launches;
 }
 

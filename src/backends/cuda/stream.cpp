@@ -1,10 +1,8 @@
 #include "backends/cuda/stream.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "backends/cuda/memory.h"
-#include "backends/cuda/select.h"
 #include "device/launch_timer.h"
 
 namespace skiff::cuda {
@@ -31,14 +29,14 @@ bool starts_early(const Launch& launch, const Step& step) {
 // Records what `enqueue` puts on the stream, instead of running it.
 Result<Owned> record(const Driver& cuda, Handle stream, const std::function<Status()>& enqueue) {
     constexpr int other_threads_go_on = 1;
-    SKIFF_TRY(check(cuda.begin_capture(stream, other_threads_go_on), "recording a plan"));
+    SKIFF_TRY(cuda.check(cuda.begin_capture(stream, other_threads_go_on), "recording a plan"));
     const Status enqueued = enqueue();
     Handle graph = nullptr, replay = nullptr;
     const Code ended = cuda.end_capture(stream, &graph);
     const Owned owned_graph(graph, cuda.destroy_graph);
     SKIFF_TRY(enqueued);
-    SKIFF_TRY(check(ended, "recording a plan"));
-    SKIFF_TRY(check(cuda.instantiate_graph(&replay, graph, 0), "preparing a plan"));
+    SKIFF_TRY(cuda.check(ended, "recording a plan"));
+    SKIFF_TRY(cuda.check(cuda.instantiate_graph(&replay, graph, 0), "preparing a plan"));
     return Owned(replay, cuda.destroy_replay);
 }
 
@@ -47,10 +45,9 @@ public:
     GraphPlan(const Gpu& gpu, Schedule schedule) : Plan(std::move(schedule)), gpu_(gpu) {}
     ~GraphPlan() override { gpu_.enter(); }
 
-    Status prepare(Gpu& gpu) {
+    Status prepare(Gpu& gpu, const LaunchesOf& launches_of) {
         for (const Step& step : schedule().steps) {
-            for (Launch& launch : launches_of(step, schedule().bounds, gpu.target()))
-                launches_.push_back(std::move(launch));
+            for (Launch& launch : launches_of(step)) launches_.push_back(std::move(launch));
             step_starts_.push_back(launches_.size());
         }
         SKIFF_ASSIGN(functions_, gpu.functions(launches_));
@@ -94,7 +91,7 @@ public:
             SKIFF_ASSIGN(replay_, record(cuda, stream, enqueue));
             recorded_bindings_ = bindings;
         }
-        return check(cuda.replay(replay_.get(), stream), "running a plan");
+        return gpu_.check(cuda.replay(replay_.get(), stream), "running a plan");
     }
 
 private:
@@ -112,25 +109,26 @@ public:
     ~GpuStream() override { gpu_.enter().finish_stream(stream_.get()); }
 
     Status write(BufferRef destination, std::span<const std::byte> source) override {
-        return check(gpu_.enter().write(address_of(destination), source.data(), source.size(), stream_.get()),
-                     "writing to the GPU");
+        return gpu_.check(gpu_.enter().write(address_of(destination), source.data(), source.size(), stream_.get()),
+                          "writing to the GPU");
     }
     Status read(std::span<std::byte> destination, BufferRef source) override {
-        return check(gpu_.enter().read(destination.data(), address_of(source), destination.size(), stream_.get()),
-                     "reading from the GPU");
+        return gpu_.check(gpu_.enter().read(destination.data(), address_of(source), destination.size(), stream_.get()),
+                          "reading from the GPU");
     }
     Status copy(BufferRef destination, BufferRef source, int64_t bytes) override {
-        return check(gpu_.enter().copy(address_of(destination), address_of(source), bytes, stream_.get()), "copying");
+        return gpu_.check(gpu_.enter().copy(address_of(destination), address_of(source), bytes, stream_.get()),
+                          "copying");
     }
     Status fill(BufferRef destination, std::byte value, int64_t bytes) override {
-        return check(
+        return gpu_.check(
             gpu_.enter().fill(address_of(destination), static_cast<unsigned char>(value), bytes, stream_.get()),
             "filling memory");
     }
     Status launch(Plan& plan, const Bindings& bindings) override {
         return static_cast<GraphPlan&>(plan).launch(bindings, stream_.get());
     }
-    Status finish() override { return check(gpu_.enter().finish_stream(stream_.get()), "running kernels"); }
+    Status finish() override { return gpu_.check(gpu_.enter().finish_stream(stream_.get()), "running kernels"); }
 
     Result<std::vector<double>> profile(Plan& plan, const Bindings& bindings) override {
         return time_each(plan.schedule().steps.size(), [&](size_t step) {
@@ -150,30 +148,37 @@ public:
     }
 
 private:
-    // The events are part of a graph, so that the host's pace does not show. They do keep steps from overlapping.
+    // Where they can be, the events are part of a graph, so that the host's pace does not show. They do keep steps from
+    // overlapping.
     Result<std::vector<double>> time_each(size_t steps, const std::function<Status(size_t)>& enqueue_step) {
         const Driver& cuda = gpu_.enter();
         std::vector<Owned> events;
         while (events.size() <= steps) {
-            SKIFF_ASSIGN(Owned event, create_event());
+            SKIFF_ASSIGN(Owned event, create_event(cuda));
             events.push_back(std::move(event));
         }
         const auto enqueue = [&]() -> Status {
             constexpr unsigned as_graph_node = 1;
             for (size_t step = 0; step <= steps; step++) {
-                SKIFF_TRY(check(cuda.record_event(events[step].get(), stream_.get(), as_graph_node), "timing a step"));
+                SKIFF_TRY(
+                    gpu_.check(cuda.record_event(events[step].get(), stream_.get(), as_graph_node), "timing a step"));
                 if (step < steps) SKIFF_TRY(enqueue_step(step));
             }
             return {};
         };
-        SKIFF_ASSIGN(const Owned replay, record(cuda, stream_.get(), enqueue));
-        SKIFF_TRY(check(cuda.replay(replay.get(), stream_.get()), "running a plan"));
+        Owned replay = {nullptr, nullptr};
+        if (cuda.has_events_in_graphs) {
+            SKIFF_ASSIGN(replay, record(cuda, stream_.get(), enqueue));
+            SKIFF_TRY(gpu_.check(cuda.replay(replay.get(), stream_.get()), "running a plan"));
+        } else {
+            SKIFF_TRY(enqueue());
+        }
         SKIFF_TRY(finish());
         std::vector<double> seconds;
         for (size_t step = 0; step < steps; step++) {
             float milliseconds = 0;
-            SKIFF_TRY(check(cuda.elapsed_milliseconds(&milliseconds, events[step].get(), events[step + 1].get()),
-                            "timing a step"));
+            SKIFF_TRY(gpu_.check(cuda.elapsed_milliseconds(&milliseconds, events[step].get(), events[step + 1].get()),
+                                 "timing a step"));
             seconds.push_back(milliseconds * 1e-3);
         }
         return seconds;
@@ -185,15 +190,14 @@ private:
 
 }  // namespace
 
-Result<std::unique_ptr<Plan>> make_plan(Gpu& gpu, Schedule schedule) {
+Result<std::unique_ptr<Plan>> make_plan(Gpu& gpu, Schedule schedule, const LaunchesOf& launches_of) {
     auto plan = std::make_unique<GraphPlan>(gpu, std::move(schedule));
-    SKIFF_TRY(plan->prepare(gpu));
+    SKIFF_TRY(plan->prepare(gpu, launches_of));
     return plan;
 }
 
 Result<std::unique_ptr<Stream>> make_stream(const Gpu& gpu) {
-    gpu.enter();
-    SKIFF_ASSIGN(Owned stream, create_stream());
+    SKIFF_ASSIGN(Owned stream, create_stream(gpu.enter()));
     return std::make_unique<GpuStream>(gpu, std::move(stream));
 }
 

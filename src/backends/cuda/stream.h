@@ -1,11 +1,15 @@
 // Plans, which replay as CUDA graphs, and the streams that run them.
 #pragma once
 
+#include <functional>
+
 #include "backends/cuda/gpu.h"
 
 namespace skiff::cuda {
 
-Result<std::unique_ptr<Plan>> make_plan(Gpu& gpu, Schedule schedule);
+using LaunchesOf = std::function<std::vector<Launch>(const Step&)>;
+
+Result<std::unique_ptr<Plan>> make_plan(Gpu& gpu, Schedule schedule, const LaunchesOf& launches_of);
 Result<std::unique_ptr<Stream>> make_stream(const Gpu& gpu);
 
 }  // namespace skiff::cuda

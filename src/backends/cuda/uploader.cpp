@@ -31,12 +31,12 @@ void copy_in_parallel(std::byte* destination, const SharedBytes& source) {
 }  // namespace
 
 Result<std::unique_ptr<Uploader>> Uploader::create(Gpu& gpu) {
-    gpu.enter();
-    SKIFF_ASSIGN(Owned stream, create_stream());
+    const Driver& cuda = gpu.enter();
+    SKIFF_ASSIGN(Owned stream, create_stream(cuda));
     std::unique_ptr<Uploader> uploader(new Uploader(gpu, std::move(stream)));
     for (Slot& slot : uploader->slots_) {
         SKIFF_ASSIGN(slot.memory, allocate_pinned(gpu, slot_bytes));
-        SKIFF_ASSIGN(slot.sent, create_event());
+        SKIFF_ASSIGN(slot.sent, create_event(cuda));
     }
     SKIFF_ASSIGN(uploader->plain_rows_, allocate_buffer(gpu, plain_rows_bytes));
     return uploader;
@@ -49,11 +49,12 @@ Status Uploader::send(Address destination, const SharedBytes& source) {
     for (size_t at = 0; at < source.bytes.size(); at += slot_bytes) {
         const SharedBytes piece = source.slice(at, std::min<size_t>(slot_bytes, source.bytes.size() - at));
         Slot& slot = slots_[next_slot_++ % slots_.size()];
-        SKIFF_TRY(check(cuda.finish_event(slot.sent.get()), "loading weights"));
+        SKIFF_TRY(gpu_.check(cuda.finish_event(slot.sent.get()), "loading weights"));
         copy_in_parallel(slot.memory->bytes().data(), piece);
-        SKIFF_TRY(check(cuda.write(destination + at, slot.memory->bytes().data(), piece.bytes.size(), stream_.get()),
-                        "loading weights"));
-        SKIFF_TRY(check(cuda.record_event(slot.sent.get(), stream_.get(), 0), "loading weights"));
+        SKIFF_TRY(
+            gpu_.check(cuda.write(destination + at, slot.memory->bytes().data(), piece.bytes.size(), stream_.get()),
+                       "loading weights"));
+        SKIFF_TRY(gpu_.check(cuda.record_event(slot.sent.get(), stream_.get(), 0), "loading weights"));
         piece.release();
     }
     return {};
@@ -85,7 +86,7 @@ Result<std::unique_ptr<Buffer>> Uploader::load(const TensorType& type, const Sha
                  allocate_pooled_buffer(gpu_, tiled ? layout_bytes(type) : std::ssize(source.bytes), stream_.get()));
     const Address destination = address_of({buffer.get()});
     const Status sent = tiled ? send_as_tiles(destination, type, source) : send(destination, source);
-    const Status finished = check(gpu_.enter().finish_stream(stream_.get()), "loading weights");
+    const Status finished = gpu_.check(gpu_.enter().finish_stream(stream_.get()), "loading weights");
     SKIFF_TRY(sent);
     SKIFF_TRY(finished);
     return buffer;

@@ -95,6 +95,7 @@ private:
             case Opcode::tile_load:
             case Opcode::tile_multiply_add:
             case Opcode::tile_scale_rows:
+            case Opcode::row_dots:
             case Opcode::tile_store: return each_subgroup(instruction, running);
             case Opcode::branch: return branch(instruction, running);
             case Opcode::loop: return loop(instruction, running);
@@ -205,7 +206,9 @@ private:
             const uint32_t first = running[at];
             if (first % width_ != 0 || at + width_ > running.size() || running[at + width_ - 1] != first + width_ - 1)
                 return fail("only part of subgroup {} reaches a subgroup call", first / width_);
-            SKIFF_TRY(instruction.memories[0] < 0 ? exchange(instruction, first) : tile(instruction, first));
+            SKIFF_TRY(instruction.opcode == Opcode::row_dots ? row_dots(instruction, first)
+                      : instruction.memories[0] < 0          ? exchange(instruction, first)
+                                                             : tile(instruction, first));
         }
         return {};
     }
@@ -227,6 +230,38 @@ private:
             total = instruction.opcode == Opcode::subgroup_sum ? total + value : std::fmax(total, value);
         }
         std::fill_n(results, width_, std::bit_cast<uint32_t>(total));
+        return {};
+    }
+
+    // Words hold four signed bytes or two f16, by the type of the sum.
+    static uint32_t add_dot(Type type, uint32_t sum, uint32_t a, uint32_t b) {
+        if (type == Type::i32) {
+            for (int shift = 0; shift < 32; shift += 8)
+                sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
+            return sum;
+        }
+        const float products =
+            f16_to_float(a & 0xffff) * f16_to_float(b & 0xffff) + f16_to_float(a >> 16) * f16_to_float(b >> 16);
+        return std::bit_cast<uint32_t>(std::bit_cast<float>(sum) + products);
+    }
+
+    Status row_dots(const Instruction& instruction, uint32_t first) {
+        const uint32_t* positions = operand(instruction, 0) + first;
+        if (std::count(positions, positions + width_, positions[0]) != width_)
+            return fail("the invocations of subgroup {} disagree on the rows' position", first / width_);
+        const auto [sums, rows, own] = instruction.memories;
+        const CheckedMemory::Actor subgroup = first_actor_ + size_ + first / width_;
+        for (uint32_t row = 0; row < row_dot_rows; row++) {
+            for (uint32_t i = 0; i < row_dot_words; i++) {
+                uint32_t word = 0;
+                if (!checked_[rows].read(subgroup, positions[0] + row * *operand(instruction, 1) + i, 1, &word))
+                    return checked_[rows].fault();
+                for (uint32_t lane = first; lane < first + width_; lane++) {
+                    uint32_t& sum = words_[sums][row * size_ + lane];
+                    sum = add_dot(program_.memories[sums].type, sum, word, words_[own][i * size_ + lane]);
+                }
+            }
+        }
         return {};
     }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/portable/flash_tiles.h"
+#include "kernels/portable/flash_dots.h"
 #include "kernels/portable/kernels.h"
 
 namespace skiff::portable {
@@ -16,7 +16,7 @@ constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 struct Sizes : FlashSizes {
     int64_t cache_heads, sharing;  // `sharing` heads read each cache head
     int64_t bands;                 // an upper bound
-    bool on_tiles;
+    bool on_tiles, on_row_dots;
 };
 
 Sizes sizes_for(const Job& job) {
@@ -26,12 +26,19 @@ Sizes sizes_for(const Job& job) {
 
     const int64_t queries = job.output().shape[0].is_symbol() ? std::min(tokens, job.bounds.sequence_tokens) : tokens;
     const TensorType& values = job.input(job.node.as<Attention>()->value_slot());
-    if (const auto rows = TiledBand::choose_rows(job, job.input(Attention::keys), values, queries * sizes.sharing)) {
+    const Tuning& tuning = job.gpu.tuning;
+    const int64_t all_rows = queries * sizes.sharing;
+    const bool is_few = all_rows < 64;
+    const int64_t wanted_rows = tuning.band_rows ? std::min<int64_t>(all_rows, tuning.band_rows) : all_rows;
+    if (is_few && DottedBand::suits(job, job.input(Attention::keys), values)) {
+        sizes.on_row_dots = true;
+    } else if (const auto rows = TiledBand::choose_rows(job, job.input(Attention::keys), values, wanted_rows)) {
         sizes.on_tiles = true;
         sizes.team_rows = *rows / flash_teams;
-    } else if (queries * sizes.sharing >= 64) {
-        sizes.team_rows = most_team_rows(job);
+    } else if (!is_few) {
+        sizes.team_rows = static_cast<int>(std::min<int64_t>(most_team_rows(job), wanted_rows / flash_teams));
     }
+    if (sizes.band_rows() <= tile_size && is_few) sizes.head_parts = tuning.head_parts;
     const int64_t sequences = job.input(Attention::sequences).shape[0].bound(job.bounds);
     sizes.bands = tokens * sizes.sharing / sizes.band_rows() + sequences;
 
@@ -39,7 +46,8 @@ Sizes sizes_for(const Job& job) {
         const int64_t busy = std::max<int64_t>((sizes.bands - sequences) * sizes.cache_heads, sizes.cache_heads);
         const int64_t pages = job.input(Attention::page_table).shape[0].bound(job.bounds);
         // Tall bands on tiles take most of a compute unit's registers.
-        const int64_t room = (sizes.on_tiles && sizes.band_rows() > tile_size ? 2 : 4) * job.gpu.compute_units;
+        const int usual = sizes.on_tiles && sizes.band_rows() > tile_size ? 2 : 4;
+        const int64_t room = (tuning.key_splits && is_few ? tuning.key_splits : usual) * job.gpu.compute_units;
         sizes.splits = static_cast<int>(std::clamp<int64_t>(std::min(room / busy, pages), 1, 64));
     }
     return sizes;
@@ -58,8 +66,13 @@ public:
         : op_(op),
           job_(job),
           sizes_(sizes),
-          launch_(job, sizes.on_tiles ? "attention_tiles" : "attention",
-                  sizes.on_tiles ? TiledBand::group_size(sizes.band_rows(), job.gpu.subgroup_size) : flash_group_size),
+          launch_(job,
+                  sizes.on_tiles      ? "attention_tiles"
+                  : sizes.on_row_dots ? "attention_dots"
+                                      : "attention",
+                  sizes.on_tiles      ? TiledBand::group_size(sizes, job.gpu.subgroup_size)
+                  : sizes.on_row_dots ? DottedBand::group_size
+                                      : flash_group_size),
           keys_(launch_, job, Attention::keys),
           values_(op.latent_size ? keys_ : Matrix(launch_, job, Attention::values)),
           sequences_(launch_.input<U32>(Attention::sequences)),
@@ -68,6 +81,8 @@ public:
           slopes_(launch_.optional_input<F32>(Attention::slopes)) {
         if (sizes.on_tiles)
             tiled_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
+        else if (sizes.on_row_dots)
+            dotted_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
         else
             flash_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks);
     }
@@ -132,14 +147,14 @@ private:
                           });
                  });
         };
-        if (tiled_) {
-            return tiled_->attend(own_row, [&](const TiledBand::Meet& meet) {
-                walk([&](Index page_row, U32 page_key, const auto& score) {
-                    const U32 least = max(first_key, page_key) - page_key, most = end_key - 1 - page_key;
-                    meet({[&](U32 key) { return page_row + min(max(key, least), most); }, score});
-                });
+        const auto walk_pages = [&](const TiledBand::Meet& meet) {
+            walk([&](Index page_row, U32 page_key, const auto& score) {
+                const U32 least = max(first_key, page_key) - page_key, most = end_key - 1 - page_key;
+                meet({[&](U32 key) { return page_row + min(max(key, least), most); }, score});
             });
-        }
+        };
+        if (tiled_) return tiled_->attend(own_row, walk_pages);
+        if (dotted_) return dotted_->attend(own_row, walk_pages);
         flash_->attend(own_row, [&](const FlashBand::Meet& meet) {
             walk([&](Index page_row, U32 page_key, const auto& score) {
                 const auto load = [&](const Matrix& cache, U32 key, U32 column) {
@@ -176,6 +191,7 @@ private:
     Launch launch_;
     std::optional<FlashBand> flash_;
     std::optional<TiledBand> tiled_;
+    std::optional<DottedBand> dotted_;
     Matrix keys_, values_;
     Input<U32> sequences_, page_table_;
     std::optional<Input<F32>> bias_, slopes_;
@@ -187,7 +203,9 @@ int64_t scratch_bytes(const Attention& /*op*/, const Job& job) { return sizes_fo
 
 Launches build(const Attention& op, const Job& job) {
     const Sizes sizes = sizes_for(job);
-    Launches launches = {BandKernel(op, job, sizes).record()};
+    GpuTraits gpu = job.gpu;
+    if (sizes.on_row_dots) gpu.subgroup_size = gpu.row_dot_lanes;
+    Launches launches = {BandKernel(op, {job.node, job.bounds, gpu}, sizes).record()};
     if (sizes.merges(job)) launches.push_back(merge_splits(job, Attention::sinks, sizes.splits > 1));
     return launches;
 }

@@ -136,6 +136,7 @@ FlashBand::FlashBand(Launch& launch, const Job& job, const FlashSizes& sizes, in
     : sizes_(sizes),
       heads_(job.output().size(1)),
       value_chunks_(static_cast<int>(ceil_div(value_width(job), chunk))),
+      head_parts_(std::clamp(sizes.head_parts, 1, job.gpu.subgroup_size)),
       queries_(launch, job, query_slot),
       output_(launch, job, sizes.merges(job), sink_slot),
       by_row_(sizes.band_rows() * stride),
@@ -151,7 +152,7 @@ void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::fu
     rows.reserve(sizes_.team_rows);
     for (int r = 0; r < sizes_.team_rows; r++) rows.push_back(row_at(own_place(r)));
     walk([&](const FlashTile& tile) {
-        const Array<F32> scores(sizes_.team_rows * 4, 0);
+        const Array<F32> scores(sizes_.team_rows * 4 * head_parts_, 0);
         loop(0, queries_.width(), chunk, [&](U32 first_column) {
             stage(by_row_, sizes_.band_rows(), [&](U32 place, U32 offset) {
                 return queries_.load_or_zeros(true, tensor_row(row_at(place)), first_column + offset);
@@ -161,6 +162,7 @@ void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::fu
             add_products(scores, min(queries_.width() - first_column, chunk));
             barrier();
         });
+        if (head_parts_ > 1) join_parts(scores);
         weigh(rows, tile, scores);
         for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++) {
             stage(by_key_, flash_keys,
@@ -173,19 +175,35 @@ void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::fu
     write_rows(rows);
 }
 
-void FlashBand::add_products(const Array<F32>& scores, U32 width) const {
-    loop(0, width, 4, [&](U32 offset) {
-        const auto load_key = [&](int k) { return by_key_.load4(own_key(k) * stride + offset); };
-        const Four<Four<F32>> keys = {load_key(0), load_key(1), load_key(2), load_key(3)};
-        for (int r = 0; r < sizes_.team_rows; r++) {
-            const Four<F32> query = by_row_.load4(own_place(r) * stride + offset);
-            for (int k = 0; k < 4; k++) {
-                F32 score = scores[r * 4 + k];
-                for (int i = 0; i < 4; i++) score = fma(query[i], keys[k][i], score);
-                scores[r * 4 + k] = score;
+// `parts` has the sums for each neighbour in turn.
+void FlashBand::add_products(const Array<F32>& parts, U32 width) const {
+    const U32 part = head_parts_ > 1 ? member_ % head_parts_ : 0;
+    loop(part * 4, width, 4 * head_parts_, [&](U32 offset) {
+        for (int neighbour = 0; neighbour < head_parts_; neighbour++) {
+            const auto load_key = [&](int k) {
+                return by_key_.load4((own_key(k) - part + neighbour) * stride + offset);
+            };
+            const Four<Four<F32>> keys = {load_key(0), load_key(1), load_key(2), load_key(3)};
+            for (int r = 0; r < sizes_.team_rows; r++) {
+                const Four<F32> query = by_row_.load4(own_place(r) * stride + offset);
+                for (int k = 0; k < 4; k++) {
+                    const Ref<F32> sum = parts[(neighbour * sizes_.team_rows + r) * 4 + k];
+                    F32 score = sum;
+                    for (int i = 0; i < 4; i++) score = fma(query[i], keys[k][i], score);
+                    sum = score;
+                }
             }
         }
     });
+}
+
+// Leaves the whole products of the invocation's own keys at the start.
+void FlashBand::join_parts(const Array<F32>& parts) const {
+    const int count = sizes_.team_rows * 4;
+    for (int i = 0; i < count * head_parts_; i++) {
+        const F32 whole = team_reduce(Reduction::sum, head_parts_, parts[i]);
+        parts[i % count] = i < count ? whole : choose(member_ % head_parts_ == i / count, whole, parts[i % count]);
+    }
 }
 
 // One step of the online softmax. It leaves the tile's weights in by_row_.

@@ -20,6 +20,7 @@ int64_t value_width(const Job& job);
 struct FlashSizes {
     int team_rows = 1;
     int splits = 1;
+    int head_parts = 0;  // as in Tuning
 
     int band_rows() const { return flash_teams * team_rows; }
     bool merges(const Job& job) const;  // the merge also applies a rotation of the output
@@ -77,7 +78,8 @@ private:
         return columns_[(value_chunk * sizes_.team_rows + r) * 4 + i];
     }
 
-    void add_products(const Array<F32>& scores, U32 width) const;
+    void add_products(const Array<F32>& parts, U32 width) const;
+    void join_parts(const Array<F32>& parts) const;
     void weigh(const std::vector<FlashRow>& rows, const FlashTile& tile, const Array<F32>& scores) const;
     void add_values(int value_chunk, U32 key_count) const;
     void write_rows(const std::vector<FlashRow>& rows) const;
@@ -85,6 +87,7 @@ private:
     FlashSizes sizes_;
     int64_t heads_;
     int value_chunks_;
+    int head_parts_;  // neighbours in a team that score each other's keys too, each on a part of the columns
     Matrix queries_;
     FlashOutput output_;
     Shared<F32> by_row_;  // a chunk of the queries, then the weights

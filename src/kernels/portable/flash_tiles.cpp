@@ -13,7 +13,9 @@ constexpr int key_stride = chunk_blocks * block_columns / 2 + 4, pair_stride = k
 constexpr int score_stride = flash_keys + 4;
 constexpr int chunk_words = std::max(flash_keys * key_stride, chunk_blocks* block_columns* pair_stride);
 
-int slices_for(int rows) { return rows > 2 * tile_size ? 2 : 4; }
+int slices_for(const FlashSizes& sizes) {
+    return sizes.head_parts ? sizes.head_parts : sizes.band_rows() > 2 * tile_size ? 2 : 4;
+}
 
 // A block's levels times its scale may pass the largest f16. In this unit they cannot, and lose no more than the scale.
 float unit_of(Format format) { return is_quantized(format) ? static_cast<float>(block_traits(format)->code_zero) : 1; }
@@ -65,6 +67,8 @@ Halves halves_of(const HeldBlocks& block) {
 
 }  // namespace
 
+float cache_unit(Format format) { return unit_of(format); }
+
 std::optional<int> TiledBand::choose_rows(const Job& job, const TensorType& keys, const TensorType& values,
                                           int64_t wanted_rows) {
     const auto suits = [](const TensorType& plane) {
@@ -81,12 +85,14 @@ std::optional<int> TiledBand::choose_rows(const Job& job, const TensorType& keys
     return std::nullopt;
 }
 
-int TiledBand::group_size(int rows, int subgroup_size) { return rows / tile_size * slices_for(rows) * subgroup_size; }
+int TiledBand::group_size(const FlashSizes& sizes, int subgroup_size) {
+    return sizes.band_rows() / tile_size * slices_for(sizes) * subgroup_size;
+}
 
 TiledBand::TiledBand(Launch& launch, const Job& job, const FlashSizes& sizes, int query_slot, int sink_slot,
                      const Matrix& keys, const Matrix& values)
     : heads_(job.output().size(1)),
-      slices_(slices_for(sizes.band_rows())),
+      slices_(slices_for(sizes)),
       team_size_(workgroup_size() / sizes.band_rows()),
       queries_(launch, job, query_slot),
       keys_(keys),

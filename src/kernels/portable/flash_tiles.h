@@ -15,12 +15,15 @@ struct FlashPage {
     std::function<F32(const FlashRow& row, U32 key, F32 product)> score;
 };
 
+// In this unit no value of the format passes the largest f16.
+float cache_unit(Format format);
+
 class TiledBand {
 public:
     // The height of a band for this many rows, if the device and the planes suit.
     static std::optional<int> choose_rows(const Job& job, const TensorType& keys, const TensorType& values,
                                           int64_t wanted_rows);
-    static int group_size(int rows, int subgroup_size);
+    static int group_size(const FlashSizes& sizes, int subgroup_size);
 
     TiledBand(Launch& launch, const Job& job, const FlashSizes& sizes, int query_slot, int sink_slot,
               const Matrix& keys, const Matrix& values);

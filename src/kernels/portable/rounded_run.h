@@ -11,10 +11,12 @@ struct RoundedRun {
     F32 scale, sum;
 };
 
-inline RoundedRun round_to_bytes(const Run& values) {
+// The scale also has room for `others`.
+inline RoundedRun round_to_bytes(const Run& values, const Run& others = {}) {
     // By their bits a NaN is the largest of all, and so reaches the result.
     U32 largest = std::bit_cast<uint32_t>(0x1p-100f);
-    for (const F32 value : values) largest = max(largest, bits_of(value) & 0x7fffffff);
+    for (const Run* run : {&values, &others})
+        for (const F32 value : *run) largest = max(largest, bits_of(value) & 0x7fffffff);
     const F32 scale = float_from_bits(largest) * (1.f / 127), inverse = 1 / scale;
     I32 total = 0;
     const auto four_bytes = [&](int first) {

@@ -24,11 +24,9 @@ public:
     IntegerKernel(const Job& job, int output_index)
         : job_(job),
           strips_(job.input(MatMul::weight + output_index)),
-          rounds_(ceil_div(strips_.chunks, most_slices)),
+          rounds_(ceil_div(strips_.chunks, job.gpu.tuning.strip_slices ? job.gpu.tuning.strip_slices : most_slices)),
           slices_(round_up(ceil_div(strips_.chunks, rounds_), ceil_div(job.gpu.subgroup_size, Strips::rows))),
-          team_tokens_(token_bound() == 1                           ? 1
-                       : job.gpu.workgroup_memory_bytes >= 32 << 10 ? 4
-                                                                    : 2),
+          team_tokens_(choose_team_tokens()),
           launch_(job, "strip_matvec", slices_ * Strips::rows),
           x_(launch_, job),
           product_(launch_, job, output_index),
@@ -54,6 +52,15 @@ public:
 
 private:
     int64_t token_bound() const { return job_.output().shape[0].bound(job_.bounds); }
+    int choose_team_tokens() const {
+        const int64_t memory = job_.gpu.workgroup_memory_bytes;
+        if (token_bound() == 1) return 1;
+        // Without subgroups, the norm's sums take some too.
+        const int wished = job_.gpu.tuning.strip_tokens;
+        if (wished && wished < 2 * token_bound() && 4 * wished * slices_ * (chunk_stride + Strips::rows) <= memory)
+            return wished;
+        return memory >= 32 << 10 ? 4 : 2;
+    }
     U32 place(U32 token, U32 slice) const { return (token * slices_ + slice) * chunk_stride; }
 
     void add_chunk(U32 first_token, U32 first_row, U32 chunk) const {

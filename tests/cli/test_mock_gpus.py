@@ -1,0 +1,124 @@
+"""The host code that CUDA and HIP share, and HIP's kernels, on the stand-in libraries of tests/mock_gpu."""
+
+import functools
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, SKIFF, attempt, refusal, skiff
+
+LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libamdhip64.so.7", "libhiprtc.so.7"]
+# The numbers that a code object's header gives them.
+MACHINES = {"gfx90a": 0x3F, "gfx942": 0x4C, "gfx1100": 0x41, "gfx1201": 0x4E}
+SMALL = ["check", "-dev", "hip", "--size", "small"]
+
+
+@functools.cache
+def clang():
+    for version in range(30, 18, -1):
+        if shutil.which(f"clang++-{version}") and shutil.which(f"ld.lld-{version}"):
+            return f"clang++-{version}"
+    pytest.skip("needs Clang and LLD, 19 or later")
+
+
+@pytest.fixture
+def env(tmp_path):
+    library = Path(SKIFF).parent / "tests/libmock_gpu.so"
+    if not library.exists():
+        pytest.skip(f"{library} is not built")
+    for name in LIBRARIES:
+        (tmp_path / name).symlink_to(library)
+    return {
+        "LD_LIBRARY_PATH": str(tmp_path),
+        "ROCM_PATH": "",
+        "SKIFF_CACHE": str(tmp_path / "cache"),
+        "MOCK_GPU_TRACE": str(tmp_path / "trace"),
+        "MOCK_GPU_FOLDER": str(tmp_path),
+        "MOCK_GPU_WAVE": str(ROOT / "tests/mock_gpu/wave.h"),
+        "MOCK_GPU_ARCH": "gfx1100",
+        "MOCK_GPU_CLANG": "false",
+    }
+
+
+@pytest.fixture
+def hip(env):
+    return {**env, "MOCK_GPU_CLANG": clang()}
+
+
+def calls(env, name):
+    return [line for line in Path(env["MOCK_GPU_TRACE"]).read_text().splitlines() if line.split()[0] == name]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("gpu", MACHINES)
+def test_hip_kernels_link_and_are_right_when_emulated(gpu, hip, tmp_path):
+    hip["MOCK_GPU_ARCH"] = gpu
+    # Each has its own matrix and dot instructions. The rest they share out.
+    for part in ["attention/pair/q4_0-q4_0", "matmul/tiny/q6_K/19x256/t1"]:
+        skiff(*SMALL, "--filter", part, env=hip)
+    first_of_each_op = {name.split("/")[0]: name for name in reversed(skiff(*SMALL, "--list").stdout.splitlines())}
+    for name in sorted(first_of_each_op.values())[list(MACHINES).index(gpu) :: len(MACHINES)]:
+        skiff(*SMALL, "--filter", name, env=hip)
+        assert calls(hip, "alive") == ["alive 0"]
+    objects = [path.read_bytes() for path in tmp_path.glob("*.hsaco")]
+    assert len(objects) > 5
+    shared_object, amdgpu = 3, 224
+    assert {(code[:4], code[16], code[18], code[48]) for code in objects} == {
+        (b"\x7fELF", shared_object, amdgpu, MACHINES[gpu])
+    }
+
+
+@pytest.mark.unsanitized
+def test_hip_keeps_kernels_on_disk_for_each_gpu(hip):
+    flags = [*SMALL, "--filter", "elementwise/add/"]
+    skiff(*flags, env=hip)
+    hip["MOCK_GPU_CLANG"] = "false"
+    skiff(*flags, env=hip)
+    assert "could not compile a kernel for gfx1201" in attempt(*flags, env={**hip, "MOCK_GPU_ARCH": "gfx1201"}).stdout
+
+
+def test_hip_describes_its_gpu(env):
+    def line(**more):
+        return attempt(*SMALL, "--filter", "elementwise/add/", env={**env, **more}).stdout.splitlines()[0]
+
+    assert line(MOCK_GPU_ARCH="gfx90a:xnack-") == "Checking Mock GPU (gfx90a, waves of 64, matrices; HIP 7.0.1)"
+    assert "(gfx1100, waves of 32;" in line(SKIFF_HIP_WITHOUT="matrices")
+    assert "the only value" in refusal(*SMALL, env={**env, "SKIFF_HIP_WITHOUT": "dot"})
+    assert "finds no GPU" in refusal(*SMALL, env={**env, "MOCK_GPU_FAIL": "count 100"})
+
+
+def test_cuda_records_a_token_once_and_frees_everything(env, model):
+    skiff("run", "-m", model, "-dev", "cuda", "-p", "a", "-n", 20, "--ignore-eos", "-no-cnv", env=env)
+    assert len(calls(env, "capture")) <= 3
+    assert len(calls(env, "replay")) >= 20
+    assert any(line.endswith("early6") for line in calls(env, "launch"))
+    assert len(calls(env, "map")) == len(calls(env, "unmap")) > 0
+    assert calls(env, "alive") == ["alive 0"]
+
+
+def test_the_cases_of_a_group_share_their_kernels(env):
+    def kernels(part):
+        attempt("check", "-dev", "cuda", "--filter", part, env=env)
+        return len(calls(env, "load"))
+
+    group = "attention/grid/q8_0-f16/d64-64/"
+    first = skiff("check", "--list", "--filter", group).stdout.splitlines()[0]
+    assert kernels(group) == kernels(first) > 0
+
+
+@pytest.mark.parametrize("api", ["cuda", "hip"])
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        ("count 999", "{} failed while counting GPUs: as the test asked \\(error 999\\)"),
+        ("create_stream 719", "{} failed while creating a stream"),
+        ("pin 2", "{} failed while pinning"),
+        ("allocate 2", "out of memory on Mock GPU"),
+        ("finish 700", "{} failed while (running kernels|loading weights)"),
+    ],
+)
+def test_a_failure_of_the_driver_is_an_error_with_its_reason(api, failure, message, env, model):
+    error = refusal("run", "-m", model, "-dev", api, "-p", "a", "-n", 1, env={**env, "MOCK_GPU_FAIL": failure})
+    assert re.search(message.format(api.upper()), error)
