@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/numeric.h"
 #include "check/evaluate.h"
 #include "check/judge.h"
+#include "formats/cache_rounding.h"
 
 namespace skiff::checks {
 namespace {
@@ -111,38 +113,60 @@ struct HeadSteps {
     }
 };
 
-// Whether an error of f32 size could change a block's q4_0 codes.
-bool is_near_tie(std::span<const float> block) {
-    constexpr float margin = 1e-3f;
-    const auto [lowest, highest] = std::ranges::minmax(block);
-    const float step = std::max(-lowest, highest) / 8;
-    return std::abs(lowest + highest) < margin * step ||
-           std::ranges::any_of(
-               block, [&](float value) { return std::abs(value / step - std::floor(value / step) - 0.5f) < margin; });
-}
-
-// Random heads for the cache. One flipped 4-bit code would exceed the tolerance, so heads that come out of their
-// steps near a tie are drawn again. The finer formats need no such care.
-std::vector<float> draw_heads(const HeadSteps& steps, Format format, const std::vector<int32_t>& positions,
-                              Random& random) {
-    std::vector<float> heads = random.bell(std::ssize(positions) * steps.heads * steps.size);
-    if (format != Format::q4_0) return heads;
+// What comes out of the steps.
+std::vector<float> prepared(const HeadSteps& steps, const std::vector<int32_t>& positions,
+                            const std::vector<float>& heads) {
     Problem problem;
     const Value x = steps.input(problem), position_list = problem.step_input(Format::i32, {Symbol::tokens, 1});
-    const Value stored = steps.apply(problem, x, position_list, steps.frequencies(problem));
-    problem.graph.add_output(stored);
+    const Value result = steps.apply(problem, x, position_list, steps.frequencies(problem));
+    problem.graph.add_output(result);
     problem.add_launch({static_cast<int32_t>(positions.size())});
     problem.feed(position_list, positions);
-    const size_t block = info(format).block_elements;
-    for (bool settled = false; !settled;) {
-        problem.feed(x, heads);
-        const std::vector<float> result = (*evaluate(problem))[0][0];
-        settled = true;
-        for (size_t at = 0; at < result.size(); at += block) {
-            if (!is_near_tie(std::span(result).subspan(at, block))) continue;
-            std::ranges::copy(random.bell(steps.size), &heads[at / stored.type.width() * steps.size]);
-            settled = false;
+    problem.feed(x, heads);
+    return (*evaluate(problem))[0][0];
+}
+
+// Whether an error of f32 size could change a head's codes. Each nudge is tried in both directions, so that one of
+// them crosses any tie that is much nearer than its size.
+bool is_near_tie(Format format, std::span<const float> head, std::span<const float> queries, Random& random) {
+    const auto codes = [&](std::span<const float> all) {
+        const BlockTraits traits = *block_traits(format);
+        std::vector<std::byte> stored(stored_bytes(format, std::ssize(head)));
+        encode_head(format, all.first(head.size()), all.subspan(head.size()), stored.data());
+        for (size_t at = 0; at < stored.size(); at += traits.block_bytes)
+            std::fill_n(&stored[at], CacheBlock::header_bytes(traits), std::byte{});
+        return stored;
+    };
+    std::vector<float> exact(head.begin(), head.end());
+    exact.insert(exact.end(), queries.begin(), queries.end());
+    const std::vector<std::byte> wanted = codes(exact);
+    for (const float size : {1e-5f, 3e-5f, 1e-4f}) {
+        const std::vector<float> nudges = random.uniform(std::ssize(exact), -size, size);
+        for (const float sign : {-1.0f, 1.0f}) {
+            std::vector<float> nudged = exact;
+            for (size_t i = 0; i < nudged.size(); i++) nudged[i] += sign * nudges[i];
+            if (codes(nudged) != wanted) return true;
         }
+    }
+    return false;
+}
+
+// Random heads for the cache, which prepared `queries` may guide. One flipped code of four or five bits would exceed
+// the tolerance, so heads that come out of their steps near a tie are drawn again.
+std::vector<float> draw_heads(const HeadSteps& steps, Format format, const std::vector<int32_t>& positions,
+                              std::span<const float> queries, Random& random) {
+    const int64_t count = std::ssize(positions) * steps.heads;
+    std::vector<float> heads = random.bell(count * steps.size);
+    std::vector<int64_t> unsettled(takes_guides(format) ? count : 0);
+    std::iota(unsettled.begin(), unsettled.end(), 0);
+    while (!unsettled.empty()) {
+        const std::vector<float> stored = prepared(steps, positions, heads);
+        const size_t width = stored.size() / count, guiding = queries.size() / count;
+        std::erase_if(unsettled, [&](int64_t head) {
+            return !is_near_tie(format, std::span(stored).subspan(head * width, width),
+                                queries.subspan(head * guiding, guiding), random);
+        });
+        for (const int64_t head : unsettled) std::ranges::copy(random.bell(steps.size), &heads[head * steps.size]);
     }
     return heads;
 }
@@ -171,28 +195,32 @@ public:
         slots_ = problem.step_input(Format::i32, {Symbol::tokens});
         positions_ = problem.step_input(Format::i32, {Symbol::tokens, 1});
         const Value frequencies = keys_.frequencies(problem);
-        const auto write = [&](Value& cache, const HeadSteps& steps, const Value& x) {
+        const auto write = [&](Value& cache, const HeadSteps& steps, const Value& x, const Value& guides) {
             cache = problem.graph.apply(op::CacheWrite{},
-                                        {cache, steps.apply(problem, x, positions_, frequencies), slots_});
+                                        {cache, steps.apply(problem, x, positions_, frequencies), slots_, guides});
         };
         Value& queries = inputs[op::Attention::queries];
         queries = queries_.apply(problem, queries, positions_, frequencies);
-        write(inputs[op::Attention::keys], keys_, key_input_);
-        write(inputs[op::Attention::values], values_, value_input_);
+        write(inputs[op::Attention::keys], keys_, key_input_, is_guided() ? queries : Value{});
+        write(inputs[op::Attention::values], values_, value_input_, {});
     }
 
     Value rotate_back(Graph& graph, const Value& result) const {
         return values_.rotation ? graph.apply(rotation(setup_.value_size, values_.size), {result}) : result;
     }
 
-    void feed(Problem& problem, const BatchTables& tables, Random& random) const {
+    void feed(Problem& problem, const BatchTables& tables, const std::vector<float>& queries, Random& random) const {
+        const std::vector<float> guides =
+            is_guided() ? prepared(queries_, tables.positions, queries) : std::vector<float>();
         problem.feed(slots_, tables.slots);
         problem.feed(positions_, tables.positions);
-        problem.feed(key_input_, draw_heads(keys_, setup_.key_format, tables.positions, random));
-        problem.feed(value_input_, draw_heads(values_, setup_.value_format, tables.positions, random));
+        problem.feed(key_input_, draw_heads(keys_, setup_.key_format, tables.positions, guides, random));
+        problem.feed(value_input_, draw_heads(values_, setup_.value_format, tables.positions, {}, random));
     }
 
 private:
+    bool is_guided() const { return takes_guides(setup_.key_format); }
+
     const AttentionSetup& setup_;
     HeadSteps queries_, keys_, values_;
     Value key_input_, value_input_, slots_, positions_;
@@ -240,6 +268,7 @@ Problem attention_problem(const AttentionSetup& setup, const std::vector<Batch>&
     if (setup.chain) chain.emplace(setup, random).build(problem, inputs);
     const Value result = problem.graph.apply(setup.attention, inputs);
     problem.graph.add_output(chain ? chain->rotate_back(problem.graph, result) : result);
+    if (chain && setup.chain->shows_queries) problem.graph.add_output(inputs[Slot::queries]);
 
     for (size_t i = 0; i < batches.size(); i++) {
         const BatchTables& tables = paging.batches[i];
@@ -247,11 +276,11 @@ Problem attention_problem(const AttentionSetup& setup, const std::vector<Batch>&
         for (const Sequence& sequence : batches[i])
             append(all_queries, sequence.queries, 0, std::ssize(sequence.queries));
         problem.add_launch(tables.counts());
-        problem.feed(queries, std::move(all_queries));
+        problem.feed(queries, all_queries);
         problem.feed(inputs[Slot::sequences], tables.spans);
         problem.feed(inputs[Slot::page_table], tables.page_table);
         if (setup.bias_heads) problem.feed(inputs[Slot::bias], padded_bias(batches[i], paging.longest));
-        if (chain) chain->feed(problem, tables, random);
+        if (chain) chain->feed(problem, tables, all_queries, random);
     }
     return problem;
 }

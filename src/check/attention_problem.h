@@ -13,6 +13,7 @@ struct AttentionChain {
     int64_t value_size;
     bool norm = false;
     std::optional<RopeSettings> rope;
+    bool shows_queries = false;  // as a second output, which keeps the steps from being fused
 };
 
 struct AttentionSetup {

@@ -304,7 +304,12 @@ public:
         const Tensor &x = in(op::CacheWrite::x), &slots = in(op::CacheWrite::slots);
         out_.cache = in(op::CacheWrite::cache).cache;
         std::vector<float>& rows = out_.cache->written.emplace_back(x.values.begin(), x.values.end());
-        round_to(node_.outputs[0].type.format, rows);
+        std::vector<float> queries;
+        if (node_.inputs[op::CacheWrite::queries]) {
+            const Values& given = in(op::CacheWrite::queries).values;
+            queries.assign(given.begin(), given.end());
+        }
+        round_heads(node_.outputs[0].type.format, x.width(), rows, queries);
         for (int64_t t = 0; t < x.shape[0]; t++) out_.cache->rows[slots.index(t)] = &rows[t * x.shape[1] * x.width()];
         return {};
     }

@@ -1,5 +1,7 @@
 #include "check/problem.h"
 
+#include "formats/cache_rounding.h"
+
 namespace skiff::checks {
 namespace {
 
@@ -38,6 +40,15 @@ void round_to(Format format, std::span<float> values) {
     std::vector<std::byte> stored(stored_bytes(format, std::ssize(values)));
     encode(format, values, stored.data());
     decode(format, stored.data(), values);
+}
+
+void round_heads(Format format, int64_t width, std::span<float> heads, std::span<const float> queries) {
+    std::vector<std::byte> stored(stored_bytes(format, width));
+    for (size_t at = 0; at < heads.size(); at += width) {
+        const size_t group = queries.size() / heads.size();
+        encode_head(format, heads.subspan(at, width), queries.subspan(at * group, width * group), stored.data());
+        decode(format, stored.data(), heads.subspan(at, width));
+    }
 }
 
 }  // namespace skiff::checks

@@ -56,5 +56,7 @@ struct Problem {
 
 // Replaces the values with those that `format` would store.
 void round_to(Format format, std::span<float> values);
+// The same for heads of a cache, each guided by its share of the queries, if there are any.
+void round_heads(Format format, int64_t width, std::span<float> heads, std::span<const float> queries);
 
 }  // namespace skiff::checks

@@ -16,12 +16,15 @@ constexpr Bounds fill_bounds = {.tokens = 512, .sequence_tokens = 512};
 
 // The same graph, with the layouts that the device wants.
 Graph with_layouts(const Device& device, const Problem& problem) {
+    const bool plain_caches = needs_plain_caches(device, problem.graph);
     Graph graph;
     std::vector<Value> values(problem.graph.value_count());
     for (size_t i = 0; i < problem.sources.size(); i++) {
         const auto& [name, value] = problem.graph.inputs()[i];
         TensorType type = value.type;
-        if (const auto& use = problem.sources[i].use) type.layout = device.layout_for(type, *use);
+        const Source& source = problem.sources[i];
+        if (source.use && !(plain_caches && source.kind == Source::cache))
+            type.layout = device.layout_for(type, *source.use);
         values[value.id] = graph.input(name, type);
     }
     for (const Node& node : problem.graph.nodes()) {

@@ -11,6 +11,7 @@ using enum SweepSize;
 using enum Format;
 
 constexpr Format cache_formats[] = {f16, bf16, q8_0, q4_0};
+constexpr Format rarer_cache_formats[] = {q4_1, q5_0, q5_1, iq4_nl};
 
 struct SequenceSize {
     int64_t tokens;
@@ -209,26 +210,52 @@ void add_chains(SweepBuilder& sweep) {
 }
 
 // With a window of one key, attention gives back each value as it was stored, which shows how it was rounded.
-void add_cache_writes(SweepBuilder& sweep) {
-    for (const Format format : cache_formats) {
-        for (const int64_t tokens : {5, 150}) {
-            sweep.add(tokens == 5 ? small : quick, fmt::format("cache_write/{}/t{}", info(format).name, tokens),
-                      [=](Random& random) {
-                          AttentionSetup setup = chain_setup(format, format, 3, 3, {32, 96});
-                          setup.attention.window = 1;
-                          Problem problem = attention_problem(
-                              setup, {{random_sequence(setup, tokens, tokens + 125, random)}}, random);
-                          problem.tolerance = 1e-3;
-                          return problem;
-                      });
+void add_cache_writes(SweepBuilder& sweep, Format format) {
+    for (const int64_t tokens : {5, 150}) {
+        sweep.add(tokens == 5 ? small : quick, fmt::format("cache_write/{}/t{}", info(format).name, tokens),
+                  [=](Random& random) {
+                      AttentionSetup setup = chain_setup(format, format, 3, 3, {32, 96});
+                      setup.attention.window = 1;
+                      Problem problem =
+                          attention_problem(setup, {{random_sequence(setup, tokens, tokens + 125, random)}}, random);
+                      problem.tolerance = 1e-3;
+                      return problem;
+                  });
+    }
+}
+
+// Every key is one that the step itself rounds, and they are so few that each code shows.
+void add_guided_keys(SweepBuilder& sweep) {
+    const RopeSettings rope = {RopeSettings::Mode::halves, 32};
+    add_case(sweep, small, "guided", chain_setup(q4_0, f16, 6, 1, {80, 32, true, rope}), {{3, 3}});
+    add_case(sweep, small, "guided_apart", chain_setup(q4_0, q4_0, 4, 2, {32, 32, false, rope, true}), {{3, 3}});
+    for (const int64_t group : {1, 4, 9})
+        add_case(sweep, quick, "guided", chain_setup(q4_0, q4_0, 2 * group, 2, {160, 32, group == 9, rope}), {{5, 5}});
+    for (const Format format : rarer_cache_formats)
+        add_case(sweep, quick, "guided", chain_setup(format, q4_0, 6, 2, {64, 64, false, rope}), {{5, 5}});
+}
+
+void add_rarer_formats(SweepBuilder& sweep) {
+    for (const Format format : rarer_cache_formats) {
+        add_cache_writes(sweep, format);
+        add_case(sweep, small, "pair", plain_setup(format, format, 2, 1, 96, 96), {{2, 67}});
+        add_case(sweep, quick, "pair", plain_setup(format, format, 4, 1, 128, 128), {{20, 150}, {1, 600}});
+        for (const Format other : cache_formats) {
+            add_case(sweep, other == q8_0 ? quick : full, "pair", plain_setup(format, other, 4, 2, 64, 64), {{1, 130}});
+            add_case(sweep, other == f16 ? quick : full, "pair", plain_setup(other, format, 4, 2, 64, 64), {{1, 130}});
         }
+        for (const Format other : rarer_cache_formats)
+            add_case(sweep, full, "pair", plain_setup(format, other, 8, 2, 128, 128), {{70, 200}});
+        AttentionSetup latent = plain_setup(format, format, 5, 1, 96, 64);
+        latent.attention.latent_size = 64;
+        add_case(sweep, quick, "latent", latent, {{3, 70}});
     }
 }
 
 }  // namespace
 
 void add_attention_cases(SweepBuilder& sweep) {
-    add_cache_writes(sweep);
+    for (const Format format : cache_formats) add_cache_writes(sweep, format);
     add_format_pairs(sweep);
     add_head_shapes(sweep);
     add_latents(sweep);
@@ -241,6 +268,8 @@ void add_attention_cases(SweepBuilder& sweep) {
     add_magnitudes(sweep, 1);
     add_magnitudes(sweep, 40);
     add_chains(sweep);
+    add_guided_keys(sweep);
+    add_rarer_formats(sweep);
 }
 
 }  // namespace skiff::checks

@@ -54,7 +54,8 @@ void ContextFlags::declare(Flags& flags) {
     flags.integer("-b, --batch-size", "The most tokens in a batch", options.batch_tokens, 1);
     flags.integer("-ub, --ubatch-size", "The most tokens in one step of a batch; 0 lets the device choose",
                   options.micro_batch_tokens, 0);
-    flags.value("-ctk, --cache-type-k", "TYPE", "How keys are stored: f16, bf16, q8_0 or q4_0 (default: f16)",
+    flags.value("-ctk, --cache-type-k", "TYPE",
+                fmt::format("How keys are stored: {} (default: f16)", cache_format_names),
                 parsing_into(options.key_format, parse_cache_format));
     flags.value("-ctv, --cache-type-v", "TYPE", "How values are stored, likewise",
                 parsing_into(options.value_format, parse_cache_format));

@@ -72,6 +72,16 @@ BufferRef Location::resolve(const Bindings& bindings) const {
     return {};
 }
 
+bool needs_plain_caches(const Device& device, const Graph& graph) {
+    const auto lacks_layout = [&](const Value& plane, Use use) {
+        return plane && is_quantized(plane.type.format) && device.layout_for(plane.type, use) == Layout::plain;
+    };
+    return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+        return node.as<op::Attention>() && (lacks_layout(node.inputs[op::Attention::keys], Use::keys) ||
+                                            lacks_layout(node.inputs[op::Attention::values], Use::values));
+    });
+}
+
 Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& bounds) {
     SKIFF_TRY(graph.status());
     const Claims claims = [&](const Node& node) { return device.select(node, bounds).has_value(); };

@@ -5,6 +5,10 @@
 
 namespace skiff {
 
+// Whether attention reads a quantized plane that the device has no layout for. Kernels for plain planes take no
+// others, so all planes of keys and values then stay plain.
+bool needs_plain_caches(const Device& device, const Graph& graph);
+
 // Fuses and decomposes the graph to suit the device, chooses kernels and plans memory. It touches no device memory.
 // An op that the device cannot run is an error: work never moves elsewhere.
 Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& bounds);

@@ -132,7 +132,7 @@ Status check_options(const ContextOptions& options) {
         return fail("a cache of {} tokens cannot hold a context of {}", options.cache_tokens, options.context_tokens);
     for (const Format format : {options.key_format, options.value_format})
         if (!is_cache_format(format))
-            return fail("the cache cannot be stored as {}: use f16, bf16, q8_0 or q4_0", info(format).name);
+            return fail("the cache cannot be stored as {}: use {}", info(format).name, cache_format_names);
     return {};
 }
 

@@ -1,35 +1,51 @@
-// A block of a quantized cache, taken apart, for moving it between layouts without rounding it again.
+// A block of a quantized cache, taken apart, for rounding into it and for moving it between layouts.
 #pragma once
 
 #include <array>
 
-#include "base/byte_order.h"
 #include "formats/format.h"
 
 namespace skiff {
 
+// In GGUF's layout it is the scale, the offset if the format has a minimum, a word of fifth bits if the codes have
+// five, and then either signed bytes, or nibbles with the block's first half in the low ones.
 struct CacheBlock {
     static constexpr int size = 32;
 
-    uint16_t scale = 0;                    // the bits of an f16
+    uint16_t scale = 0, offset = 0;        // the bits of an f16 each
     std::array<uint8_t, size> codes = {};  // before the format's code_zero is subtracted
 
-    // `format` is q4_0 or q8_0.
-    static CacheBlock read(Format format, const std::byte* plain) {
-        CacheBlock block = {load_little<uint16_t>(plain)};
-        const auto byte = [&](int at) { return std::to_integer<int>(plain[sizeof scale + at]); };
-        for (int i = 0; i < size; i++)
-            block.codes[i] = format == Format::q8_0 ? byte(i) ^ 128 : byte(i % 16) >> i / 16 * 4 & 15;
+    static constexpr bool suits(const BlockTraits& traits) {
+        return traits.block_elements == size && traits.groups() == 1 && traits.scale_type == BlockTraits::f16;
+    }
+    static constexpr int header_bytes(const BlockTraits& traits) { return traits.has_minimum ? 4 : 2; }
+
+    static CacheBlock read(const BlockTraits& traits, const std::byte* plain) {
+        const auto byte = [&](int at) { return std::to_integer<int>(plain[at]); };
+        CacheBlock block;
+        block.scale = byte(0) | byte(1) << 8;
+        if (traits.has_minimum) block.offset = byte(2) | byte(3) << 8;
+        const int header = header_bytes(traits), nibbles = traits.block_bytes - size / 2;
+        for (int i = 0; i < size; i++) {
+            block.codes[i] = traits.code_bits == 8 ? byte(header + i) ^ 128 : byte(nibbles + i % 16) >> i / 16 * 4 & 15;
+            if (traits.code_bits == 5) block.codes[i] |= (byte(header + i / 8) >> i % 8 & 1) << 4;
+        }
         return block;
     }
 
-    void write(Format format, std::byte* plain) const {
-        store_little(plain, scale);
-        std::byte* bytes = plain + sizeof scale;
-        if (format == Format::q8_0)
-            for (int i = 0; i < size; i++) bytes[i] = static_cast<std::byte>(codes[i] ^ 128);
+    void write(const BlockTraits& traits, std::byte* plain) const {
+        const auto put = [&](int bits) { *plain++ = static_cast<std::byte>(bits); };
+        put(scale), put(scale >> 8);
+        if (traits.has_minimum) put(offset), put(offset >> 8);
+        for (int first = 0; traits.code_bits == 5 && first < size; first += 8) {
+            int fifth_bits = 0;
+            for (int i = 0; i < 8; i++) fifth_bits |= codes[first + i] >> 4 << i;
+            put(fifth_bits);
+        }
+        if (traits.code_bits == 8)
+            for (const uint8_t code : codes) put(code ^ 128);
         else
-            for (int i = 0; i < 16; i++) bytes[i] = static_cast<std::byte>(codes[i] | codes[i + 16] << 4);
+            for (int i = 0; i < size / 2; i++) put((codes[i] & 15) | codes[i + size / 2] << 4);
     }
 };
 

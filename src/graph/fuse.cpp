@@ -36,9 +36,9 @@ public:
     int only_consumer(const Value& value) const {
         return consumers_[value.id].size() == 1 ? consumers_[value.id][0] : none;
     }
-    // The node that computes `value`, if the value has one use and so may vanish in a fusion.
-    int private_producer(const Value& value) const {
-        return value && consumers_[value.id].size() == 1 ? producers_[value.id] : none;
+    // The node that computes `value`, if the value has only the `uses` that a fusion covers, and so may vanish in it.
+    int private_producer(const Value& value, size_t uses = 1) const {
+        return value && consumers_[value.id].size() == uses ? producers_[value.id] : none;
     }
 
     bool accepts(const Node& fused) const { return check(fused.op, fused.inputs) && claims_(fused); }
@@ -272,13 +272,17 @@ void fuse_attention_inputs(Rewriter& nodes, int index) {
     if (!nodes.get<op::CacheWrite>(key_write) || !nodes.get<op::CacheWrite>(value_write)) return;
     const auto &keys = nodes[key_write].inputs, &values = nodes[value_write].inputs;
     if (keys[op::CacheWrite::slots].id != values[op::CacheWrite::slots].id) return;
+    const bool guided = static_cast<bool>(keys[op::CacheWrite::queries]);
+    if (values[op::CacheWrite::queries] ||
+        (guided && keys[op::CacheWrite::queries].id != attention[op::Attention::queries].id))
+        return;
 
     std::vector<int> parts = {key_write, value_write};
     std::vector<Value> inputs(Prepare::input_count);
     // Walks back from `heads` through the steps that may precede it. Values, with no norm slot, are only rotated.
     const auto take_steps = [&](Value heads, Prepare::Input slot, std::optional<Prepare::Input> norm_slot) {
         Prepare::Steps steps;
-        int previous = nodes.private_producer(heads);
+        int previous = nodes.private_producer(heads, guided && slot == Prepare::queries ? 2 : 1);
         const auto take = [&] {
             parts.push_back(previous);
             heads = nodes[previous].inputs[0];
@@ -312,7 +316,7 @@ void fuse_attention_inputs(Rewriter& nodes, int index) {
     };
     const Prepare prepare = {take_steps(attention[op::Attention::queries], Prepare::queries, Prepare::query_norm),
                              take_steps(keys[op::CacheWrite::x], Prepare::keys, Prepare::key_norm),
-                             take_steps(values[op::CacheWrite::x], Prepare::values, std::nullopt)};
+                             take_steps(values[op::CacheWrite::x], Prepare::values, std::nullopt), guided};
     // Without steps the queries have a producer already; the two writes then stay as they are.
     if (inputs[Prepare::queries].id == attention[op::Attention::queries].id) return;
     inputs[Prepare::key_cache] = keys[op::CacheWrite::cache];

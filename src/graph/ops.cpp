@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/numeric.h"
+#include "formats/cache_rounding.h"
 #include "graph/operands.h"
 
 namespace skiff {
@@ -13,7 +14,7 @@ Status expect_cache(const Value& value, std::string_view role) {
     if (!value) return fail("{} is missing", role);
     const TensorType& type = value.type;
     if (!is_cache_format(type.format))
-        return fail("{} cannot be stored as {}: use f16, bf16, q8_0 or q4_0", role, info(type.format).name);
+        return fail("{} cannot be stored as {}: use {}", role, info(type.format).name, cache_format_names);
     if (type.rank() != 4 || type.shape[0].is_symbol() || type.size(2) != page_tokens)
         return fail("{} is {}, not pages of {} tokens", role, to_string(type), page_tokens);
     if (type.width() > max_head_size) return fail("head size {} is above the limit of {}", type.width(), max_head_size);
@@ -274,6 +275,12 @@ OutputTypes CacheWrite::check(Inputs inputs) const {
     SKIFF_TRY(expect_rank(inputs[slots], "the slot list", Format::i32, 1));
     const TensorType& pages = inputs[cache].type;
     SKIFF_TRY(expect_shape(inputs[x], "x", Format::f32, {inputs[slots].type.shape[0], pages.size(1), pages.width()}));
+    if (!inputs[queries]) return std::vector{pages};
+    if (!takes_guides(pages.format)) return fail("queries cannot guide the rounding to {}", info(pages.format).name);
+    SKIFF_TRY(expect_rank(inputs[queries], "the query tensor", Format::f32, 3));
+    const int64_t heads = round_up(inputs[queries].type.size(1), pages.size(1));
+    SKIFF_TRY(expect_shape(inputs[queries], "the query tensor", Format::f32,
+                           {inputs[slots].type.shape[0], heads, pages.width()}));
     return std::vector{pages};
 }
 
@@ -317,8 +324,8 @@ OutputTypes PrepareAttention::check(Inputs inputs) const {
     SKIFF_ASSIGN(const Value q, prepare(query, inputs[queries], inputs[query_norm]));
     SKIFF_ASSIGN(const Value k, prepare(key, inputs[keys], inputs[key_norm]));
     SKIFF_ASSIGN(const Value v, prepare(value, inputs[values], {}));
-    SKIFF_TRY(after(CacheWrite{}, {inputs[key_cache], k, inputs[slots]}));
-    SKIFF_TRY(after(CacheWrite{}, {inputs[value_cache], v, inputs[slots]}));
+    SKIFF_TRY(after(CacheWrite{}, {inputs[key_cache], k, inputs[slots], guided ? q : Value{}}));
+    SKIFF_TRY(after(CacheWrite{}, {inputs[value_cache], v, inputs[slots], {}}));
     if (q.type.shape[0] != k.type.shape[0]) return fail("queries and keys are of different tokens");
     return std::vector{q.type, inputs[key_cache].type, inputs[value_cache].type};
 }
@@ -375,8 +382,6 @@ bool is_fused(const Node& node) {
     return node.as<op::PrepareAttention>() != nullptr;
 }
 
-bool is_cache_format(Format format) {
-    return format == Format::f16 || format == Format::bf16 || format == Format::q8_0 || format == Format::q4_0;
-}
+bool is_cache_format(Format format) { return format != Format::f32 && can_encode(format); }
 
 }  // namespace skiff

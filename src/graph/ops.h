@@ -223,13 +223,15 @@ struct Hadamard {
     OutputTypes check(Inputs inputs) const;
 };
 
-// cache[pages, H, page_tokens, D] in f16, bf16, q8_0 or q4_0; x[T, H, D]; slots i32[T] -> the cache, changed in place.
+// cache[pages, H, page_tokens, D] in a cache format; x[T, H, D]; slots i32[T] -> the cache, changed in place.
 // Token t is rounded as encode() does, into page slots[t] / page_tokens, row slots[t] % page_tokens. In every layout
 // a page is one run of bytes, and pages follow each other. A plain cache may also be f32, of any width, and skips a
 // token whose slot is -1.
+//
+// For a format that takes_guides(), queries?[T, G * H, D] guide the rounding as in encode_head(), G to a head.
 struct CacheWrite {
     static constexpr std::string_view name = "cache_write";
-    enum Input { cache, x, slots, input_count };
+    enum Input { cache, x, slots, queries, input_count };
     OutputTypes check(Inputs inputs) const;
 };
 
@@ -293,6 +295,7 @@ struct PrepareAttention {
         std::optional<Hadamard> rotation;
     };
     Steps query, key, value;
+    bool guided = false;  // the prepared queries guide the rounding of the keys
     OutputTypes check(Inputs inputs) const;
 };
 
@@ -530,5 +533,6 @@ bool writes_in_place(const Node& node);
 bool is_fused(const Node& node);
 
 bool is_cache_format(Format format);
+constexpr std::string_view cache_format_names = "f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl";
 
 }  // namespace skiff

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/numeric.h"
+#include "formats/cache_rounding.h"
 
 namespace skiff {
 namespace {
@@ -19,13 +20,20 @@ op::Hadamard rotation_for(Format format, int64_t head_size) {
     return {std::gcd(padded, max_rotation_block), padded};
 }
 
-Value store(ModelBuilder& model, std::string name, CachePlane plane, const Value& heads,
-            const AttentionSettings& settings) {
+// `plane_for` gives the plane that is to hold these rotated heads.
+CachedHeads write_heads(ModelBuilder& model, const Heads& heads, const Paging& paging,
+                        const std::function<Value(CachePlane, const Value&)>& plane_for) {
+    Graph& graph = model.graph();
     const CacheFormats& formats = model.cache_formats();
-    const Value rotated = rotate(model.graph(), heads, plane == CachePlane::keys ? formats.keys : formats.values);
-    const Paging paging = {.window = settings.window};
-    const Value cache = model.cache(std::move(name), plane, settings.key_value_heads, width_of(rotated), paging);
-    return model.graph().apply(op::CacheWrite{}, {cache, rotated, model.step(StepInput::slots, paging)});
+    const auto write = [&](CachePlane plane, const Value& rotated, const Value& guides) {
+        return graph.apply(op::CacheWrite{},
+                           {plane_for(plane, rotated), rotated, model.step(StepInput::slots, paging), guides});
+    };
+    const Value queries = rotate(graph, heads.queries, formats.keys);
+    // A latent is its own value too, and as that it is best rounded to the nearest codes.
+    const bool guided = heads.values && takes_guides(formats.keys);
+    return {queries, write(CachePlane::keys, rotate(graph, heads.keys, formats.keys), guided ? queries : Value{}),
+            heads.values ? write(CachePlane::values, rotate(graph, heads.values, formats.values), {}) : Value{}};
 }
 
 }  // namespace
@@ -121,21 +129,26 @@ Value position_heads(ModelBuilder& model, const std::string& norm_name, Value he
     return settings.rotary ? settings.rotary->turn(model.graph(), heads) : heads;
 }
 
-CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Value& keys, const Value& values,
+CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Heads& heads,
                         const AttentionSettings& settings) {
-    return {store(model, prefix + "keys", CachePlane::keys, keys, settings),
-            values ? store(model, prefix + "values", CachePlane::values, values, settings) : Value{}};
+    const Paging paging = {.window = settings.window};
+    return write_heads(model, heads, paging, [&](CachePlane plane, const Value& rotated) {
+        return model.cache(prefix + (plane == CachePlane::keys ? "keys" : "values"), plane, settings.key_value_heads,
+                           width_of(rotated), paging);
+    });
 }
 
-CachedHeads overwrite_heads(ModelBuilder& model, const CachedHeads& cache, const Value& keys, const Value& values) {
-    const auto write = [&](const Value& plane, const Value& heads) {
-        const Value rotated = rotate(model.graph(), heads, plane.type.format);
-        return model.graph().apply(op::CacheWrite{}, {plane, rotated, model.step(StepInput::slots)});
-    };
-    return {write(cache.keys, keys), write(cache.values, values)};
+CachedHeads overwrite_heads(ModelBuilder& model, const CachedHeads& cache, const Heads& heads) {
+    return write_heads(model, heads, {}, [&](CachePlane plane, const Value& /*rotated*/) {
+        return plane == CachePlane::keys ? cache.keys : cache.values;
+    });
 }
 
-Value attend(ModelBuilder& model, const std::string& prefix, const Value& queries, const CachedHeads& cache,
+CachedHeads share_heads(ModelBuilder& model, const CachedHeads& cache, const Value& queries) {
+    return {rotate(model.graph(), queries, model.cache_formats().keys), cache.keys, cache.values};
+}
+
+Value attend(ModelBuilder& model, const std::string& prefix, const CachedHeads& cache,
              const AttentionSettings& settings) {
     if (!model.ok()) return {};
     Graph& graph = model.graph();
@@ -146,8 +159,7 @@ Value attend(ModelBuilder& model, const std::string& prefix, const Value& querie
     const ValueReading reading = reading_of((cache.values ? cache.values : cache.keys).type, settings.value_size);
     if (!cache.values) attention.latent_size = reading.width;
 
-    std::vector<Value> inputs = {rotate(graph, queries, cache.keys.type.format), cache.keys, cache.values,
-                                 model.step(StepInput::sequences),
+    std::vector<Value> inputs = {cache.queries, cache.keys, cache.values, model.step(StepInput::sequences),
                                  model.step(StepInput::page_table, {.window = settings.window})};
     inputs.resize(op::Attention::input_count);
     if (settings.sinks) inputs[op::Attention::sinks] = model.vector(prefix + "attn_sinks.weight", settings.heads);
@@ -166,8 +178,8 @@ Value self_attention(ModelBuilder& model, const std::string& prefix, const Value
     const Heads heads = project_heads(model, prefix, x, settings);
     const Value queries = position_heads(model, prefix + "attn_q_norm", heads.queries, settings);
     const Value keys = position_heads(model, prefix + "attn_k_norm", heads.keys, settings);
-    const CachedHeads cache = cache_heads(model, prefix, keys, heads.values, settings);
-    return project_output(model, prefix, attend(model, prefix, queries, cache, settings), width_of(x), settings.bias);
+    const CachedHeads cache = cache_heads(model, prefix, {queries, keys, heads.values}, settings);
+    return project_output(model, prefix, attend(model, prefix, cache, settings), width_of(x), settings.bias);
 }
 
 }  // namespace skiff

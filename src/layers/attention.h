@@ -58,17 +58,20 @@ struct ValueReading {
 };
 ValueReading reading_of(const TensorType& plane, int64_t value_size);
 
-// A layer's cache with this step's tokens in it. Later layers of the same sizes and window may read it too.
+// A layer's cache with this step's tokens in it, and the queries that are to read it.
 struct CachedHeads {
+    Value queries;  // in the basis of the keys
     Value keys;
     Value values;  // absent for a latent: the first value_size elements of each key
 };
-CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Value& keys, const Value& values,
+CachedHeads cache_heads(ModelBuilder& model, const std::string& prefix, const Heads& heads,
                         const AttentionSettings& settings);
 // Stores them where an earlier layer without a window did, for models whose sequences end with the step.
-CachedHeads overwrite_heads(ModelBuilder& model, const CachedHeads& cache, const Value& keys, const Value& values);
+CachedHeads overwrite_heads(ModelBuilder& model, const CachedHeads& cache, const Heads& heads);
+// For a later layer of the same sizes and window, which stores nothing.
+CachedHeads share_heads(ModelBuilder& model, const CachedHeads& cache, const Value& queries);
 // -> [tokens, heads, value_size]
-Value attend(ModelBuilder& model, const std::string& prefix, const Value& queries, const CachedHeads& cache,
+Value attend(ModelBuilder& model, const std::string& prefix, const CachedHeads& cache,
              const AttentionSettings& settings);
 // Takes the heads apart or already joined in rows.
 Value project_output(ModelBuilder& model, const std::string& prefix, const Value& heads, int64_t width,

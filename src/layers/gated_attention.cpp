@@ -20,8 +20,7 @@ GatedHeads project_gated_heads(ModelBuilder& model, const std::string& prefix, c
 Value gated_attention(ModelBuilder& model, const std::string& prefix, const Value& x,
                       const AttentionSettings& settings) {
     const auto [heads, gates] = project_gated_heads(model, prefix, x, settings);
-    const CachedHeads cache = cache_heads(model, prefix, heads.keys, heads.values, settings);
-    const Value attended = attend(model, prefix, heads.queries, cache, settings);
+    const Value attended = attend(model, prefix, cache_heads(model, prefix, heads, settings), settings);
     return project_output(model, prefix, sigmoid_gate(model.graph(), attended, gates), width_of(x), settings.bias);
 }
 

@@ -161,9 +161,8 @@ Value expand_latent(ModelBuilder& model, const std::string& prefix, const Value&
 
 Value latent_attention(ModelBuilder& model, const std::string& prefix, const Value& x, const LatentSettings& settings) {
     const LatentHeads heads = project_latent(model, prefix, x, settings);
-    const CachedHeads cache = cache_heads(model, prefix, heads.keys, {}, settings.attention);
-    return expand_latent(model, prefix, attend(model, prefix, heads.queries, cache, settings.attention), width_of(x),
-                         settings);
+    const CachedHeads cache = cache_heads(model, prefix, {heads.queries, heads.keys}, settings.attention);
+    return expand_latent(model, prefix, attend(model, prefix, cache, settings.attention), width_of(x), settings);
 }
 
 }  // namespace skiff

@@ -42,9 +42,9 @@ void trace_bert(ModelBuilder& model) {
         const std::string prefix = block_prefix(block);
         const Heads heads = project_heads(model, prefix, x, attention);
         // No later step reads a block's keys and values, so the next block may write over them.
-        cache = block == 0 || model.causal() ? cache_heads(model, prefix, heads.keys, heads.values, attention)
-                                             : overwrite_heads(model, cache, heads.keys, heads.values);
-        x = graph.add(x, project_output(model, prefix, attend(model, prefix, heads.queries, cache, attention), width));
+        cache = block == 0 || model.causal() ? cache_heads(model, prefix, heads, attention)
+                                             : overwrite_heads(model, cache, heads);
+        x = graph.add(x, project_output(model, prefix, attend(model, prefix, cache, attention), width));
         if (block == blocks - 1) x = output_rows(model, x);
         x = layer_norm(model, prefix + "attn_output_norm", x, epsilon);
         x = graph.add(x, feed_forward(model, prefix, x, hidden_width, activation));

@@ -79,22 +79,25 @@ private:
         const auto project = [&](const char* name, int64_t heads, int64_t size) {
             return graph_.view(linear(model_, prefix_ + name, x, heads * size), {Symbol::tokens, heads, size});
         };
-        const Value queries = project("attn_q", settings.heads, settings.key_size);
+        const Value queries = position_heads(model_, prefix_ + "attn_q_norm",
+                                             project("attn_q", settings.heads, settings.key_size), settings);
         if (block < caching_blocks_) {
             const Value keys = project("attn_k", settings.key_value_heads, settings.key_size);
             const Value values = model_.has_tensor(prefix_ + "attn_v.weight")
                                      ? project("attn_v", settings.key_value_heads, settings.value_size)
                                      : keys;
-            kind.latest = cache_heads(model_, prefix_, position_heads(model_, prefix_ + "attn_k_norm", keys, settings),
-                                      graph_.apply(op::Norm{epsilon_}, {values}), settings);
+            kind.latest = cache_heads(model_, prefix_,
+                                      {queries, position_heads(model_, prefix_ + "attn_k_norm", keys, settings),
+                                       graph_.apply(op::Norm{epsilon_}, {values})},
+                                      settings);
         } else {
             for (const char* name : {"attn_k", "attn_v", "attn_k_norm"}) model_.ignore(prefix_ + name + ".weight");
             if (!kind.latest.keys)
                 model_.set_error(
                     fail("{} leaves block {} no cache to read", model_.full_key("attention.shared_kv_layers"), block));
+            kind.latest = share_heads(model_, kind.latest, queries);
         }
-        const Value turned = position_heads(model_, prefix_ + "attn_q_norm", queries, settings);
-        return project_output(model_, prefix_, attend(model_, prefix_, turned, kind.latest, settings), width_);
+        return project_output(model_, prefix_, attend(model_, prefix_, kind.latest, settings), width_);
     }
 
     Value feed_forward(int64_t block, const Value& x) {

@@ -10,12 +10,7 @@
 #include <new>
 #include <vector>
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) && \
-    !defined(__SANITIZE_THREAD__)
-#define SKIFF_WIDE_LOOPS [[gnu::target_clones("avx512f", "avx2", "default"), gnu::flatten]]
-#else
-#define SKIFF_WIDE_LOOPS
-#endif
+#include "base/wide_loops.h"
 
 namespace skiff::quantize {
 

@@ -75,6 +75,7 @@ int64_t Traffic::sequence_bytes(int64_t length) const {
 
 Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits, Role role) {
     const std::vector<std::optional<Use>> uses = weight_uses(model.graph);
+    const bool plain_caches = needs_plain_caches(device, model.graph);
     Graph graph;
     std::vector<Value> values(model.graph.value_count());
     for (size_t i = 0; i < model.sources.size(); i++) {
@@ -82,7 +83,7 @@ Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& l
         TensorType type = value.type;
         if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
             type.shape[0] = limits.pages[paged->group];
-            if (type.format != Format::f32 && paged->plane != CachePlane::rows)
+            if (!plain_caches && type.format != Format::f32 && paged->plane != CachePlane::rows)
                 type.layout = device.layout_for(type, paged->plane == CachePlane::keys ? Use::keys : Use::values);
         } else if (std::holds_alternative<SlotSource>(model.sources[i])) {
             type.shape[0] = limits.slots;

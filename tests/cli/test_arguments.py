@@ -59,7 +59,7 @@ def test_help_lists_flags_that_the_manual_has_too(name):
         ("run --temp nan", "temperature"),
         ("run --top-p 2", "top-p"),
         ("run -l 5", "signed bias"),
-        ("run -ctk q4_k", "not one of f16, q4_0, q8_0, bf16"),
+        ("run -ctk q4_k", "not one of f16, q4_0, q4_1, q5_0, q5_1, q8_0, iq4_nl, bf16"),
         ("run -fa maybe", "not one of on, off, auto"),
         ("run -dev cuda0,cuda1", "several devices"),
         ("run -p x", "no model"),

@@ -59,7 +59,7 @@ def test_cache_types_take_effect(tmp_path, model, device):
 
     exact = logits_of(tmp_path, TOKENS, "-m", model, "-dev", device)
     for flag in ("-ctk", "-ctv"):
-        assert 0 < error(flag, "q8_0") < error(flag, "q4_0") < 0.2
+        assert 0 < error(flag, "q8_0") < error(flag, "q5_1") < error(flag, "q4_0") < 0.2
 
 
 def test_flash_attention_off_is_the_reference(tmp_path, model, device):
@@ -85,3 +85,10 @@ def test_a_failure_leaves_the_old_file(tmp_path, model):
     assert "File too large" in refusal(*flags, "1,2,3", preexec_fn=limit_file_size)
     assert list(tmp_path.iterdir()) == [output]
     assert output.read_text() == "old"
+
+
+def test_guided_keys_do_not_depend_on_the_batch(tmp_path, model):
+    flags = ["-m", model, "-dev", "cpu", "-ctk", "q4_0", "-ctv", "q4_0"]
+    whole = logits_of(tmp_path, TOKENS, *flags)
+    for step in (1, 9):
+        assert relative_error(logits_of(tmp_path, TOKENS, *flags, "-ub", step), whole) < 1e-5

@@ -1,12 +1,14 @@
 """perplexity and imatrix, against NumPy's arithmetic on the model's logits and weights."""
 
 import re
+import subprocess
+import sys
 
 import gguf
 import numpy as np
 import pytest
 
-from harness import logits_of, refusal, skiff
+from harness import ROOT, SKIFF, TIMEOUT, logits_of, refusal, skiff
 from tiny_models import BEGIN, LAYERS, random_weights, write_model
 
 TEXT = "It was a bright cold day, and nobody on the quay had seen the little boat come in at all."
@@ -111,3 +113,18 @@ def test_imatrix_counts_each_expert_apart(text, tmp_path, device):
         assert found[f"blk.1.ffn_{name}_exps.weight.counts"].ravel().tolist() == [0, 3 * CHUNK, 0, 3 * CHUNK]
     sums = found["blk.1.ffn_up_exps.weight.in_sum2"].mean(axis=1)
     assert sums == pytest.approx([0, 3 * CHUNK, 0, 3 * CHUNK], rel=1e-3)
+
+
+def test_the_cache_quality_script_repeats_the_commands(model, text, tmp_path):
+    common = ["-m", model, "-f", text, "-c", CHUNK, "--chunks", 2]
+    command = [sys.executable, ROOT / "bench/cache_quality.py", *common, "--types", "q4_0/q8_0", "--skiff", SKIFF]
+    command += ["--peer", f"again='{SKIFF}' perplexity"]
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=TIMEOUT)
+    assert result.returncode == 0, result.stderr
+
+    common += ["--kl-divergence-base", tmp_path / "base"]
+    skiff("perplexity", *common)
+    divergence, error = figures(*common, "--kl-divergence", "-ctk", "q4_0", "-ctv", "q8_0")["KL divergence"]
+    ours, theirs = result.stdout.splitlines()[2:]
+    assert ours.startswith(f"| `q4_0/q8_0` | Skiff | {divergence:.5f} ± {error:.5f} |")
+    assert theirs.endswith("| 1.00 |")

@@ -3,6 +3,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/select.h"
+#include "formats/cache_rounding.h"
 #include "graph/graph.h"
 #include "support/test_support.h"
 
@@ -37,6 +38,7 @@ struct Block {
     Format narrow = Format::q4_k, wide = Format::q6_k, keys = Format::q4_0, values = Format::q4_0;
     int64_t width = 4096, hidden = 14336, heads = 32, cache_heads = 8, key_size = 128, value_size = 128;
     int64_t experts = 0;
+    bool shows_queries = false;  // which keeps the cache writes from being fused
 };
 
 // One transformer block between tied embeddings.
@@ -70,15 +72,17 @@ Graph block_graph(const Device& device, const Block& block) {
             graph.apply(op::Rope{}, {heads(block.narrow, count, block.key_size), positions, frequencies});
         return rotate(roped, block.keys, block.key_size);
     };
-    const auto cached = [&](const Value& rows, Format format, int64_t size, Use use) {
+    const auto cached = [&](const Value& rows, Format format, int64_t size, Use use, const Value& guides = {}) {
         return graph.apply(op::CacheWrite{},
-                           {input(format, {64, block.cache_heads, page_tokens, size}, use), rows, slots});
+                           {input(format, {64, block.cache_heads, page_tokens, size}, use), rows, slots, guides});
     };
     const Value queries = turned(block.heads);
-    const Value keys = cached(turned(block.cache_heads), block.keys, block.key_size, Use::keys);
+    const Value keys = cached(turned(block.cache_heads), block.keys, block.key_size, Use::keys,
+                              takes_guides(block.keys) ? queries : Value{});
     const Value values =
         cached(rotate(heads(block.wide, block.cache_heads, block.value_size), block.values, block.value_size),
                block.values, block.value_size, Use::values);
+    if (block.shows_queries) graph.add_output(queries);
     const Value attended =
         graph.apply(op::Attention{0.1f}, {queries, keys, values, input(Format::i32, {Symbol::sequences, 4}),
                                           input(Format::i32, {Symbol::page_entries})});
@@ -151,6 +155,18 @@ TEST(Selecting, GenerationFusesABlockIntoSevenKernels) {
               "gather matvec prepare_attention attend_split_keys merge_key_splits matvec matvec matvec");
 }
 
+TEST(Selecting, OnePlaneThatPagesCannotHoldMakesBothPlain) {
+    const PlanningDevice device(target_of(90));
+    EXPECT_FALSE(needs_plain_caches(device, block_graph(device, {.keys = Format::q8_0, .values = Format::f16})));
+    for (const Format format : {Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl}) {
+        EXPECT_TRUE(needs_plain_caches(device, block_graph(device, {.keys = format})));
+        EXPECT_TRUE(needs_plain_caches(device, block_graph(device, {.values = format})));
+        const Block block = {.keys = format, .values = format};
+        EXPECT_EQ(entries(launches_for(target_of(90), block, one_sequence(1))).find("attend_split_keys"),
+                  std::string::npos);
+    }
+}
+
 TEST(Selecting, EveryHeadSizeAndPairGetsTensorCoresAndFitsSharedMemory) {
     for (const int architecture : {80, 86, 90, 120}) {
         const Target target = target_of(architecture);
@@ -188,6 +204,13 @@ TEST_F(Compiling, OtherFormatsAndHeadSizes) {
     for (const Block& block : {floats, blocks})
         for (const int64_t tokens : {2, 256})
             compile_all(launches_for(target_of(90), block, one_sequence(tokens)), target_of(90));
+}
+
+TEST_F(Compiling, GuidedKeysThatAreWrittenApart) {
+    std::vector<Launch> launches = launches_for(target_of(90), {.heads = 56, .shows_queries = true}, one_sequence(1));
+    std::erase_if(launches, [](const Launch& launch) { return launch.entry != "prepare_attention"; });
+    ASSERT_EQ(launches.size(), 2);
+    compile_all(launches, target_of(90));
 }
 
 TEST_F(Compiling, Experts) {

@@ -170,7 +170,8 @@ TEST_P(StateTest, ARestoredStateServesTheSamePromptAndALongerOne) {
 TEST_P(StateTest, AStateMovesBetweenLayouts) {
     const Tokens tokens = random_tokens(70, 1), more = random_tokens(2, 2);
     const ModelFile file = TinyModel({.key_size = 72, .value_size = 64, .blocks = 1}).open();
-    for (const Format format : {Format::f16, Format::bf16, Format::q8_0, Format::q4_0}) {
+    using enum Format;
+    for (const Format format : {f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, iq4_nl}) {
         ContextOptions options = {.sequences = 2, .key_format = format, .value_format = format};
         const auto context = load(file, options);
         const SequenceId sequence = context->create_sequence();

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
+#include "formats/cache_rounding.h"
 #include "formats/format.h"
 #include "formats/half.h"
 #include "gguf/model_file.h"
@@ -134,20 +136,54 @@ TEST(Encode, StaysWithinAStepOfTheSource) {
     // q4_0 clips a value opposite the extreme one by a whole step; 2^-11 is the scale's own rounding.
     for (const auto& [format, bound] :
          {std::pair(Format::f32, 0.0), std::pair(Format::f16, 0x1p-12), std::pair(Format::bf16, 0x1p-9),
-          std::pair(Format::q8_0, 0.5 / 127 + 0x1p-11), std::pair(Format::q4_0, 1.0 / 8 + 0x1p-11)}) {
+          std::pair(Format::q8_0, 0.5 / 127 + 0x1p-11), std::pair(Format::q4_0, 1.0 / 8 + 0x1p-11),
+          std::pair(Format::q5_0, 1.0 / 16 + 0x1p-11), std::pair(Format::q4_1, 1.0 / 15 + 0x1p-9),
+          std::pair(Format::q5_1, 1.0 / 31 + 0x1p-9), std::pair(Format::iq4_nl, 14.0 / 127 + 0x1p-11)}) {
         const std::vector<float> values = decoded(format, encoded(format, source));
         for (size_t i = 0; i < source.size(); i++) ASSERT_NEAR(values[i], source[i], bound) << info(format).name;
     }
 }
 
 TEST(Encode, ZerosStayZeroAndInfinitiesSpoilOnlyTheirBlock) {
-    for (const Format format : {Format::q4_0, Format::q8_0}) {
+    for (const Format format : {Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::q8_0, Format::iq4_nl}) {
         std::vector<float> source(64);
         source[3] = INFINITY;
         source[4] = NAN;
         const std::vector<float> values = decoded(format, encoded(format, source));
         EXPECT_FALSE(std::isfinite(values[3]));
         EXPECT_EQ(std::count(values.begin() + 32, values.end(), 0.0f), 32);
+    }
+}
+
+// As in trained models, queries are a direction of their head plus a smaller part of their own. The later ones that
+// judge a key are not those that guided it.
+TEST(Encode, GuidesLowerTheErrorThatLaterQueriesSee) {
+    constexpr size_t width = 64, group = 3, keys = 300;
+    std::mt19937 random(1);
+    const auto around = [&](std::vector<float> center, float deviation) {
+        for (float& value : center) value += std::normal_distribution<float>(0, deviation)(random);
+        return center;
+    };
+    const std::vector<float> directions = around(std::vector<float>(group * width), 1);
+    for (const Format format : {Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl}) {
+        std::array<double, 2> seen = {}, whole = {};  // without guides, and with
+        for (size_t trial = 0; trial < keys; trial++) {
+            const std::vector<float> key = around(std::vector<float>(width), 1);
+            const std::vector<float> own = around(directions, 0.3f), later = around(directions, 0.3f);
+            for (const size_t guided : {0, 1}) {
+                Bytes bytes(stored_bytes(format, width));
+                encode_head(format, key, std::span(own).first(guided * own.size()),
+                            reinterpret_cast<std::byte*>(bytes.data()));
+                std::vector<float> error = decoded(format, bytes);
+                std::ranges::transform(error, key, error.begin(), std::minus());
+                whole[guided] += std::inner_product(error.begin(), error.end(), error.begin(), 0.0);
+                for (size_t head = 0; head < group; head++)
+                    seen[guided] +=
+                        std::pow(std::inner_product(error.begin(), error.end(), &later[head * width], 0.0), 2);
+            }
+        }
+        EXPECT_LT(seen[1], 0.5 * seen[0]) << info(format).name;
+        EXPECT_LT(whole[1], 1.5 * whole[0]) << info(format).name;
     }
 }
 
@@ -173,7 +209,8 @@ TEST(Conformance, EncodersReproduceThePackedRows) {
     SKIP_WITHOUT_SHARED("conformance/quants.gguf");
     const ModelFile file = must(ModelFile::open(shared_path("conformance/quants.gguf")));
     const std::vector<float> source = must(tensor_in(file, "source").load_floats());
-    for (const Format format : {Format::f16, Format::bf16, Format::q4_0, Format::q8_0}) {
+    for (const Format format :
+         {Format::f16, Format::bf16, Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::q8_0}) {
         const std::string name(info(format).name);
         const Bytes ours = encoded(format, source);
         const SharedBytes packed = must(tensor_in(file, name + ".packed").load());

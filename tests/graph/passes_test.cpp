@@ -193,6 +193,19 @@ TEST_F(Fusion, JoinsEverythingAroundAttention) {
     EXPECT_TRUE(node(1).as<op::Attention>()->output_rotation);
 }
 
+TEST_F(Fusion, PreparationTakesKeysThatItsQueriesGuide) {
+    const Value queries = rotate(rope(heads()));
+    const Value keys = graph.apply(op::CacheWrite{}, {cache(), rotate(heads()), slots, queries});
+    ASSERT_EQ(fused({attend(queries, keys, write(cache(), heads()))}), "prepare_attention attention");
+    EXPECT_TRUE(node().as<Prepare>()->guided && node().as<Prepare>()->query.rope);
+}
+
+TEST_F(Fusion, LeavesKeysThatOtherQueriesGuide) {
+    const Value queries = rope(heads());
+    const Value keys = graph.apply(op::CacheWrite{}, {cache(), heads(), slots, heads()});
+    EXPECT_EQ(fused({attend(queries, keys, write(cache(), heads()))}), "rope cache_write cache_write attention");
+}
+
 TEST_F(Fusion, LeavesStepsThatPreparationCannotDo) {
     const Value queries = rope(graph.apply(op::Norm{1e-5f, true}, {heads(), floats({32})}));
     const Value keys = write(cache(), graph.apply(op::Rope{}, {heads(), positions, floats({16, 1})}));

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/numeric.h"
+#include "formats/cache_rounding.h"
 #include "graph/graph.h"
 #include "kernels/interpret.h"
 #include "kernels/print_cuda.h"
@@ -113,16 +114,28 @@ TEST(Portable, CacheWriteGivesTheBitsOfEncode) {
     std::vector<int32_t> slots(tokens);
     for (int token = 0; token < tokens; token++) slots[token] = token * 5 % tokens;
 
-    for (const Format format : {Format::f16, Format::bf16, Format::q8_0, Format::q4_0}) {
-        const int64_t row_bytes = stored_bytes(format, width);
-        std::vector<std::byte> cache(tokens * row_bytes), expected = cache;
-        for (int token = 0; token < tokens; token++)
-            encode(format, std::span(x).subspan(token * width, width), &expected[slots[token] * row_bytes]);
-        run(node_of(op::CacheWrite{},
-                    {{format, {1, 1, page_tokens, width}}, {Format::f32, {tokens, 1, width}}, {Format::i32, {tokens}}}),
-            {bytes_of(cache), bytes_of(x), bytes_of(slots)});
-        const auto agreeing = std::ranges::mismatch(cache, expected).in1 - cache.begin();
-        EXPECT_EQ(agreeing, std::ssize(cache)) << info(format).name;
+    constexpr int most_queries = 6;
+    std::vector<float> queries(tokens * most_queries * width);
+    for (float& query : queries) query = std::normal_distribution<float>()(random);
+    std::fill_n(queries.begin() + 20 * width, 12 * width, 0.0f);
+
+    for (const FormatInfo& format : all_formats()) {
+        for (const int group : {0, 1, most_queries}) {
+            if (!(group > 0 ? takes_guides : is_cache_format)(format.format)) continue;
+            const int64_t row_bytes = stored_bytes(format.format, width);
+            std::vector<std::byte> cache(tokens * row_bytes), expected = cache;
+            for (int token = 0; token < tokens; token++)
+                encode_head(format.format, std::span(x).subspan(token * width, width),
+                            std::span(queries).subspan(token * group * width, group * width),
+                            &expected[slots[token] * row_bytes]);
+            std::vector<TensorType> types = {{format.format, {1, 1, page_tokens, width}},
+                                             {Format::f32, {tokens, 1, width}},
+                                             {Format::i32, {tokens}}};
+            if (group > 0) types.push_back({Format::f32, {tokens, group, width}});
+            run(node_of(op::CacheWrite{}, types), {bytes_of(cache), bytes_of(x), bytes_of(slots), bytes_of(queries)});
+            const auto agreeing = std::ranges::mismatch(cache, expected).in1 - cache.begin();
+            EXPECT_EQ(agreeing, std::ssize(cache)) << format.name << " with " << group << " queries";
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 #include "backends/cpu/packing.h"
 #include "base/byte_order.h"
 #include "formats/blocks.h"
-#include "formats/cache_block.h"
+#include "formats/cache_rounding.h"
 #include "graph/ops.h"
 
 namespace skiff::cpu {
@@ -124,30 +124,26 @@ void write_column(std::byte* panel, int64_t rows, int64_t row, const std::byte* 
         store_unaligned(place(column), Element{});
 }
 
-template <class Accessor>
-void write_value_row(std::byte* page, int64_t token, const std::byte* plain, int64_t width) {
-    constexpr BlockTraits traits = Accessor::traits;
-    constexpr uint32_t words = traits.block_elements * traits.code_bits / 32;
-    for (int64_t column = 0; column < width; column += traits.block_elements) {
-        const HostBlock block = {plain};
-        store_little(page + 2 * token, float_to_f16(Accessor::block_scale(block)));
-        for (uint32_t word = 0; word < words; word++) {
-            uint32_t codes = Accessor::codes(block, word);
-            if constexpr (traits.code_bits == 4) codes |= Accessor::codes(block, words + word) << 4;
-            store_little(page + 2 * page_tokens + 4 * (token * words + word), codes);
-        }
-        plain += traits.block_bytes;
-        page += traits.block_bytes * page_tokens;
+// Calls move(offset in the head's page, offset in the file's row, bytes, bits that differ) for each part of a row.
+template <class Move>
+void for_each_value_part(const TensorType& cache, int64_t token, const Move& move) {
+    const BlockTraits traits = *block_traits(cache.format);
+    const ValuePacking packing(traits);
+    const std::byte flipped{traits.code_bits == 8 ? uint8_t{128} : uint8_t{0}};
+    for (int64_t at = 0; at < cache.width() / CacheBlock::size * traits.block_bytes; at += traits.block_bytes) {
+        const int64_t codes_at = at + packing.header_bytes;
+        for (int64_t half = at; half < codes_at; half += 2) move(half * page_tokens + 2 * token, half, 2, std::byte{});
+        move(codes_at * page_tokens + token * packing.code_bytes, codes_at, packing.code_bytes, flipped);
     }
 }
 
 void place_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row,
                      const std::byte* plain) {
     if (cache.layout == panel_layout) return Panels(cache, panel_rows).write_row(pages, row, plain);
-    const int64_t token = row % page_tokens, width = cache.width();
-    blocks::All::visit(cache.format, [&]<class Accessor>(Accessor) {
-        if constexpr (suits_caches(Accessor::traits))
-            write_value_row<Accessor>(pages + (row - token) * stored_bytes(cache.format, width), token, plain, width);
+    const int64_t token = row % page_tokens;
+    std::byte* head = pages + (row - token) * stored_bytes(cache.format, cache.width());
+    for_each_value_part(cache, token, [&](int64_t place, int64_t at, int bytes, std::byte flipped) {
+        for (int i = 0; i < bytes; i++) head[place + i] = plain[at + i] ^ flipped;
     });
 }
 
@@ -161,26 +157,21 @@ void read_key_row(const Panels& panels, const std::byte* page, int64_t row, std:
     const Packing packing = {*block_traits(panels.format)};
     for (int64_t column = 0; column < panels.width; column += CacheBlock::size) {
         CacheBlock block = {load_little<uint16_t>(lane.half(Packing::scale_at))};
+        // A panel holds what is subtracted, and a file what is added.
+        if (packing.traits.has_minimum) block.offset = load_little<uint16_t>(lane.half(Packing::minimum_at)) ^ 0x8000;
         for (int quad = 0; quad < CacheBlock::size / 4; quad++)
             store_little(block.codes.data() + quad * sizeof(uint32_t),
                          read_quad(lane, packing.codes_at(), packing.codes(), quad));
-        block.write(panels.format, plain);
+        block.write(packing.traits, plain);
         plain += packing.bytes();
         lane.block += packing.bytes() * lane.rows;
     }
 }
 
 void read_value_row(const TensorType& cache, const std::byte* head, int64_t token, std::byte* plain) {
-    const int64_t block_bytes = info(cache.format).block_bytes, code_bytes = block_bytes - 2;
-    for (int64_t column = 0; column < cache.width(); column += value_block_elements) {
-        std::memcpy(plain, head + 2 * token, 2);
-        // The codes are in a file's order, but a file's eight-bit ones are signed.
-        for (int64_t i = 0; i < code_bytes; i++)
-            plain[2 + i] = head[2 * page_tokens + token * code_bytes + i] ^
-                           (cache.format == Format::q8_0 ? std::byte{128} : std::byte{});
-        plain += block_bytes;
-        head += block_bytes * page_tokens;
-    }
+    for_each_value_part(cache, token, [&](int64_t place, int64_t at, int bytes, std::byte flipped) {
+        for (int i = 0; i < bytes; i++) plain[at + i] = head[place + i] ^ flipped;
+    });
 }
 
 }  // namespace
@@ -232,11 +223,13 @@ void Panels::decode_row(const std::byte* matrix, int64_t row, float* values) con
     }
 }
 
-void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values) {
+void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values,
+                     std::span<const float> queries) {
     const int64_t width = cache.width(), row_bytes = stored_bytes(cache.format, width);
-    if (cache.layout == Layout::plain) return encode(cache.format, std::span(values, width), pages + row * row_bytes);
+    if (cache.layout == Layout::plain)
+        return encode_head(cache.format, std::span(values, width), queries, pages + row * row_bytes);
     std::byte plain[max_head_size * sizeof(uint16_t)];
-    encode(cache.format, std::span(values, width), plain);
+    encode_head(cache.format, std::span(values, width), queries, plain);
     place_cache_row(cache, panel_rows, pages, row, plain);
 }
 

@@ -1,6 +1,8 @@
 // Moving rows into and out of the layouts that packing.h describes.
 #pragma once
 
+#include <span>
+
 #include "base/numeric.h"
 #include "graph/type.h"
 
@@ -23,8 +25,10 @@ struct Panels {
     void decode_row(const std::byte* matrix, int64_t row, float* values) const;
 };
 
-// Stores a row of `cache`, counted as in the plain layout, in the cache's own layout.
-void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values);
+// Stores a row of `cache`, counted as in the plain layout, in the cache's own layout. `queries` are as in
+// encode_head().
+void write_cache_row(const TensorType& cache, int64_t panel_rows, std::byte* pages, int64_t row, const float* values,
+                     std::span<const float> queries);
 
 // One page of a cache that is not plain, to and from the plain layout.
 void page_to_plain(const TensorType& cache, int64_t panel_rows, const std::byte* page, std::byte* plain);

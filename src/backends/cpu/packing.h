@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "formats/format.h"
+#include "formats/cache_block.h"
 
 namespace skiff::cpu {
 
@@ -81,12 +81,13 @@ struct WordPacking {
 // A panel of floats holds one column after another, and is padded with zeros to whole blocks of this many.
 constexpr int float_block_elements = 8;
 
-// Quantized values have no minimums or groups. For each of a row's blocks in turn, a page holds all its tokens' f16
-// scales and then their codes. Four-bit codes have the block's first half in the low nibbles.
-constexpr int value_block_elements = 32;
-constexpr bool suits_caches(const BlockTraits& traits) {
-    return traits.block_elements == value_block_elements && traits.groups() == 1 && !traits.has_minimum &&
-           !traits.has_table() && (traits.code_bits == 4 || traits.code_bits == 8);
-}
+// For each of a row's blocks in turn, a page of quantized values holds all its tokens' f16 scales, then any offsets,
+// and then the rest of each token's block as a file has it, except that codes of eight bits are unsigned.
+struct ValuePacking {
+    int header_bytes, code_bytes;  // of one token
+
+    constexpr explicit ValuePacking(const BlockTraits& traits)
+        : header_bytes(CacheBlock::header_bytes(traits)), code_bytes(traits.block_bytes - header_bytes) {}
+};
 
 }  // namespace skiff::cpu

@@ -9,6 +9,14 @@ inline std::span<const op::SequenceSpan> sequences_in(const Call& call, int slot
     return {call.input<op::SequenceSpan>(slot), static_cast<size_t>(call.rows(call.input_type(slot)))};
 }
 
+// Of a CacheWrite: the queries that guide one row of x, if any.
+inline std::span<const float> guiding_queries(const Call& call, int64_t row) {
+    const float* queries = call.input(op::CacheWrite::queries);
+    if (!queries) return {};
+    const int64_t count = call.input_type(op::CacheWrite::queries).inner_elements() / call.output_type().size(1);
+    return {queries + row * count, static_cast<size_t>(count)};
+}
+
 struct TokenPlace {
     int64_t position, first_entry;
 };

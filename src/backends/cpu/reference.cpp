@@ -4,7 +4,9 @@
 
 #include "backends/cpu/call.h"
 #include "backends/cpu/elementwise.h"
+#include "backends/cpu/planes.h"
 #include "backends/cpu/route.h"
+#include "formats/cache_rounding.h"
 
 namespace skiff::cpu {
 namespace {
@@ -173,8 +175,8 @@ void cache_write(const Call& call) {
         const int64_t slot = call.input<int32_t>(op::CacheWrite::slots)[row / heads];
         if (slot < 0) return;
         const int64_t place = cache_row(cache, slot / page_tokens, row % heads, slot);
-        encode(cache.format, std::span(call.input(op::CacheWrite::x) + row * width, width),
-               call.output<std::byte>() + place * stored_bytes(cache.format, width));
+        encode_head(cache.format, std::span(call.input(op::CacheWrite::x) + row * width, width),
+                    guiding_queries(call, row), call.output<std::byte>() + place * stored_bytes(cache.format, width));
     });
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/call.h"
 #include "backends/cpu/layouts.h"
+#include "backends/cpu/planes.h"
 #include "backends/cpu/tuned.h"
 
 namespace skiff::cpu {
@@ -71,19 +72,19 @@ void hadamard(const Routines& routines, const Call& call) {
     });
 }
 
-void write_head(const Routines& routines, const Call& call, int output, int64_t slot, int64_t head,
-                const float* values) {
+void write_head(const Routines& routines, const Call& call, int output, int64_t slot, int64_t head, const float* values,
+                std::span<const float> queries) {
     if (slot < 0) return;
     const TensorType& cache = call.output_type(output);
     const int64_t row = (slot / page_tokens * cache.size(1) + head) * page_tokens + slot % page_tokens;
-    write_cache_row(cache, routines.panel_rows, call.output<std::byte>(output), row, values);
+    write_cache_row(cache, routines.panel_rows, call.output<std::byte>(output), row, values, queries);
 }
 
 void cache_write(const Routines& routines, const Call& call) {
     const int64_t heads = call.output_type().size(1), width = call.output_type().width();
     call.for_rows(call.rows(call.input_type(op::CacheWrite::x)), width, [&](int64_t row, int) {
         write_head(routines, call, 0, call.input<int32_t>(op::CacheWrite::slots)[row / heads], row % heads,
-                   call.input(op::CacheWrite::x) + row * width);
+                   call.input(op::CacheWrite::x) + row * width, guiding_queries(call, row));
     });
 }
 
@@ -131,12 +132,15 @@ void prepare_token(const Routines& routines, const Call& call, int64_t token) {
     const Prepare::Steps* all_steps[] = {&prepare.query, &prepare.key, &prepare.value};
     const float* norm_weights[] = {call.input(Prepare::query_norm), call.input(Prepare::key_norm), nullptr};
     const Turns turns(call, token);
+    const int64_t query_elements = call.output_type().inner_elements();
+    const std::span<const float> queries(call.output() + token * query_elements, query_elements);
     alignas(64) float values[max_prepared_width];
     // Queries, keys and values come in this order among both the inputs and the outputs.
     for (const int part : {Prepare::queries, Prepare::keys, Prepare::values}) {
         const Prepare::Steps& steps = *all_steps[part];
         const int64_t heads = call.input_type(part).size(1), width = call.input_type(part).width();
         const int64_t result_width = call.output_type(part).width();
+        const int64_t guiding = part == Prepare::keys && prepare.guided ? query_elements / heads : 0;
         const float* x = call.input(part) + token * heads * width;
         for (int64_t head = 0; head < heads; head++, x += width) {
             if (steps.norm)
@@ -148,7 +152,8 @@ void prepare_token(const Routines& routines, const Call& call, int64_t token) {
             if (part == Prepare::queries)
                 std::copy_n(values, result_width, call.output() + (token * heads + head) * result_width);
             else
-                write_head(routines, call, part, call.input<int32_t>(Prepare::slots)[token], head, values);
+                write_head(routines, call, part, call.input<int32_t>(Prepare::slots)[token], head, values,
+                           queries.subspan(head * guiding, guiding));
         }
     }
 }

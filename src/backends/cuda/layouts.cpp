@@ -35,10 +35,17 @@ bool fits_tiles(Format format) {
            17 * bytes_of_unit(*traits) <= 18 * stored_bytes(format, tile_rows * columns_of_unit(*traits));
 }
 
+// Pages hold evenly spaced levels around zero, in fields that divide 16 bits.
+bool fits_pages(Format format) {
+    const std::optional<BlockTraits> traits = block_traits(format);
+    return !traits || (!traits->has_minimum && !traits->has_table() && 16 % traits->code_bits == 0);
+}
+
 }  // namespace
 
 Layout choose_layout(const TensorType& type, Use use, const Target& target) {
-    if (use == Use::keys || use == Use::values) return target.has_tuned_attention() ? pages_layout : Layout::plain;
+    if (use == Use::keys || use == Use::values)
+        return target.has_tuned_attention() && fits_pages(type.format) ? pages_layout : Layout::plain;
     // Kernels load activations four at a time, and hold a row in registers.
     constexpr int64_t max_columns = 1 << 16, max_rows = 1 << 23;
     const bool matrix = use == Use::matrix && type.rank() == 2;

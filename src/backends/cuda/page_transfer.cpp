@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backends/cuda/layouts.h"
+#include "base/numeric.h"
 #include "formats/cache_block.h"
 
 namespace skiff::cuda {
@@ -68,6 +69,7 @@ void page_to_plain(const TensorType& type, const std::byte* page, std::byte* pla
     const CachePages pages(type);
     const int bits = element_bits(type.format), block_bytes = info(type.format).block_bytes;
     const int64_t row_bytes = stored_bytes(type.format, pages.head_size);
+    const std::optional<BlockTraits> traits = block_traits(type.format);
     const auto gather = bits == 4 ? BlockPieces<4>::gather : BlockPieces<8>::gather;
     for (int64_t row = 0; row < pages.heads * page_tokens; row++, plain += row_bytes) {
         const RowPlaces places(pages, bits, row);
@@ -77,7 +79,7 @@ void page_to_plain(const TensorType& type, const std::byte* page, std::byte* pla
                             std::min<int64_t>(piece_bytes, row_bytes - at));
         } else {
             for (int64_t block = 0; block < pages.head_size / CacheBlock::size; block++)
-                gather(page, places, block).write(type.format, plain + block * block_bytes);
+                gather(page, places, block).write(*traits, plain + block * block_bytes);
         }
     }
 }
@@ -86,6 +88,7 @@ void page_from_plain(const TensorType& type, const std::byte* plain, std::byte* 
     const CachePages pages(type);
     const int bits = element_bits(type.format), block_bytes = info(type.format).block_bytes;
     const int64_t row_bytes = stored_bytes(type.format, pages.head_size);
+    const std::optional<BlockTraits> traits = block_traits(type.format);
     const auto scatter = bits == 4 ? BlockPieces<4>::scatter : BlockPieces<8>::scatter;
     std::fill_n(page, pages.heads * (page_tokens / group_tokens) * pages.group_bytes, std::byte{});
     for (int64_t row = 0; row < pages.heads * page_tokens; row++, plain += row_bytes) {
@@ -96,7 +99,7 @@ void page_from_plain(const TensorType& type, const std::byte* plain, std::byte* 
                             std::min<int64_t>(piece_bytes, row_bytes - at));
         } else {
             for (int64_t block = 0; block < pages.head_size / CacheBlock::size; block++)
-                scatter(CacheBlock::read(type.format, plain + block * block_bytes), page, places, block);
+                scatter(CacheBlock::read(*traits, plain + block * block_bytes), page, places, block);
         }
     }
 }

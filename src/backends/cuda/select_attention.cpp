@@ -5,6 +5,7 @@
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/select.h"
 #include "base/numeric.h"
+#include "formats/cache_rounding.h"
 
 namespace skiff::cuda {
 namespace {
@@ -175,11 +176,12 @@ int64_t add_split_keys(std::vector<Launch>& launches, const AttentionShape& shap
 }  // namespace
 
 Kernel select_cache_write(const Node& node, const Bounds& bounds) {
-    // A lone write is a PrepareAttention with keys only, and nothing to do to them.
+    // A lone write is a PrepareAttention with keys only, and nothing to do to them or to their guides.
     const Prepare* fused = node.as<Prepare>();
     const Prepare steps = fused ? *fused : Prepare{};
     const auto slot_of = [&](int slot) -> int {
         if (fused) return slot;
+        if (slot == Prepare::queries) return node.inputs[op::CacheWrite::queries] ? op::CacheWrite::queries : -1;
         if (slot == Prepare::keys) return op::CacheWrite::x;
         if (slot == Prepare::slots) return op::CacheWrite::slots;
         return slot == Prepare::key_cache ? op::CacheWrite::cache : -1;
@@ -189,7 +191,13 @@ Kernel select_cache_write(const Node& node, const Bounds& bounds) {
     Source source;
     CachePages(operand(Prepare::key_cache).type).define(source, "KeyPages");
     CachePages(operand(fused ? Prepare::value_cache : Prepare::key_cache).type).define(source, "ValuePages");
-    define_steps(source, "Query", steps.query, operand(Prepare::queries));
+    const Value queries = operand(Prepare::queries), prepared = fused ? queries : Value{};
+    define_steps(source, "Query", steps.query, prepared);
+    define_steps(source, "Guide", steps.query, !fused || fused->guided ? queries : Value{});
+    source.set("MAX_GUIDES", CacheRounding::max_guides).set("GUIDE_LIMIT", CacheRounding::guide_limit);
+    source.set("PLAIN_WEIGHT", CacheRounding::plain_weight).set("MOVES", CacheRounding::moves);
+    source.set("IGNORED_GAIN_BITS", CacheRounding::ignored_gain_bits);
+    source.set("FINENESS", CacheRounding{*block_traits(Format::q4_0)}.fineness());
     define_steps(source, "Key", steps.key, operand(Prepare::keys));
     define_steps(source, "Value", steps.value, operand(Prepare::values));
     const Value frequencies = operand(Prepare::frequencies);
@@ -200,8 +208,8 @@ Kernel select_cache_write(const Node& node, const Bounds& bounds) {
 
     Launch launch = source.launch("prepare_attention", small_block_threads);
     int64_t heads = 0;
-    for (const int slot : {Prepare::queries, Prepare::keys, Prepare::values})
-        if (const Value x = operand(slot)) heads += x.type.size(1);
+    for (const Value& x : {prepared, operand(Prepare::keys), operand(Prepare::values)})
+        if (x) heads += x.type.size(1);
     launch.blocks[0] = ceil_div(tokens.bound(bounds) * heads, small_block_warps);
     launch.parameters = {counts()};
     for (int slot = 0; slot < Prepare::input_count; slot++) {

@@ -130,7 +130,8 @@ void Sweep::declare(Flags& flags) {
     flags.value("-b, --batch-size", "N,...", "The most tokens in a batch (default: 2048)", ranges_of(batches_, 1));
     flags.value("-ub, --ubatch-size", "N,...", "The most tokens in one step of a batch (default: the device's choice)",
                 ranges_of(micro_batches_, 0));
-    flags.value("-ctk, --cache-type-k", "TYPE,...", "How keys are stored: f16, bf16, q8_0 or q4_0 (default: f16)",
+    flags.value("-ctk, --cache-type-k", "TYPE,...",
+                fmt::format("How keys are stored: {} (default: f16)", cache_format_names),
                 list_of(key_formats_, parse_cache_format));
     flags.value("-ctv, --cache-type-v", "TYPE,...", "How values are stored, likewise",
                 list_of(value_formats_, parse_cache_format));

@@ -34,9 +34,7 @@ struct NibbleBlock : ScaleAt<0> {
     }
 };
 
-struct Q40 : NibbleBlock<Format::q4_0, 4, false> {
-    static void encode(const float* values, std::byte* block);
-};
+using Q40 = NibbleBlock<Format::q4_0, 4, false>;
 using Q41 = NibbleBlock<Format::q4_1, 4, true>;
 using Q50 = NibbleBlock<Format::q5_0, 5, false>;
 using Q51 = NibbleBlock<Format::q5_1, 5, true>;
@@ -51,7 +49,6 @@ struct Q80 : ScaleAt<0> {
     static Word<B> codes(const B& block, Place<B> quad) {
         return block.u32(2u + quad * 4u) ^ 0x80808080u;
     }
-    static void encode(const float* values, std::byte* block);
 };
 
 // f16 scale; a bit for each of 128 elements, set for +1 and clear for -1.

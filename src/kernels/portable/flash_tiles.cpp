@@ -18,7 +18,10 @@ int slices_for(const FlashSizes& sizes) {
 }
 
 // A block's levels times its scale may pass the largest f16. In this unit they cannot, and lose no more than the scale.
-float unit_of(Format format) { return is_quantized(format) ? static_cast<float>(block_traits(format)->code_zero) : 1; }
+float unit_of(Format format) {
+    const std::optional<BlockTraits> traits = block_traits(format);
+    return !traits ? 1 : static_cast<float>(traits->has_minimum ? 1 << traits->code_bits : traits->code_zero);
+}
 
 // Values are staged with a row for each column, in an order that lets the blocks of a key reach different banks.
 U32 staged_column(int blocks, U32 block, U32 column) { return column / 2 * (2 * blocks) + block * 2 + column % 2; }

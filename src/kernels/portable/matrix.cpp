@@ -164,11 +164,15 @@ HeldBlocks Matrix::fetch_block(Index row, U32 block) const {
                 held.words.push_back(word);
         return held;
     }
-    // A scale and then whole words of codes. Every other block is moved by half a word, so that all have those aligned.
     const FormatInfo& sizes = info(format_);
-    SKIFF_ASSERT(sizes.block_elements == block_columns && sizes.block_bytes % 4 == 2);
+    SKIFF_ASSERT(sizes.block_elements == block_columns && sizes.block_bytes % 2 == 0);
     const int64_t row_blocks = width_ / block_columns;
     const Index start = (row * row_blocks + min(block, row_blocks - 1)) * (sizes.block_bytes / 2), first = start / 2;
+    if (sizes.block_bytes % 4 == 0) {
+        for (int i = 0; i < sizes.block_bytes / 4; i++) held.words.push_back(words_[first + i]);
+        return held;
+    }
+    // A scale and then whole words of codes. Every other block is moved by half a word, so that all have those aligned.
     const Bool is_in_place = U32(start) % 2 == 1;
     U32 before = 0;
     for (int i = 0; i <= sizes.block_bytes / 4; i++) {

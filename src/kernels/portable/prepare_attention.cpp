@@ -10,6 +10,7 @@ struct Part {
     const Prepare::Steps& steps;
     int slot, norm_slot;
     std::optional<int> cache_slot;  // queries go to the first output
+    bool guided = false;
 };
 
 // A workgroup for each head of each token.
@@ -26,6 +27,7 @@ PortableLaunch prepare(const Job& job, const Part& part) {
     std::optional<CacheWriter> cache;
     if (part.cache_slot) cache.emplace(launch, job, *part.cache_slot, Prepare::slots);
     const auto output = cache ? std::nullopt : std::optional(launch.output());
+    const auto queries = part.guided ? std::optional(launch.bind<Input<F32>>({Argument::output})) : std::nullopt;
     const Shared<F32> values(static_cast<int>(span));
 
     const U32 row = workgroup_index(), token = row / heads;
@@ -43,7 +45,9 @@ PortableLaunch prepare(const Job& job, const Part& part) {
         });
         const float scale = steps.rotation ? transform_blocks(values, span, steps.rotation->block) : (barrier(), 1);
         const auto result = [&](U32 column) { return values[column].get() * scale; };
-        if (cache) {
+        if (queries) {
+            cache->write_guided(row, *queries, job.output().size(1), result);
+        } else if (cache) {
             loop(invocation(), cache->row_blocks(), workgroup_size(),
                  [&](U32 block) { cache->write_block(slot, row % heads, block, result); });
         } else {
@@ -57,11 +61,11 @@ PortableLaunch prepare(const Job& job, const Part& part) {
 
 }  // namespace
 
-// The launches share nothing that they write, so a device may run them at once.
+// A device may run the launches at once, except that guided keys wait for the queries.
 Launches build(const Prepare& op, const Job& job) {
     return {prepare(job, {op.query, Prepare::queries, Prepare::query_norm}),
-            prepare(job, {op.key, Prepare::keys, Prepare::key_norm, Prepare::key_cache}),
-            prepare(job, {op.value, Prepare::values, -1, Prepare::value_cache})};
+            prepare(job, {op.value, Prepare::values, -1, Prepare::value_cache}),
+            prepare(job, {op.key, Prepare::keys, Prepare::key_norm, Prepare::key_cache, op.guided})};
 }
 
 }  // namespace skiff::portable

@@ -35,8 +35,14 @@ public:
     U32 slot_of(Index token) const { return U32(slots_[token]); }
     // Encodes one block of a head, whose columns `element` gives.
     void write_block(U32 slot, U32 head, U32 block, const std::function<F32(U32)>& element) const;
+    // Encodes a whole head, guided by its token's queries. `row` counts the heads of all tokens. The whole workgroup
+    // must reach it.
+    void write_guided(U32 row, const Input<F32>& queries, int64_t query_heads,
+                      const std::function<F32(U32)>& element) const;
 
 private:
+    void store(U32 slot, U32 head, U32 block, const std::vector<U32>& halves) const;
+
     const TensorType& type_;
     Input<I32> slots_;
     Output<U32> cache_;

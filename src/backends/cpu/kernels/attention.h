@@ -15,7 +15,7 @@ inline ProductKernels key_product(Format format) {
     if (format == Format::bf16) return product_kernels<query_tile, FloatKernel<Format::bf16>>;
     ProductKernels found = {};
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
-        if constexpr (suits_caches(Accessor::traits))
+        if constexpr (CacheBlock::suits(Accessor::traits))
             found = product_kernels<query_tile, ShortKernel<PanelBlock<Packing{Accessor::traits}>, query_digits>>;
     });
     return found;
@@ -93,10 +93,10 @@ public:
         for (int i = 0; i < blocks; i++) {
             const int64_t index = std::min(column / elements + i, work.width / elements - 1);
             const std::byte* block = work.page + index * page_tokens * TRAITS.block_bytes;
-            prefetch_ahead<2 * page_tokens>(block, lookahead_);
-            for (int token = 0; token < page_tokens; token += lanes)
-                store(scales_[i] + token, load_f16(block + 2 * token));
-            codes_[i] = block + 2 * page_tokens;
+            prefetch_ahead<header_bytes * page_tokens>(block, lookahead_);
+            for (int half = 0; half < header_halves; half += lanes)
+                store(headers_[i] + half, load_f16(block + 2 * half));
+            codes_[i] = block + header_bytes * page_tokens;
         }
     }
 
@@ -104,17 +104,33 @@ public:
         for (const std::byte* codes : codes_) prefetch_ahead<code_bytes>(codes + token * code_bytes, lookahead_);
     }
     SKIFF_INLINE F32 get(int64_t token, int column) const {
-        U32 code = load_bytes(codes_[column / elements] + token * code_bytes + column % code_bytes);
-        if constexpr (TRAITS.code_bits == 4) code = column % elements < code_bytes ? code & 15 : code >> 4;
-        return to_float(code - TRAITS.code_zero) * scales_[column / elements][token];
+        const float* header = headers_[column / elements] + token;
+        const F32 levels =
+            to_float(level(codes_[column / elements] + token * code_bytes, column % elements) - TRAITS.code_zero);
+        if constexpr (TRAITS.has_minimum) return multiply_add(levels, splat(header[0]), splat(header[page_tokens]));
+        return levels * header[0];
     }
 
 private:
-    static constexpr int elements = value_block_elements, code_bytes = elements * TRAITS.code_bits / 8;
-    static constexpr int blocks = value_columns / elements;
+    static constexpr int elements = CacheBlock::size, blocks = value_columns / elements;
+    static constexpr int header_bytes = ValuePacking(TRAITS).header_bytes, code_bytes = ValuePacking(TRAITS).code_bytes;
+    static constexpr int header_halves = header_bytes / 2 * page_tokens;
+    static constexpr auto table = TRAITS.table;
+
+    SKIFF_INLINE static U32 level(const std::byte* codes, int element) {
+        if constexpr (TRAITS.code_bits == 8) return load_bytes(codes + element);
+        constexpr int nibble_bytes = elements / 2;
+        const U32 both = load_bytes(codes + (code_bytes - nibble_bytes) + element % nibble_bytes);
+        const U32 low = element < nibble_bytes ? both & 15 : both >> 4;
+        if constexpr (TRAITS.has_table()) return look_up(table.data(), low) & 255;
+        if constexpr (TRAITS.code_bits == 5)
+            return (splat_word(codes) & (U32{} + 1) << (lane_numbers() + element)) != 0 ? low | 16 : low;
+        return low;
+    }
+
     const std::byte* codes_[blocks];
     int64_t lookahead_;
-    float scales_[blocks][page_tokens];
+    float headers_[blocks][header_halves];
 };
 
 // Values decoded once for many queries. They stay in the first cache.
@@ -188,7 +204,7 @@ inline AddValues value_sum(Format format) {
     if (format == Format::bf16) return add_values<FloatValues<Format::bf16>>;
     AddValues found = nullptr;
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
-        if constexpr (suits_caches(Accessor::traits)) found = add_values<QuantizedValues<Accessor::traits>>;
+        if constexpr (CacheBlock::suits(Accessor::traits)) found = add_values<QuantizedValues<Accessor::traits>>;
     });
     return found;
 }

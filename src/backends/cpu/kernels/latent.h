@@ -46,6 +46,7 @@ struct QuantizedColumns {
         for (int i = 0; i < lanes; i++) {
             const U32 codes = block.codes(0, first_quad + i / 4, vector);
             square[i] = to_float((codes >> i % 4 * 8 & 255) - TRAITS.code_zero) * scale;
+            if constexpr (TRAITS.has_minimum) square[i] -= block.minimum(vector);
         }
     }
 };
@@ -86,7 +87,7 @@ inline AddValues latent_sum(Format format) {
     if (format == Format::bf16) return add_latents<FloatColumns<Format::bf16>>;
     AddValues found = nullptr;
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
-        if constexpr (suits_caches(Accessor::traits)) found = add_latents<QuantizedColumns<Accessor::traits>>;
+        if constexpr (CacheBlock::suits(Accessor::traits)) found = add_latents<QuantizedColumns<Accessor::traits>>;
     });
     return found;
 }

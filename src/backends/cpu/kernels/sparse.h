@@ -45,9 +45,13 @@ void widen_blocks(const std::byte* row, int64_t width, float* values) {
         for (uint32_t quad = 0; quad < traits.block_elements / 4; quad++)
             store_little(codes + quad, Accessor::codes(RowBlock{{row}}, quad));
         const float scale = Accessor::block_scale(RowBlock{{row}});
-        for (int i = 0; i < traits.block_elements; i += lanes)
-            store(values + i,
-                  to_float(load_bytes(reinterpret_cast<const std::byte*>(codes) + i) - traits.code_zero) * scale);
+        for (int i = 0; i < traits.block_elements; i += lanes) {
+            U32 levels = load_bytes(reinterpret_cast<const std::byte*>(codes) + i);
+            if constexpr (traits.has_table()) levels = look_up(Accessor::traits.table.data(), levels) & 255;
+            F32 value = to_float(levels - traits.code_zero) * scale;
+            if constexpr (traits.has_minimum) value -= Accessor::block_minimum(RowBlock{{row}});
+            store(values + i, value);
+        }
     }
 }
 
@@ -57,7 +61,7 @@ inline WidenRow row_widener(Format format) {
     if (format == Format::bf16) return widen_floats<Format::bf16>;
     WidenRow found = nullptr;
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
-        if constexpr (suits_caches(Accessor::traits)) found = widen_blocks<Accessor>;
+        if constexpr (CacheBlock::suits(Accessor::traits)) found = widen_blocks<Accessor>;
     });
     return found;
 }

@@ -1,8 +1,9 @@
 // Takes queries, keys and values from their projections to attention: norm, rope, rotation, and for keys and values
 // rounding into the cache. One warp for each head of each token; a lane holds the elements lane + 32 * i.
 //
-// From the host: the structs Query, Key and Value with the constants used below (HEADS is 0 for an absent one),
-// KeyPages, ValuePages, ROPE_PAIRS, ROPE_AXES, THREADS and token_count().
+// From the host: the structs Query, Key, Value and Guide with the constants used below (HEADS is 0 for an absent one),
+// KeyPages, ValuePages, ROPE_PAIRS, ROPE_AXES, THREADS, token_count() and the constants of formats/cache_rounding.h.
+// Guide describes the queries if they guide the keys' rounding. A key's warp then prepares its group of them again.
 #include "cache_pages.cuh"
 #include "hadamard.cuh"
 
@@ -43,7 +44,8 @@ public:
         }
     }
 
-    DEVICE void transform(const float* x) {
+    // All but the rotation.
+    DEVICE void turn(const float* x) {
         float squares = 0;
         UNROLL for (int i = 0; i < COUNT; i++) {
             const int element = lane_id() + 32 * i;
@@ -57,7 +59,6 @@ public:
             const float factor = rsqrtf(warp_sum(squares) / Steps::SIZE + Steps::EPSILON);
             UNROLL for (float& value : values) value *= factor;
         }
-        hadamard<Steps::ROTATION>(values);
     }
 
 private:
@@ -65,9 +66,60 @@ private:
     Turn turns_[COUNT];  // what an element and its partner contribute, norm weights included
 };
 
+constexpr int GROUP = Guide::HEADS / Key::HEADS, GUIDES = GROUP < MAX_GUIDES ? GROUP : MAX_GUIDES;
+
+DEVICE float reciprocal_or_zero(float value) { return value != 0 ? __frcp_rn(value) : 0; }
+
+struct NoGuides {
+    DEVICE int code_for(int /*block*/, float level) const { return int(fminf(fmaxf(level, 0), 15)); }
+};
+
+class Guides {
+public:
+    DEVICE Guides(Head<Guide>& query, const float* group) {
+        _Pragma("unroll 2") for (int first = 0; first < GROUP; first += COUNT) {
+            UNROLL for (int g = 0; g < COUNT; g++) if (first + g < GROUP) {
+                query.turn(group + (first + g) * Guide::SIZE);
+                UNROLL for (int i = 0; i < BLOCKS; i++) sums_[g][i] += query.values[i];
+            }
+        }
+        UNROLL for (auto& sum : sums_) hadamard<Guide::ROTATION>(sum);
+    }
+
+    // This lane's code of four bits, for a value that lies at `level` - 0.5 among them.
+    DEVICE int code_for(int block, float level) const {
+        u32 largest = 0;
+        UNROLL for (const auto& sum : sums_) largest = max(largest, magnitude_bits(sum[block]));
+        const float factor =
+            __fmul_rn(GUIDE_LIMIT, reciprocal_or_zero(__uint_as_float(__reduce_max_sync(ALL_LANES, largest))));
+        int guides[COUNT], weight = PLAIN_WEIGHT * COUNT;
+        UNROLL for (int g = 0; g < COUNT; g++) {
+            const float raised = __fmul_rn(sums_[g][block], factor) + (GUIDE_LIMIT + 0.5f);
+            guides[g] = int(fminf(fmaxf(raised, 0), 2 * GUIDE_LIMIT)) - GUIDE_LIMIT;
+            weight += guides[g] * guides[g];
+        }
+        const int place = int(fminf(fmaxf(level * FINENESS, 0), 17 * FINENESS));
+        int code = min(place / FINENESS, 15);
+        UNROLL for (int move = 0; move < MOVES; move++) {
+            const int error = code * FINENESS + FINENESS / 2 - place;
+            int slope = PLAIN_WEIGHT * COUNT * error;
+            UNROLL for (const int guide : guides) slope += __reduce_add_sync(ALL_LANES, guide * error) * guide;
+            const int neighbour = code + (slope > 0 ? -1 : 1);
+            const int gain = u32(neighbour) < 16 ? (2 * abs(slope) - FINENESS * weight) >> IGNORED_GAIN_BITS : 0;
+            const int rank = gain * 32 + lane_id(), best = __reduce_max_sync(ALL_LANES, rank);
+            if (rank == best && gain > 0) code = neighbour;
+        }
+        return code;
+    }
+
+private:
+    static constexpr int COUNT = GUIDES > 0 ? GUIDES : 1, BLOCKS = Head<Guide>::COUNT;
+    float sums_[COUNT][BLOCKS] = {};
+};
+
 // Rounds a block exactly as the encoders in formats/ do. Gives this lane's unsigned code.
-template <int BITS>
-DEVICE u32 encode_block(float value, float& scale) {
+template <int BITS, class Guidance>
+DEVICE u32 encode_block(float value, const Guidance& guidance, int block, float& scale) {
     const u32 largest = __reduce_max_sync(ALL_LANES, magnitude_bits(value));
     if (BITS == 4) {
         const int first = __ffs(__ballot_sync(ALL_LANES, magnitude_bits(value) == largest)) - 1;
@@ -75,12 +127,12 @@ DEVICE u32 encode_block(float value, float& scale) {
     } else {
         scale = __uint_as_float(largest) / 127;
     }
-    const float scaled = __fmul_rn(value, scale != 0 ? __frcp_rn(scale) : 0);
-    return BITS == 4 ? u32(fminf(fmaxf(scaled + 8.5f, 0), 15)) : u32(fminf(fmaxf(roundf(scaled), -127), 127) + 128);
+    const float scaled = __fmul_rn(value, reciprocal_or_zero(scale));
+    return BITS == 4 ? guidance.code_for(block, scaled + 8.5f) : u32(fminf(fmaxf(roundf(scaled), -127), 127) + 128);
 }
 
-template <class Pages, int COUNT>
-DEVICE void append(char* cache, int slot, int head, const float (&values)[COUNT]) {
+template <class Pages, int COUNT, class Guidance = NoGuides>
+DEVICE void append(char* cache, int slot, int head, const float (&values)[COUNT], const Guidance& guidance = {}) {
     const int lane = lane_id(), token = slot % GROUP_TOKENS;
     char* group = cache + Pages::group_offset(slot / PAGE_TOKENS, head, slot);
     UNROLL for (int i = 0; i < ceil_div(Pages::PADDED_SIZE, 32); i++) {
@@ -88,7 +140,7 @@ DEVICE void append(char* cache, int slot, int head, const float (&values)[COUNT]
         u32 unit;
         if constexpr (Pages::QUANTIZED) {
             float scale;
-            unit = encode_block<Pages::CODE_BITS>(values[i], scale) << field * Pages::CODE_BITS;
+            unit = encode_block<Pages::CODE_BITS>(values[i], guidance, i, scale) << field * Pages::CODE_BITS;
             UNROLL for (int other = 1; other < Pages::PIECE_OCTETS; other *= 2) unit |=
                 __shfl_xor_sync(ALL_LANES, unit, 8 * other);
             if (lane == 0) *reinterpret_cast<u16*>(group + Pages::scale_offset(token, i)) = pack(scale, 0);
@@ -114,7 +166,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         using Steps = decltype(steps);
         Head<Steps> result(norm_weight, positions + token * ROPE_AXES, frequencies);
         wait_for_inputs();
-        result.transform(x + (token * Steps::HEADS + head) * Steps::SIZE);
+        result.turn(x + (token * Steps::HEADS + head) * Steps::SIZE);
+        hadamard<Steps::ROTATION>(result.values);
         return result;
     };
 
@@ -128,7 +181,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         }
     }
     head -= Query::HEADS;
-    if (head < Key::HEADS) return append<KeyPages>(key_cache, slot, head, transformed(Key{}, keys, key_norm).values);
+    if (head < Key::HEADS) {
+        if constexpr (GUIDES > 0) {
+            Head<Guide> query(query_norm, positions + token * ROPE_AXES, frequencies);
+            const auto key = transformed(Key{}, keys, key_norm);
+            const Guides guides(query, queries + (token * Guide::HEADS + head * GROUP) * Guide::SIZE);
+            return append<KeyPages>(key_cache, slot, head, key.values, guides);
+        } else {
+            return append<KeyPages>(key_cache, slot, head, transformed(Key{}, keys, key_norm).values);
+        }
+    }
     head -= Key::HEADS;
     if constexpr (Value::HEADS > 0)
         append<ValuePages>(value_cache, slot, head, transformed(Value{}, values, nullptr).values);
