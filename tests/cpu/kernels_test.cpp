@@ -2,16 +2,15 @@
 #include <cmath>
 
 #include "backends/cpu/backend.h"
+#include "base/strings.h"
 #include "check/attention_problem.h"
 #include "check/judge.h"
 #include "check/run.h"
 #include "check/sweep.h"
 #include "formats/blocks.h"
-#include "support/test_support.h"
+#include "support/every_target.h"
 
 namespace skiff::cpu {
-
-void PrintTo(const Target& target, std::ostream* stream) { *stream << target.name; }  // NOLINT: GoogleTest's name
 
 namespace {
 
@@ -19,12 +18,9 @@ using namespace checks;
 using test::must;
 using testing::AssertionResult;
 
-class EveryTarget : public testing::TestWithParam<Target> {
+class EveryTarget : public test::OnEveryTarget {
 protected:
-    void SetUp() override {
-        if (!GetParam().supported) GTEST_SKIP() << "this processor does not have " << GetParam().name;
-    }
-    static std::unique_ptr<Device> device(int threads = 2) { return must(open(GetParam(), {.threads = threads})); }
+    static std::unique_ptr<Device> device(int threads = 2) { return must(open(target(), {.threads = threads})); }
 
     static AssertionResult passes(const Problem& problem) {
         const Outcome outcome = judge(*device(), problem);
@@ -45,10 +41,16 @@ Problem product(Format format, int64_t width, const SharedBytes& weight, std::ve
     return problem;
 }
 
+SweepSize sweep_size() {
+    const std::string name = environment("SKIFF_TEST_SWEEP").value_or("quick");
+    if (name != "small" && name != "quick" && name != "full") ADD_FAILURE() << "there is no sweep called " << name;
+    return name == "small" ? SweepSize::small : name == "full" ? SweepSize::full : SweepSize::quick;
+}
+
 TEST_P(EveryTarget, PassesTheSweep) {
-    const std::vector<Case> cases = sweep_cases(SweepSize::quick);
+    const std::vector<Case> cases = sweep_cases(sweep_size());
     const Tally tally = must(run_cases(
-        cases, [] { return open(GetParam(), {.threads = 2}); }, 1,
+        cases, [] { return open(target(), {.threads = 2}); }, 1,
         [](const Case& test, const Outcome& outcome) {
             EXPECT_EQ(outcome.verdict, Outcome::passed) << describe(test, outcome);
             return Status();
@@ -158,8 +160,7 @@ TEST_P(EveryTarget, LargeScoresOnQuantizedKeysStayAccurate) {
     }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, EveryTarget, testing::ValuesIn(targets().begin(), targets().end()),
-                         testing::PrintToStringParamName());
+RUN_ON_EVERY_TARGET(EveryTarget);
 
 }  // namespace
 }  // namespace skiff::cpu

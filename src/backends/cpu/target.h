@@ -9,9 +9,14 @@
 #include "graph/ops.h"
 #include "graph/scan_sizes.h"
 
+// The layer for RISC-V's vectors needs Clang.
+#if defined(__riscv) && __riscv_xlen == 64 && __clang_major__ >= 19
+#define SKIFF_RISCV_VECTORS
+#endif
+
 namespace skiff::cpu {
 
-constexpr int max_tile_tokens = 12;
+constexpr int max_tile_tokens = 16;
 
 // How a product takes its activations. Tokens form tiles, and a tile holds each block for all its tokens in turn.
 struct InputForm {
@@ -158,10 +163,10 @@ struct Target {
     const Routines* routines;
 };
 
-// Those built for this architecture, fastest first.
+// Those built for this architecture, in the order of preference.
 std::span<const Target> targets();
 
-// The one called `name`, or with no name the fastest that is supported.
+// The one called `name`, or with no name the first that is supported.
 Result<Target> choose_target(std::string_view name, std::span<const Target> candidates = targets());
 
 }  // namespace skiff::cpu

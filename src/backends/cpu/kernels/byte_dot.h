@@ -15,7 +15,13 @@ struct ByteDot {
     static constexpr int max_quads = 8, registers = 1;
     U32 sum = {};
 
+#ifdef SKIFF_SIGNED_DOT
+    SKIFF_INLINE void add(U32 codes, U32 bytes) {
+        sum = BITS < 8 ? dot_signed(sum, codes, bytes) : dot_bytes(sum, codes, bytes);
+    }
+#else
     SKIFF_INLINE void add(U32 codes, U32 bytes) { sum = pin(dot_bytes(sum, codes, bytes)); }
+#endif
     SKIFF_INLINE U32 total() const { return sum; }
     SKIFF_INLINE U32 times(U32 multiplier) const { return sum * multiplier; }
     SKIFF_INLINE static U32 multiplier(U32 factor) { return factor; }

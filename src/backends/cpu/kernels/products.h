@@ -241,21 +241,44 @@ ProductKernels shared_kernels() {
             .unpacked_block_bytes = Bytes::size};
 }
 
-inline ProductKernels weight_product(Format format) {
-    if (format == Format::f32) return product_kernels<float_tile, FloatKernel<Format::f32>>;
-    if (format == Format::f16) return product_kernels<float_tile, FloatKernel<Format::f16>>;
-    if (format == Format::bf16) return product_kernels<float_tile, FloatKernel<Format::bf16>>;
+// For an instruction set with tiles of its own: see signed_panels.h.
+#ifdef SKIFF_SIGNED_TILES
+template <class Block>
+ProductKernels signed_kernels() {
+    constexpr SignedShape shape = signed_shape(Block::traits);
+    using Signed = SignedBlock<Tiles, shape>;
+    return {.input = input_form<typename Signed::Input, Tiles<shape>::tokens>,
+            .multiply_token = multiply<WeightKernel<Block>, 1, Tiles<shape>::tokens>,
+            .unpack = Signed::template unpack<Block>,
+            .multiply_unpacked_tile = Signed::multiply,
+            .unpacked_block_bytes = Signed::size};
+}
+#endif
+
+inline ProductKernels quantized_product(Format format) {
     ProductKernels found = {};
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
         constexpr Packing packing = {Accessor::traits};
+#ifdef SKIFF_SIGNED_TILES
+        found =
+            signed_kernels<std::conditional_t<fits_planes(packing.traits), PanelBlock<packing>, WordBlock<Accessor>>>();
+#else
         if constexpr (!fits_planes(packing.traits))
             found = shared_kernels<WordBlock<Accessor>>();
         else if constexpr (packing.stored_bits < 4)
             found = shared_kernels<PanelBlock<packing>>();
         else
             found = own_kernels<packing>();
+#endif
     });
     return found;
+}
+
+inline ProductKernels weight_product(Format format) {
+    if (format == Format::f32) return product_kernels<float_tile, FloatKernel<Format::f32>>;
+    if (format == Format::f16) return product_kernels<float_tile, FloatKernel<Format::f16>>;
+    if (format == Format::bf16) return product_kernels<float_tile, FloatKernel<Format::bf16>>;
+    return quantized_product(format);
 }
 
 }  // namespace

@@ -19,6 +19,9 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__AARCH64EL__)
+#include <arm_neon.h>
+#include <arm_sve.h>
 #endif
 
 #define SKIFF_PRAGMA(text) _Pragma(#text)

@@ -9,6 +9,9 @@
 //   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
 //   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow
 //
+// generic.h has them all without intrinsics. With SKIFF_SIGNED_DOT, dot_signed is a cheaper dot_bytes for codes below
+// 128. With SKIFF_SIGNED_TILES, the includer adds the `Tiles` that kernels/signed_panels.h describes.
+//
 // Integer vectors are unsigned, so that they may wrap; functions say where they read them as signed.
 #pragma once
 

@@ -1,0 +1,8 @@
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC 12 reports these inside std::string and std::optional, wrongly.
+    add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(SKIFF_WERROR)
+    add_compile_options(-Werror)
+endif()

@@ -1,0 +1,17 @@
+// As on Graviton 3.
+#include "backends/cpu/simd/prelude.h"
+
+#ifdef __AARCH64EL__
+SKIFF_BEGIN_TARGET("arch=armv8.2-a+sve+i8mm")
+#define SKIFF_VECTOR_BYTES 32
+#define SKIFF_I8MM
+#include "backends/cpu/simd/sve.h"
+
+// After the layer that they use.
+#include "backends/cpu/kernels/routines.h"
+SKIFF_END_TARGET
+
+namespace skiff::cpu {
+extern const Routines sve256_routines = routines;
+}
+#endif
