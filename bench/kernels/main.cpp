@@ -87,7 +87,7 @@ private:
 
     std::string progress(const Reading& reading, double seconds) const {
         const double speed = static_cast<double>(reading.bytes) / seconds;
-        std::string text = fmt::format("  {:.3f} TB/s", speed / 1e12);
+        std::string text = fmt::format("  {:#.3g} TB/s", speed / 1e12);
         if (device_.description().find("H100") == std::string::npos) return text;
         return fmt::format("{}: the goal of {:.1f} is {}", text, reading.goal_on_h100 / 1e12,
                            speed >= reading.goal_on_h100 ? "met" : "MISSED");
