@@ -22,12 +22,18 @@ void relax() {
 
 }  // namespace
 
-bool ThreadPool::Share::claim(int64_t& item) {
+bool ThreadPool::Share::claim(int64_t longest, ItemRun& run) {
     for (uint64_t seen = range.load(std::memory_order_relaxed);;) {
-        item = static_cast<uint32_t>(seen);
-        if (item == static_cast<int64_t>(seen >> 32)) return false;
-        if (range.compare_exchange_weak(seen, seen + 1, std::memory_order_acquire)) return true;
+        const int64_t first = static_cast<uint32_t>(seen), left = static_cast<int64_t>(seen >> 32) - first;
+        if (left == 0) return false;
+        run = {first, std::min(longest, (left + 1) / 2)};
+        if (range.compare_exchange_weak(seen, seen + run.count, std::memory_order_acquire)) return true;
     }
+}
+
+void ThreadPool::Job::call_in_runs(ItemRun all, int thread) const {
+    for (int64_t done = 0; done < all.count; done += longest)
+        call(body, {all.first + done, std::min(longest, all.count - done)}, thread);
 }
 
 void ThreadPool::Signal::wait_for_change(int32_t seen) {
@@ -76,12 +82,13 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::run(int64_t count, Job job) {
     if (count <= 1 || size() == 1) {
-        for (int64_t item = 0; item < count; item++) job.call(job.body, item, 0);
+        job.call_in_runs({0, count}, 0);
         return;
     }
     SKIFF_ASSERT(count <= INT32_MAX);
     const std::lock_guard lock(caller_);
     job_ = job;
+    longest_.store(job.longest, std::memory_order_relaxed);
     unfinished_.value = static_cast<int32_t>(count);
     for (int thread = 0; thread < size(); thread++) {
         const uint64_t begin = count * thread / size(), end = count * (thread + 1) / size();
@@ -101,12 +108,15 @@ int ThreadPool::helped(int thread, int step) const {
     return step < count ? first + (thread - first + step) % count : (first + step) % size();
 }
 
-// A thread may come late and find a newer loop. That is safe: it reads the job only while it holds an item.
+// A thread may come late and find a newer loop. That is safe: it reads the job only while it holds an item, and the
+// job cuts up a run that was claimed at an older loop's length.
 void ThreadPool::work(int thread) {
     int32_t done = 0;
     for (int step = 0; step < size(); step++) {
         Share& share = shares_[helped(thread, step)];
-        for (int64_t item = 0; share.claim(item); done++) job_.call(job_.body, item, thread);
+        for (ItemRun run = {}; share.claim(longest_.load(std::memory_order_relaxed), run);
+             done += static_cast<int32_t>(run.count))
+            job_.call_in_runs(run, thread);
     }
     if (done == 0) return;
     unfinished_.value -= done;

@@ -13,6 +13,10 @@
 
 namespace skiff {
 
+struct ItemRun {
+    int64_t first, count;
+};
+
 // Runs loops on several threads, the caller's among them.
 //
 // Each thread starts on a run of items of its own and then takes what others have not reached. A loop ends when its
@@ -37,24 +41,33 @@ public:
     // run at once with the same `thread`, which is below size(). The body must not throw or use the pool.
     template <class Body>
     void for_each(int64_t count, const Body& body) {
-        const auto call = [](const void* erased, int64_t item, int thread) {
-            (*static_cast<const Body*>(erased))(item, thread);
+        for_runs(count, 1, [&](ItemRun run, int thread) { body(run.first, thread); });
+    }
+
+    // The same for body(run, thread), with up to `longest` items at once. Runs shrink as the items do, so that threads
+    // seldom stop to claim one and still end together.
+    template <class Body>
+    void for_runs(int64_t count, int64_t longest, const Body& body) {
+        const auto call = [](const void* erased, ItemRun run, int thread) {
+            (*static_cast<const Body*>(erased))(run, thread);
         };
-        run(count, {call, &body});
+        run(count, {call, &body, longest});
     }
 
 private:
     static constexpr int cache_line = 128;  // with its neighbour, which processors fetch along
 
     struct Job {
-        void (*call)(const void* body, int64_t item, int thread);
+        void (*call)(const void* body, ItemRun run, int thread);
         const void* body;
+        int64_t longest;
+        void call_in_runs(ItemRun all, int thread) const;
     };
 
     // The unclaimed items of one thread: the next in the low half, the end in the high half.
     struct alignas(cache_line) Share {
         std::atomic<uint64_t> range = 0;
-        bool claim(int64_t& item);
+        bool claim(int64_t longest, ItemRun& run);
     };
 
     // A counter that threads can wait on. Changing it costs a system call only if one of them went to sleep.
@@ -76,6 +89,7 @@ private:
     Signal generation_;
     Signal unfinished_;
     Job job_ = {};
+    std::atomic<int64_t> longest_ = 1;  // the job's, for threads that hold no item yet
     std::atomic<bool> stopping_ = false;
     std::vector<Share> shares_;
     std::vector<int> node_ids_;

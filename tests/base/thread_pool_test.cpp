@@ -32,6 +32,21 @@ TEST(ThreadPool, RunsEachItemOnceWithAThreadIndexOfItsOwn) {
     }
 }
 
+TEST(ThreadPool, RunsCoverEachItemOnceAndKeepToTheirLength) {
+    for (const int threads : {1, 3}) {
+        const auto pool = must(ThreadPool::create(threads));
+        for (int round = 0; round < 300; round++) {
+            const int64_t count = round * 7 % 200, longest = 1 + round % 3 * 9;
+            std::vector<std::atomic<int>> visits(count);
+            pool->for_runs(count, longest, [&](ItemRun run, int) {
+                EXPECT_TRUE(run.count >= 1 && run.count <= longest) << run.count;
+                for (int64_t i = 0; i < run.count; i++) visits.at(run.first + i)++;
+            });
+            EXPECT_EQ(std::ranges::count(visits, 1), count);
+        }
+    }
+}
+
 // This hangs unless the worker wakes and takes the stalled caller's items as well as its own.
 TEST(ThreadPool, ASleepingWorkerTakesOverFromAStalledThread) {
     const auto pool = must(ThreadPool::create(2));

@@ -132,6 +132,7 @@ private:
         if (node.as<op::MatMul>()) return matmul_kernel(machine, node, bounds);
         if (node.as<op::HeadMatMul>()) return head_matmul_kernel(machine, node);
         if (node.as<op::ExpertMatMul>()) return expert_kernel(machine, node, bounds);
+        if (node.as<op::Route>()) return router_kernel(machine, node, bounds);
         if (node.as<op::Attention>()) return attention_kernel(machine, node, bounds);
         return row_kernel(machine, node);
     }

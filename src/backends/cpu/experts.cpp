@@ -35,10 +35,8 @@ struct Weight {
     int64_t unpacked_panel_bytes;
 };
 
-struct PanelRun {
-    int64_t first;
-    int64_t count;
-};
+// Up to so many slots, products wait for their weighted sum in the scratch. Then a thread streams whole experts.
+constexpr int64_t max_waiting_slots = 64;
 
 class ExpertTask {
 public:
@@ -57,20 +55,17 @@ public:
             panel_bytes += weight.panel_bytes;
             unpacked_bytes += weight.unpacked_panel_bytes;
         }
-        // With a weighted sum, an item covers all experts.
-        const int64_t all_panels = node.inputs[ExpertMatMul::mix] ? panels_ : panels_ * used_;
-        const int64_t most =
-            std::clamp<int64_t>(all_panels / (8 * machine.threads), 1, max_item_rows / routines_.panel_rows);
-        reused_panels_ = reused_panels(panel_bytes, unpacked_bytes, most);
-        streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, reused_panels_);
+        lengths_ = {routines_.panel_rows, panel_bytes, unpacked_bytes};
 
         const int64_t slots = ids.elements(bounds), groups = std::min(slots, experts_);
         const int64_t places = slots + groups * (form().tile_tokens - 1);
         slots_at_ = round_up(groups * sizeof(Group), tensor_alignment);
         input_at_ = slots_at_ + round_up(places * sizeof(int64_t), tensor_alignment);
-        threads_at_ = input_at_ + round_up(form().bytes(places, width_), tensor_alignment);
+        waiting_at_ = input_at_ + round_up(form().bytes(places, width_), tensor_alignment);
+        const int64_t waiting = node.inputs[ExpertMatMul::mix] ? std::min(slots, max_waiting_slots) : 0;
+        threads_at_ = waiting_at_ + round_up(waiting * rows_ * sizeof(float), tensor_alignment);
         thread_bytes_ =
-            round_up(std::max<int64_t>(width_ * sizeof(float), reused_panels_ * unpacked_bytes), tensor_alignment);
+            round_up(std::max<int64_t>(width_ * sizeof(float), lengths_.reused * unpacked_bytes), tensor_alignment);
     }
 
     bool weights_take_one_form() const { return weights_.back().kernels.input.prepare == form().prepare; }
@@ -84,18 +79,23 @@ public:
             prepare_tile(call, grouping.slots.subspan(index * tile, tile), index * tile, thread);
         });
 
-        const int64_t step = grouping.largest > tile ? reused_panels_ : streamed_panels_,
-                      runs = ceil_div(panels_, step);
-        const auto run_at = [&](int64_t index) {
-            return PanelRun{index * step, std::min(step, panels_ - index * step)};
-        };
-        if (call.input(ExpertMatMul::mix))
-            call.pool().for_each(runs,
-                                 [&](int64_t index, int thread) { sum_run(call, grouping, run_at(index), thread); });
-        else
-            call.pool().for_each(std::ssize(grouping.groups) * runs, [&](int64_t index, int thread) {
-                multiply(call, grouping, grouping.groups[index / runs], run_at(index % runs), thread);
+        const bool sums = call.input(ExpertMatMul::mix) != nullptr;
+        const int64_t longest = lengths_.for_tokens(grouping.largest);
+        if (sums && !products_wait(call)) {
+            // One thread owns some columns of the result for all experts, so the sum needs no second pass.
+            call.pool().for_runs(panels_, longest, [&](ItemRun run, int thread) {
+                start_sums(call, run);
+                for (const Group& group : grouping.groups) multiply(call, grouping, group, run, thread);
             });
+            return;
+        }
+        call.pool().for_runs(std::ssize(grouping.groups) * panels_, longest, [&](ItemRun run, int thread) {
+            for (int64_t at = run.first, count = 0; at < run.first + run.count; at += count) {
+                count = std::min(panels_ - at % panels_, run.first + run.count - at);
+                multiply(call, grouping, grouping.groups[at / panels_], {at % panels_, count}, thread);
+            }
+        });
+        if (sums) call.pool().for_runs(panels_, panels_, [&](ItemRun run, int) { sum_waiting(call, grouping, run); });
     }
 
 private:
@@ -113,13 +113,13 @@ private:
     std::byte* thread_scratch(const Call& call, int thread) const {
         return call.scratch() + threads_at_ + thread * thread_bytes_;
     }
-    const std::byte* stored(const Call& call, const Weight& weight, int64_t expert, PanelRun run) const {
+    const std::byte* stored(const Call& call, const Weight& weight, int64_t expert, ItemRun run) const {
         return weight_panels(call, weight.slot,
                              {expert * panels_ + run.first, run.count, routines_.panel_rows, weight.panel_bytes},
                              weight.slot == ExpertMatMul::weight ? 0 : 1);
     }
-    int64_t first_row(PanelRun run) const { return run.first * routines_.panel_rows; }
-    int64_t row_count(PanelRun run) const { return std::min(run.count * routines_.panel_rows, rows_ - first_row(run)); }
+    int64_t first_row(ItemRun run) const { return run.first * routines_.panel_rows; }
+    int64_t row_count(ItemRun run) const { return std::min(run.count * routines_.panel_rows, rows_ - first_row(run)); }
 
     // A counting sort.
     Grouping group(const Call& call) const {
@@ -146,23 +146,21 @@ private:
 
     void prepare_tile(const Call& call, std::span<const int64_t> slots, int64_t first_place, int thread) const {
         const int64_t count = std::ranges::find(slots, Grouping::padding) - slots.begin();
-        if (count >= min_tile_tokens && count < std::ssize(slots))
-            std::fill_n(prepared(call, first_place), form().bytes(count, width_), std::byte{});
         const int64_t slots_per_row = call.input_type(ExpertMatMul::x).rank() == 2 ? used_ : 1;
-        for (int64_t i = 0; i < count; i++) {
-            const float* row = call.input(ExpertMatMul::x) + slots[i] / slots_per_row * width_;
-            if (const auto& norm = call.op<ExpertMatMul>().norm) {
-                auto* normalized = reinterpret_cast<float*>(thread_scratch(call, thread));
-                routines_.normalize(*norm, row, call.input(ExpertMatMul::norm_weight), nullptr, width_, normalized);
-                row = normalized;
-            }
-            form().prepare(row, width_, prepared(call, first_place + i));
-        }
+        const TilePreparer preparer = {
+            routines_, form(), width_, call.op<ExpertMatMul>().norm, call.input(ExpertMatMul::norm_weight), nullptr};
+        preparer.prepare(
+            count, [&](int64_t i) { return call.input(ExpertMatMul::x) + slots[i] / slots_per_row * width_; },
+            prepared(call, first_place), thread_scratch(call, thread));
     }
 
-    // One thread owns these columns of the result, so the sum needs no second pass. Experts join it in the order of
-    // their ids, whatever else is in the batch.
-    void sum_run(const Call& call, const Grouping& grouping, PanelRun run, int thread) const {
+    // Either way, experts join a token's sum in the order of their ids, whatever else is in the batch.
+    bool products_wait(const Call& call) const { return call.rows(call.output_type()) * used_ <= max_waiting_slots; }
+    float* waiting(const Call& call, int64_t slot, ItemRun run) const {
+        return reinterpret_cast<float*>(call.scratch() + waiting_at_) + slot * rows_ + first_row(run);
+    }
+
+    void start_sums(const Call& call, ItemRun run) const {
         const float* residual = call.input(ExpertMatMul::residual);
         for (int64_t token = 0; token < call.rows(call.output_type()); token++) {
             const int64_t at = token * rows_ + first_row(run);
@@ -171,10 +169,21 @@ private:
             else
                 std::fill_n(call.output() + at, row_count(run), 0.0f);
         }
-        for (const Group& group : grouping.groups) multiply(call, grouping, group, run, thread);
     }
 
-    void multiply(const Call& call, const Grouping& grouping, const Group& group, PanelRun run, int thread) const {
+    void add_to_sums(const Call& call, int64_t slot, ItemRun run, const float* product) const {
+        float* sums = call.output() + slot / used_ * rows_ + first_row(run);
+        const float share = call.input(ExpertMatMul::mix)[slot];
+        for (int64_t i = 0, columns = row_count(run); i < columns; i++) sums[i] += share * product[i];
+    }
+
+    void sum_waiting(const Call& call, const Grouping& grouping, ItemRun run) const {
+        start_sums(call, run);
+        for (const int64_t slot : grouping.slots)
+            if (slot != Grouping::padding) add_to_sums(call, slot, run, waiting(call, slot, run));
+    }
+
+    void multiply(const Call& call, const Grouping& grouping, const Group& group, ItemRun run, int thread) const {
         std::array<PanelProduct, 2> panels;
         std::byte* spare = thread_scratch(call, thread);
         for (size_t i = 0; i < weights_.size(); i++)
@@ -182,7 +191,7 @@ private:
                          run.count,           form().blocks(width_),
                          group.count,         spare};
 
-        alignas(64) float products[2][max_tile_tokens * max_item_rows];
+        alignas(64) float products[2][max_products];
         for (int64_t done = 0, count = 0; done < group.count; done += count) {
             count = next_tokens(form(), group.count - done);
             const int64_t place = group.first_place + done;
@@ -193,37 +202,33 @@ private:
         }
     }
 
-    void finish(const Call& call, int64_t expert, int64_t slot, PanelRun run, const float* x, const float* up) const {
+    void finish(const Call& call, int64_t expert, int64_t slot, ItemRun run, float* x, const float* up) const {
         const auto bias_of = [&](const Weight& weight) {
             const float* all = call.input(weight.bias_slot);
             return all ? all + expert * rows_ + first_row(run) : nullptr;
         };
-        const float* bias = bias_of(weights_[0]);
-        const int64_t columns = row_count(run);
-        if (const float* mix = call.input(ExpertMatMul::mix)) {
-            float* sums = call.output() + slot / used_ * rows_ + first_row(run);
-            const float share = mix[slot];
-            for (int64_t i = 0; i < columns; i++) sums[i] += share * (bias ? x[i] + bias[i] : x[i]);
-            return;
-        }
+        const bool sums = call.input(ExpertMatMul::mix) != nullptr, waits = sums && products_wait(call);
         const auto& activation = call.op<ExpertMatMul>().activation;
         routines_.finish({.rows = 1,
-                          .columns = columns,
+                          .columns = row_count(run),
                           .x = x,
                           .up = up,
-                          .bias = bias,
+                          .bias = bias_of(weights_[0]),
                           .up_bias = up ? bias_of(weights_[1]) : nullptr,
                           .activation = activation ? &*activation : nullptr,
-                          .output = call.output() + slot * rows_ + first_row(run)});
+                          .output = waits  ? waiting(call, slot, run)
+                                    : sums ? x
+                                           : call.output() + slot * rows_ + first_row(run)});
+        if (sums && !waits) add_to_sums(call, slot, run, x);
     }
 
     const Routines& routines_;
     int64_t experts_, rows_, width_, used_;
     int64_t panels_;  // of one expert
     std::vector<Weight> weights_;
-    int64_t streamed_panels_, reused_panels_;  // in an item
-    // The scratch holds the groups, the slots, the prepared input and each thread's part.
-    int64_t slots_at_, input_at_, threads_at_, thread_bytes_;
+    ItemLengths lengths_;
+    // The scratch holds the groups, the slots, the prepared input, waiting products and each thread's part.
+    int64_t slots_at_, input_at_, waiting_at_, threads_at_, thread_bytes_;
 };
 
 }  // namespace

@@ -35,7 +35,7 @@ public:
           outputs_(static_cast<int>(node.outputs.size())),
           weights_per_output_(MatMul::weight_count(node.inputs) / outputs_) {
         const int64_t tokens = node.inputs[MatMul::x].type.shape[0].bound(bounds);
-        int64_t panel_bytes = 1, unpacked_bytes = 0, panels = 0;
+        int64_t panel_bytes = 1, unpacked_bytes = 0;
         for (int i = 0; i < outputs_ * weights_per_output_; i++) {
             const TensorType& type = node.inputs[MatMul::weight + i].type;
             const ProductKernels kernels = routines_.weight_product(type.format);
@@ -43,16 +43,13 @@ public:
                            unpacks(kernels, tokens) ? kernels.input.blocks(width_) * kernels.unpacked_block_bytes : 0};
             panel_bytes = std::max(panel_bytes, weights_per_output_ * weights_[i].panel_bytes);
             unpacked_bytes = std::max(unpacked_bytes, weights_per_output_ * weights_[i].unpacked_panel_bytes);
-            if (i < outputs_) panels += panel_count(i);
+            if (i < outputs_) all_panels_ += panel_count(i);
         }
-        const int64_t most =
-            std::clamp<int64_t>(panels / (8 * machine.threads), 1, max_item_rows / routines_.panel_rows);
-        reused_panels_ = reused_panels(panel_bytes, unpacked_bytes, most);
-        streamed_panels_ = std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, reused_panels_);
+        lengths_ = {routines_.panel_rows, panel_bytes, unpacked_bytes};
 
         input_bytes_ = round_up(form().bytes(tokens, width_), tensor_alignment);
         thread_bytes_ =
-            round_up(std::max<int64_t>(width_ * sizeof(float), reused_panels_ * unpacked_bytes), tensor_alignment);
+            round_up(std::max<int64_t>(width_ * sizeof(float), lengths_.reused * unpacked_bytes), tensor_alignment);
     }
 
     bool weights_take_one_form() const {
@@ -67,13 +64,12 @@ public:
         call.pool().for_each(ceil_div(tokens, form().tile_tokens),
                              [&](int64_t tile, int thread) { prepare_tile(call, tile, tokens, thread); });
 
-        const int64_t step = tokens > form().tile_tokens ? reused_panels_ : streamed_panels_;
-        int64_t items = 0;
-        for (int output = 0; output < outputs_; output++) items += ceil_div(panel_count(output), step);
-        call.pool().for_each(items, [&](int64_t index, int thread) {
-            int output = 0;
-            for (; index * step >= panel_count(output); output++) index -= ceil_div(panel_count(output), step);
-            multiply(call, {output, index * step, std::min(step, panel_count(output) - index * step)}, tokens, thread);
+        call.pool().for_runs(all_panels_, lengths_.for_tokens(tokens), [&](ItemRun run, int thread) {
+            for (int output = 0; output < outputs_; run.first -= panel_count(output++)) {
+                const int64_t first = std::max<int64_t>(run.first, 0),
+                              end = std::min(run.first + run.count, panel_count(output));
+                if (first < end) multiply(call, {output, first, end - first}, tokens, thread);
+            }
         });
     }
 
@@ -86,18 +82,15 @@ private:
 
     void prepare_tile(const Call& call, int64_t tile, int64_t tokens, int thread) const {
         const int64_t first = tile * form().tile_tokens, count = std::min<int64_t>(form().tile_tokens, tokens - first);
-        if (count >= min_tile_tokens && count < form().tile_tokens)
-            std::fill_n(call.scratch() + form().offset(first, width_), form().bytes(count, width_), std::byte{});
-        for (int64_t token = first; token < first + count; token++) {
-            const float* row = call.input(MatMul::x) + token * width_;
-            if (const auto& norm = call.op<MatMul>().norm) {
-                auto* normalized = reinterpret_cast<float*>(thread_scratch(call, thread));
-                routines_.normalize(*norm, row, call.input(MatMul::norm_weight), call.input(MatMul::norm_bias), width_,
-                                    normalized);
-                row = normalized;
-            }
-            form().prepare(row, width_, call.scratch() + form().offset(token, width_));
-        }
+        const TilePreparer preparer = {routines_,
+                                       form(),
+                                       width_,
+                                       call.op<MatMul>().norm,
+                                       call.input(MatMul::norm_weight),
+                                       call.input(MatMul::norm_bias)};
+        preparer.prepare(
+            count, [&](int64_t i) { return call.input(MatMul::x) + (first + i) * width_; },
+            call.scratch() + form().offset(first, width_), thread_scratch(call, thread));
     }
 
     void multiply(const Call& call, const Item& item, int64_t tokens, int thread) const {
@@ -111,7 +104,7 @@ private:
             panels[i] = {weight.kernels, stored, item.panel_count, form().blocks(width_), tokens, spare};
         }
 
-        alignas(64) float products[2][max_tile_tokens * max_item_rows];
+        alignas(64) float products[2][max_products];
         for (int64_t token = 0, count = 0; token < tokens; token += count) {
             count = next_tokens(form(), tokens - token);
             for (int i = 0; i < weights_per_output_; i++)
@@ -145,7 +138,8 @@ private:
     int outputs_;
     int weights_per_output_;
     std::array<Weight, MatMul::max_weights> weights_ = {};
-    int64_t streamed_panels_, reused_panels_;  // in an item
+    int64_t all_panels_ = 0;  // of the outputs, one after another
+    ItemLengths lengths_;
     int64_t input_bytes_, thread_bytes_;
 };
 

@@ -7,10 +7,10 @@
 
 namespace skiff::cpu {
 
-// An item is one thread's turn of work. One for a few tokens is small, so that threads end together. One for many
-// tokens uses each tile of them on as many panels as stay in the second cache, unpacked.
-constexpr int64_t max_item_rows = 128;
-constexpr int64_t streamed_item_bytes = 32 << 10, reused_item_bytes = 160 << 10;
+// An item is one thread's turn of work. For several tokens it has as many panels as stay in the second cache, unpacked.
+// For one token it is long, because each pause in the stream from memory costs several round trips.
+constexpr int64_t max_item_rows = 128, max_products = max_tile_tokens * max_item_rows;
+constexpr int64_t streamed_item_bytes = 1 << 20, reused_item_bytes = 160 << 10;
 // Fewer tokens than this go one by one, not as a padded tile.
 constexpr int64_t min_tile_tokens = 3;
 // For fewer, unpacking in registers is cheaper, since it overlaps with waiting for memory.
@@ -20,15 +20,45 @@ inline bool unpacks(const ProductKernels& kernels, int64_t tokens) {
     return kernels.unpack && tokens >= (kernels.multiply_tile ? min_unpack_tokens : min_tile_tokens);
 }
 
-// The narrowest formats grow fivefold when they are unpacked, and then get fewer panels.
-inline int64_t reused_panels(int64_t panel_bytes, int64_t unpacked_panel_bytes, int64_t most) {
-    return std::clamp<int64_t>(reused_item_bytes / std::max(panel_bytes, unpacked_panel_bytes / 2), 1, most);
-}
+// The most panels in an item.
+struct ItemLengths {
+    int64_t streamed = 1, reused = 1;
+
+    ItemLengths() = default;
+    // The narrowest formats grow fivefold when they are unpacked, and then get fewer panels.
+    ItemLengths(int64_t panel_rows, int64_t panel_bytes, int64_t unpacked_panel_bytes)
+        : streamed(std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, max_products / panel_rows)),
+          reused(std::clamp<int64_t>(reused_item_bytes / std::max(panel_bytes, unpacked_panel_bytes / 2), 1,
+                                     max_item_rows / panel_rows)) {}
+
+    int64_t for_tokens(int64_t tokens) const { return tokens == 1 ? streamed : reused; }
+};
 
 // How many of the remaining tokens the next product takes.
 inline int64_t next_tokens(const InputForm& form, int64_t remaining) {
     return remaining >= min_tile_tokens ? std::min<int64_t>(form.tile_tokens, remaining) : 1;
 }
+
+// Brings rows of floats into the form that a product takes, through the norm if there is one.
+struct TilePreparer {
+    const Routines& routines;
+    const InputForm& form;
+    int64_t width;
+    const std::optional<op::Norm>& norm;
+    const float *norm_weight, *norm_bias;
+
+    // `room` holds a row of floats.
+    template <class RowAt>
+    void prepare(int64_t count, const RowAt& row_at, std::byte* tile, std::byte* room) const {
+        if (count >= min_tile_tokens && count < form.tile_tokens)
+            std::fill_n(tile, form.bytes(count, width), std::byte{});
+        auto* normalized = reinterpret_cast<float*>(room);
+        for (int64_t i = 0; i < count; i++) {
+            if (norm) routines.normalize(*norm, row_at(i), norm_weight, norm_bias, width, normalized);
+            form.prepare(norm ? normalized : row_at(i), width, tile + form.offset(i, width));
+        }
+    }
+};
 
 class PanelProduct {
 public:
@@ -43,7 +73,8 @@ public:
         spare += panel_count * blocks * kernels.unpacked_block_bytes;
     }
 
-    // `count` comes from next_tokens(). The output has max_item_rows floats for each token of a tile.
+    // `count` comes from next_tokens(). The output has max_products floats, with max_item_rows for each token of a
+    // tile.
     void multiply(const std::byte* input, int64_t count, float* output) const {
         const bool tiled = count >= min_tile_tokens, unpacked = tiled && unpacked_;
         const auto kernel = unpacked ? kernels_->multiply_unpacked_tile

@@ -53,10 +53,12 @@ void select(const Route& route, std::span<const float> keys, int32_t* ids) {
     std::copy_n(candidates, route.used, ids);
 }
 
-void route_token(const Call& call, int64_t token) {
+}  // namespace
+
+void route_token(const Call& call, int64_t token, std::span<const float> row) {
     const auto& route = call.op<Route>();
-    const int64_t experts = call.input_type(Route::x).width();
-    const float *logits = call.input(Route::x) + token * experts, *bias = call.input(Route::bias);
+    const int64_t experts = std::ssize(row);
+    const float *logits = row.data(), *bias = call.input(Route::bias);
     float scores[max_experts];
     std::copy_n(logits, experts, scores);
     score(route.scoring, std::span(scores, experts));
@@ -81,12 +83,12 @@ void route_token(const Call& call, int64_t token) {
     for (int64_t u = 0; u < route.used; u++) weights[u] *= route.scale / divisor * (factors ? factors[ids[u]] : 1);
 }
 
-}  // namespace
-
 void route(const Call& call) {
     constexpr int64_t effort = 16;  // of a logit, beside an element of a light row
     const TensorType& logits = call.input_type(Route::x);
-    call.for_rows(call.rows(logits), effort * logits.width(), [&](int64_t token, int) { route_token(call, token); });
+    call.for_rows(call.rows(logits), effort * logits.width(), [&](int64_t token, int) {
+        route_token(call, token, std::span(call.input(Route::x) + token * logits.width(), logits.width()));
+    });
 }
 
 }  // namespace skiff::cpu

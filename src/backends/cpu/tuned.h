@@ -14,6 +14,7 @@ struct Machine {
 std::optional<Kernel> matmul_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> head_matmul_kernel(const Machine& machine, const Node& node);
 std::optional<Kernel> expert_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
+std::optional<Kernel> router_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> recurrent_kernel(const Machine& machine, const Node& node);
 // For the ops that work on a row or a token at a time.

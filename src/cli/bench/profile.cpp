@@ -61,6 +61,15 @@ int64_t bytes_moved(const Node& node, const ProfiledStep& step) {
         for (const int cache : {op::Attention::keys, op::Attention::values}) {
             partial[cache] = step.cached_tokens * bytes_per_token(node.inputs[cache]);
         }
+    } else if (node.as<op::ExpertMatMul>()) {
+        using op::ExpertMatMul;
+        // At most: tokens may share experts.
+        const int64_t experts = node.inputs[ExpertMatMul::weight].type.size(0);
+        const int64_t read =
+            std::min(experts, dense_bytes(node.inputs[ExpertMatMul::ids], step) / int64_t{sizeof(int32_t)});
+        for (const int slot :
+             {ExpertMatMul::weight, ExpertMatMul::up_weight, ExpertMatMul::bias, ExpertMatMul::up_bias})
+            partial[slot] = dense_bytes(node.inputs[slot], step) / experts * read;
     } else if (node.as<op::Gather>()) {
         const int64_t elements = dense_bytes(node.outputs[0], step) / int64_t{sizeof(float)};
         partial[op::Gather::table] = stored_bytes(node.inputs[op::Gather::table].type.format, elements);
