@@ -13,10 +13,6 @@ constexpr int64_t prompt_tail = 16;
 // With the drafts of one step, under 256.
 constexpr int64_t snapshot_period = 224;
 
-int64_t common_length(std::span<const int32_t> a, std::span<const int32_t> b) {
-    return std::ranges::mismatch(a, b).in1 - a.begin();
-}
-
 int64_t slots_wanted(const Growth& growth) { return std::min(growth.tokens, growth.drafts + 1); }
 
 // No rollback goes before this, whether the reservation is committed or not.
@@ -249,6 +245,35 @@ void Cache::evict_snapshot() {
         victim = std::ranges::find(snapshots_, SnapshotKind::periodic, &Snapshot::kind);
     release(*victim, Holder::snapshot);
     snapshots_.erase(victim);
+}
+
+// The idle conversation whose end or last prompt the snapshot is.
+std::optional<IdlePrefix> Cache::prefix_that_needs(const Snapshot& snapshot) const {
+    const Snapshot* end = &snapshot;
+    for (const Snapshot& other : snapshots_) {
+        if (other.tokens.size() <= snapshot.tokens.size() ||
+            common_length(other.tokens, snapshot.tokens) < std::ssize(snapshot.tokens))
+            continue;
+        if (other.owner || other.kind == SnapshotKind::prompt) return std::nullopt;
+        if (other.tokens.size() > end->tokens.size()) end = &other;
+    }
+    int64_t shared = 0;
+    for (const Snapshot& other : snapshots_) {
+        const int64_t common = common_length(other.tokens, end->tokens);
+        if (common < std::ssize(other.tokens)) shared = std::max(shared, common);
+    }
+    return IdlePrefix{end->tokens, std::ssize(end->tokens) - shared};
+}
+
+std::optional<IdlePrefix> Cache::next_to_be_evicted(std::span<const Growth> growth) {
+    // Until the next step each sequence may leave a planned snapshot and one of its end, and one more may start.
+    int64_t at_risk = snapshot_count() + 2 * std::ssize(growth) + 1 - shape_.snapshots;
+    for (auto snapshot = snapshots_.begin(); at_risk > 0 && snapshot != snapshots_.end(); ++snapshot, at_risk--) {
+        if (snapshot->owner || snapshot->kind == SnapshotKind::periodic || std::exchange(snapshot->reported, true))
+            continue;
+        if (std::optional<IdlePrefix> prefix = prefix_that_needs(*snapshot)) return prefix;
+    }
+    return tree_.next_idle_prefix(tree_.evictions_for(growth));
 }
 
 int64_t Cache::tokens_to_snapshot(SequenceId id) const {

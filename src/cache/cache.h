@@ -82,6 +82,10 @@ public:
     // Takes all the reserved tokens, or none.
     void commit(SequenceId sequence, std::span<const int32_t> tokens);
 
+    // These give each idle prefix once, so that it can be saved: those that the growth may push out, or all.
+    std::optional<IdlePrefix> next_to_be_evicted(std::span<const Growth> growth);
+    std::optional<IdlePrefix> next_idle_prefix() { return tree_.next_idle_prefix(tree_.idle_pages()); }
+
     // By sequences, not by idle prefixes or snapshots.
     int64_t used_pages(int group = 0) const { return group == 0 ? tree_.used_pages() : pools_[group].used(); }
     int64_t used_slots() const { return has_slots() ? slots_.used() - carry_slots : 0; }
@@ -118,6 +122,7 @@ private:
         SnapshotKind kind;
         std::optional<SequenceId> owner;
         int64_t turn_start = 0;  // that of the sequence which ended here, if one did
+        bool reported = false;   // by next_to_be_evicted()
     };
     struct Source {
         const State* state;
@@ -143,6 +148,7 @@ private:
     void keep(SequenceId id, int64_t length, SnapshotKind kind);
     void take_due_snapshots(SequenceId id, int64_t settled_length);
     void evict_snapshot();
+    std::optional<IdlePrefix> prefix_that_needs(const Snapshot& snapshot) const;
 
     bool must_copy(const Growth& growth, int group) const;
     int64_t pages_wanted(std::span<const Growth> growth, int group) const;

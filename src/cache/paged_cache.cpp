@@ -46,7 +46,7 @@ SequenceId PagedCache::create_from_prefix(std::span<const int32_t> tokens) {
         for (const PageId parent : std::exchange(matches, {})) {
             for (const PageId child : children_of(parent)) {
                 const std::vector<int32_t>& held = pages_[child].tokens;
-                const int64_t common = std::ranges::mismatch(held, tokens.subspan(start)).in1 - held.begin();
+                const int64_t common = common_length(held, tokens.subspan(start));
                 if (common == tokens_per_page_) matches.push_back(child);
                 if (start + common <= length) continue;
                 last = child;
@@ -90,9 +90,8 @@ std::optional<PageId> PagedCache::open_page(const Sequence& sequence) const {
     return sequence.pages[sequence.length / tokens_per_page_];
 }
 
-std::optional<int64_t> PagedCache::extent_after(std::span<const Growth> growth) const {
-    int64_t added = 0;    // pages that come into use
-    int64_t swapped = 0;  // copies whose source becomes idle
+PagedCache::Demand PagedCache::demand_of(std::span<const Growth> growth) const {
+    int64_t added = 0, swapped = 0;
     std::vector<PageId> left;
     for (const auto& [id, tokens, drafts] : growth) {
         if (tokens == 0) continue;
@@ -108,6 +107,34 @@ std::optional<int64_t> PagedCache::extent_after(std::span<const Growth> growth) 
             swapped++;
         }
     }
+    return {added, swapped};
+}
+
+int64_t PagedCache::evictions_for(std::span<const Growth> growth) const {
+    const auto [added, swapped] = demand_of(growth);
+    return used_pages() + idle_pages() + added + swapped - page_count_;
+}
+
+std::optional<IdlePrefix> PagedCache::next_idle_prefix(int64_t oldest) {
+    auto leaf = idle_.begin();
+    for (; oldest > 0 && leaf != idle_.end() && pages_[*leaf].reported; oldest--) ++leaf;
+    if (oldest <= 0 || leaf == idle_.end()) return std::nullopt;
+
+    IdlePrefix prefix;
+    bool own = true;
+    for (PageId id = *leaf; id != root; id = pages_[id].parent) {
+        Page& page = pages_[id];
+        own = own && (id == *leaf || (page.users == 0 && page.children.size() == 1));
+        page.reported |= own;
+        prefix.own_tokens += own ? std::ssize(page.tokens) : 0;
+        prefix.tokens.insert(prefix.tokens.end(), page.tokens.rbegin(), page.tokens.rend());
+    }
+    std::ranges::reverse(prefix.tokens);
+    return prefix;
+}
+
+std::optional<int64_t> PagedCache::extent_after(std::span<const Growth> growth) const {
+    const auto [added, swapped] = demand_of(growth);
     if (used_pages() + added > page_count_) return std::nullopt;
     return std::clamp(used_pages() + idle_pages() + added + swapped, int64_t{std::ssize(pages_)}, page_count_);
 }
@@ -143,8 +170,11 @@ void PagedCache::own_open_page(Sequence& sequence, std::vector<PageCopy>& copies
 void PagedCache::commit(SequenceId id, std::span<const int32_t> tokens) {
     Sequence& sequence = at(id);
     SKIFF_ASSERT(sequence.length + std::ssize(tokens) <= std::ssize(sequence.pages) * tokens_per_page_);
-    for (const int32_t token : tokens)
-        pages_[sequence.pages[sequence.length++ / tokens_per_page_]].tokens.push_back(token);
+    for (const int32_t token : tokens) {
+        Page& page = pages_[sequence.pages[sequence.length++ / tokens_per_page_]];
+        page.tokens.push_back(token);
+        page.reported = false;
+    }
     shrink(sequence, sequence.length, false);
 }
 

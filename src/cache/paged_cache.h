@@ -1,6 +1,7 @@
 // Which tokens lie in which pages. It holds no keys or values: the caller moves those as it is told.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -24,6 +25,16 @@ struct PageCopy {
     PageId from;
     PageId to;
 };
+
+// Tokens that the cache holds for no sequence.
+struct IdlePrefix {
+    std::vector<int32_t> tokens;
+    int64_t own_tokens = 0;  // the last ones, which nothing else holds
+};
+
+inline int64_t common_length(std::span<const int32_t> a, std::span<const int32_t> b) {
+    return std::ranges::mismatch(a, b).in1 - a.begin();
+}
 
 // Pages form a tree in which each continues its parent's tokens, and a sequence is a path from the root. So sequences
 // share what they have in common, and the tree is also the index of prefixes. A page that no sequence uses is either
@@ -56,6 +67,11 @@ public:
     // Appends tokens, no more than were reserved, and gives back the rest of the room.
     void commit(SequenceId sequence, std::span<const int32_t> tokens);
 
+    // How many idle pages reserve() would evict.
+    int64_t evictions_for(std::span<const Growth> growth) const;
+    // A prefix that ends in one of the `oldest` idle pages. Each is given once.
+    std::optional<IdlePrefix> next_idle_prefix(int64_t oldest);
+
     int64_t page_count() const { return page_count_; }
     int64_t idle_pages() const { return std::ssize(idle_); }
     int64_t used_pages() const { return std::ssize(pages_) - std::ssize(free_) - idle_pages(); }
@@ -66,6 +82,7 @@ private:
     struct Page {
         PageId parent = root;
         int32_t users = 0;
+        bool reported = false;  // by next_idle_prefix()
         std::vector<int32_t> tokens;
         std::vector<PageId> children;
         std::list<PageId>::iterator idle_place;
@@ -77,6 +94,12 @@ private:
         std::vector<PageId> pages;
     };
 
+    struct Demand {
+        int64_t added = 0;    // pages that come into use
+        int64_t swapped = 0;  // copies whose source becomes idle
+    };
+
+    Demand demand_of(std::span<const Growth> growth) const;
     const Sequence& at(SequenceId sequence) const;
     Sequence& at(SequenceId sequence);
     SequenceId add_sequence(std::vector<PageId> pages, int64_t length);

@@ -18,6 +18,8 @@
 namespace skiff {
 
 struct Sizing;
+struct StateFile;
+struct StateHeader;
 struct TracedModel;
 
 struct ModelInfo {
@@ -89,6 +91,16 @@ public:
     Status save_state(SequenceId sequence, const std::string& path);
     // A new sequence. A file that does not fit is refused before anything changes.
     Result<SequenceId> restore_state(const std::string& path);
+    // The same in memory. The new sequence has at least the `wanted` first tokens, and shares those that are cached.
+    Result<StateFile> copy_state(SequenceId sequence);
+    Result<SequenceId> restore_state(const StateFile& state, int64_t wanted);
+    Result<StateHeader> describe_state(SequenceId sequence);
+    int64_t state_bytes(const StateHeader& header) const;
+    // As in Cache.
+    std::optional<IdlePrefix> next_to_be_evicted(std::span<const Chunk> chunks) {
+        return cache_.next_to_be_evicted(growth_of(chunks));
+    }
+    std::optional<IdlePrefix> next_idle_prefix() { return cache_.next_idle_prefix(); }
 
     // Whether the tokens are in the vocabulary and fit in the context after `position` others.
     Status check_tokens(std::span<const Token> tokens, int64_t position = 0) const;
@@ -120,8 +132,12 @@ private:
     void add_part(const Chunk& chunk, int64_t done, int64_t count, int64_t outputs);
     Status run_steps(std::span<const Chunk> chunks, const std::function<Status()>& run_step);
     Status send_predictions(const PredictionSink& sink);
+    Result<uint64_t> identity();
+    Status read_state(SequenceId sequence, const StateHeader& header,
+                      const std::function<Status(std::span<const std::byte>)>& write);
 
     std::shared_ptr<const ModelFile> file_;  // for telling whether a saved state is this model's
+    std::optional<uint64_t> fingerprint_;
     ModelInfo model_;
     ContextOptions options_;
     bool memory_limits_context_;

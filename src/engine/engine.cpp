@@ -30,8 +30,10 @@ Result<RequestId> Engine::submit(Request request) {
     ban(tokenizer_.suppressed_tokens());
     if (request.ignore_end_of_generation) ban(tokenizer_.end_of_generation_tokens());
     SKIFF_ASSIGN(Sampler sampler, Sampler::create(request.sampling, vocabulary_size));
+    const bool reuse_prefix = request.reuse_prefix;
     waiting_.push_back(
         std::make_unique<Job>(next_id_, std::move(request), std::move(sampler), tokenizer_, context_tokens));
+    waiting_.back()->reuse_prefix = reuse_prefix;
     return next_id_++;
 }
 
@@ -48,7 +50,11 @@ void Engine::cancel(RequestId request) {
 }
 
 Result<int64_t> Engine::save_state(std::span<const Token> tokens, const std::string& path) {
-    const SequenceId sequence = context_->reuse_prefix(tokens);
+    SequenceId sequence = context_->reuse_prefix(tokens);
+    if (store_.recall(*context_, tokens, context_->length(sequence))) {
+        context_->retire(sequence);
+        sequence = context_->reuse_prefix(tokens);
+    }
     const int64_t length = context_->length(sequence);
     const Status status = length > 0 ? context_->save_state(sequence, path) : Status();
     context_->retire(sequence);
@@ -63,6 +69,25 @@ Result<int64_t> Engine::restore_state(const std::string& path) {
     const int64_t length = context_->length(sequence);
     context_->retire(sequence);
     return length;
+}
+
+void Engine::forget(std::span<const Token> tokens) {
+    context_->free(context_->reuse_prefix(tokens));
+    store_.erase(tokens);
+}
+
+Status Engine::spill_to(SpillOptions options) {
+    // A model that forgets has no other place for what comes back.
+    if (context_->cache().forgets() && context_->options().snapshots == 0) return {};
+    SKIFF_ASSIGN(store_, PrefixStore::open(*context_, std::move(options)));
+    return {};
+}
+
+std::vector<RequestProgress> Engine::progress() const {
+    std::vector<RequestProgress> all;
+    all.reserve(running_.size());
+    for (const auto& job : running_) all.push_back({job->id(), job->prompt_tokens(), context_->length(*job->sequence)});
+    return all;
 }
 
 // What the job computed stays for later requests, unless it may be what made the job fail.
@@ -80,28 +105,49 @@ std::span<const Token> Engine::pending(const Job& job) const {
     return job.tokens().subspan(context_->length(*job.sequence));
 }
 
-// A job starts when the next batch has tokens to spare for it, and not sooner, so that it finds the prefixes of those
-// before it. The cache must have room for all that is pending, or the job would only be preempted again.
+// Whether a running job is about to compute a page or more of this one's prompt, as with several answers to one.
+bool Engine::awaits_prefix(const Job& job) const {
+    return job.reuse_prefix && std::ranges::any_of(running_, [&](const auto& other) {
+               const int64_t needed = context_->length(*other->sequence) + page_tokens;
+               return needed <= std::ssize(other->tokens()) && common_length(job.tokens(), other->tokens()) >= needed;
+           });
+}
+
+// The cache must have room for all that is pending, or the job would only be preempted again.
+bool Engine::place(Job& job, std::vector<Chunk>& all_pending) {
+    // The last token is computed in any case, for its logits.
+    const std::span<const Token> reusable = job.tokens().first(job.reuse_prefix ? job.tokens().size() - 1 : 0);
+    job.sequence = context_->reuse_prefix(reusable);
+    all_pending.push_back({*job.sequence, pending(job)});
+    if (!context_->has_room(all_pending)) {
+        release(job);
+        return false;
+    }
+    if (store_.recall(*context_, reusable, context_->length(*job.sequence))) {
+        release(job);
+        job.sequence = context_->reuse_prefix(reusable);
+        all_pending.back() = {*job.sequence, pending(job)};
+    }
+    job.reuse_prefix = true;  // after a preemption
+    return true;
+}
+
+// Jobs start in order, but for those that wait for a prefix. Their places are kept for them.
 void Engine::admit() {
-    const ContextOptions& options = context_->options();
-    if (waiting_.empty()) return;
+    int64_t places = context_->options().sequences - std::ssize(running_);
+    if (waiting_.empty() || places == 0) return;
     std::vector<Chunk> all_pending;
-    int64_t pending_tokens = 0;
-    const auto add = [&](const Job& job) {
-        all_pending.push_back({*job.sequence, pending(job)});
-        pending_tokens += std::ssize(pending(job));
-    };
-    for (const auto& job : running_) add(*job);
-    while (!waiting_.empty() && std::ssize(running_) < options.sequences &&
-           pending_tokens < options.micro_batch_tokens) {
-        Job& job = *waiting_.front();
-        // The last token is computed in any case, for its logits.
-        job.sequence = context_->reuse_prefix(job.tokens().first(job.tokens().size() - 1));
-        add(job);
-        if (!context_->has_room(all_pending)) return release(job);
-        job.start(context_->length(*job.sequence));
-        running_.push_back(std::move(waiting_.front()));
-        waiting_.pop_front();
+    all_pending.reserve(context_->options().sequences);
+    for (const auto& job : running_) all_pending.push_back({*job->sequence, pending(*job)});
+    for (auto job = waiting_.begin(); job != waiting_.end() && places > 0; places--) {
+        if (awaits_prefix(**job)) {
+            ++job;
+            continue;
+        }
+        if (!place(**job, all_pending)) return;
+        const auto younger = std::ranges::upper_bound(running_, (*job)->id(), {}, &Job::id);
+        running_.insert(younger, std::move(*job));
+        job = waiting_.erase(job);
     }
 }
 
@@ -117,33 +163,49 @@ void Engine::speculate() {
     speculator_.speculate(*context_, std::move(askers));
 }
 
+// Adds the job's next tokens to the batch, and gives what is left of the budget.
+int64_t Engine::plan_chunk(Job& job, int64_t budget) {
+    if (budget == 0) return 0;
+    batch_jobs_.push_back(&job);
+    if (const std::span<const Token> run = job.verifier.run(); !run.empty()) {
+        batch_.push_back({*job.sequence, run, std::ssize(run), std::ssize(run) - 1});
+        return std::max<int64_t>(0, budget - std::ssize(run));
+    }
+    const std::span<const Token> tokens = pending(job);
+    const int64_t count =
+        std::min<int64_t>({std::ssize(tokens), budget, context_->cache().tokens_to_snapshot(*job.sequence)});
+    batch_.push_back({*job.sequence, tokens.first(count), count == std::ssize(tokens) ? 1 : 0});
+    return budget - count;
+}
+
+// Generation comes first, then prompts in order. But up to half of the room goes to the shortest prompt, so that it
+// need not wait for the whole of a long one.
 void Engine::plan_batch() {
     batch_.clear();
     batch_jobs_.clear();
+    prompt_jobs_.clear();
     int64_t budget = context_->options().micro_batch_tokens;
-    for (const bool decodes : {true, false}) {
-        for (const auto& job : running_) {
-            job->reserve_token();
-            const std::span<const Token> tokens = pending(*job);
-            if ((tokens.size() == 1) != decodes || budget == 0) continue;
-            batch_jobs_.push_back(job.get());
-            if (const std::span<const Token> run = job->verifier.run(); !run.empty()) {
-                batch_.push_back({*job->sequence, run, std::ssize(run), std::ssize(run) - 1});
-                budget = std::max<int64_t>(0, budget - std::ssize(run));
-                continue;
-            }
-            const int64_t count =
-                std::min<int64_t>({std::ssize(tokens), budget, context_->cache().tokens_to_snapshot(*job->sequence)});
-            batch_.push_back({*job->sequence, tokens.first(count), count == std::ssize(tokens) ? 1 : 0});
-            budget -= count;
-        }
+    for (const auto& job : running_) {
+        job->reserve_token();
+        if (pending(*job).size() == 1)
+            budget = plan_chunk(*job, budget);
+        else
+            prompt_jobs_.push_back(job.get());
     }
+    const auto left = [this](const Job* job) { return std::ssize(pending(*job)); };
+    const auto shortest = std::ranges::min_element(prompt_jobs_, {}, left);
+    if (shortest != prompt_jobs_.begin() && left(prompt_jobs_[0]) > std::max(budget, 2 * left(*shortest))) {
+        budget += plan_chunk(**shortest, budget / 2) - budget / 2;
+        prompt_jobs_.erase(shortest);
+    }
+    for (Job* job : prompt_jobs_) budget = plan_chunk(*job, budget);
 }
 
 // Its pages become idle, so it computes again only those that others have taken by the time it resumes.
 void Engine::preempt_youngest() {
     release(*running_.back());
-    waiting_.push_front(std::move(running_.back()));
+    const auto younger = std::ranges::upper_bound(waiting_, running_.back()->id(), {}, &Job::id);
+    waiting_.insert(younger, std::move(running_.back()));
     running_.pop_back();
     preemptions_++;
 }
@@ -172,6 +234,8 @@ std::vector<Event> Engine::step() {
     admit();
     speculate();
     fit_batch();
+    store_.make_way(*context_, batch_);
+    for (Job* job : batch_jobs_) job->start(context_->length(*job->sequence));
     const Status status = context_->predict(batch_, [this](size_t chunk, const Prediction& prediction) -> Status {
         Job& job = *batch_jobs_[chunk];
         if (!job.finished() && !job.verifier.refuted()) events_.push_back(job.advance(prediction));

@@ -9,6 +9,7 @@
 
 #include "engine/context.h"
 #include "engine/log_probabilities.h"
+#include "engine/prefix_store.h"
 #include "engine/sampler.h"
 #include "engine/speculation/speculator.h"
 #include "text/grammar/grammar.h"
@@ -29,6 +30,7 @@ struct Request {
     std::optional<std::vector<Token>> markers;
     std::shared_ptr<const Grammar> grammar;
     std::optional<int32_t> top_log_probabilities;  // asks for each token's, and for those of this many of the likeliest
+    bool reuse_prefix = true;                      // otherwise all of the prompt is computed
 };
 
 enum class FinishReason { end_of_generation, stop_string, max_tokens, context_full, cancelled, error };
@@ -52,6 +54,13 @@ struct Event {
     std::string text;                                   // valid UTF-8 that is now certain; often empty
     std::optional<Completion> completion;               // in a request's last event
     std::optional<LogProbabilities> log_probabilities;  // of `token`, if the request asks for them
+};
+
+// Of a request that has a place in the cache.
+struct RequestProgress {
+    RequestId request = 0;
+    int64_t prompt_tokens = 0;
+    int64_t held_tokens = 0;  // of the prompt and the answer
 };
 
 // One thread at a time: call step() until idle(), and submit or cancel between steps.
@@ -79,6 +88,16 @@ public:
     // Puts a saved state among the cached prefixes, and gives its length.
     Result<int64_t> restore_state(const std::string& path);
 
+    // Drops the tokens from the cache, as far as no other prefix needs them.
+    void forget(std::span<const Token> tokens);
+
+    // From now on, idle prefixes that the cache evicts are kept within these budgets, and come back when needed.
+    Status spill_to(SpillOptions options);
+    // Writes the idle prefixes to the budget's folder, for a later run.
+    void save_idle_prefixes() { store_.save_all(*context_); }
+    const SpillCounts& spill_counts() const { return store_.counts(); }
+
+    std::vector<RequestProgress> progress() const;
     // How often a request gave up its place in a full cache, to go on later.
     int64_t preemptions() const { return preemptions_; }
 
@@ -86,8 +105,11 @@ private:
     class Job;
 
     std::span<const Token> pending(const Job& job) const;
+    bool awaits_prefix(const Job& job) const;
+    bool place(Job& job, std::vector<Chunk>& all_pending);
     void admit();
     void speculate();
+    int64_t plan_chunk(Job& job, int64_t budget);
     void plan_batch();
     void fit_batch();
     Status drop_wrong_guesses(const Job& job);
@@ -97,11 +119,12 @@ private:
     std::unique_ptr<Context> context_;
     Tokenizer tokenizer_;
     Speculator speculator_;
-    // Both are oldest first, and every running job is older than every waiting one.
+    PrefixStore store_;
+    // Both are oldest first.
     std::vector<std::unique_ptr<Job>> running_;
     std::deque<std::unique_ptr<Job>> waiting_;
     std::vector<Chunk> batch_;
-    std::vector<Job*> batch_jobs_;
+    std::vector<Job*> batch_jobs_, prompt_jobs_;
     std::vector<Event> events_;
     RequestId next_id_ = 1;
     int64_t preemptions_ = 0;

@@ -17,13 +17,14 @@ public:
     RequestId id() const { return id_; }
     // The prompt and what has been generated.
     std::span<const Token> tokens() const { return tokens_; }
+    int64_t prompt_tokens() const { return completion_.prompt_tokens; }
     bool generating() const { return completion_.generated_tokens > 0; }
     // The most that it may still generate.
     int64_t tokens_left() const;
     bool finished() const { return finished_; }
     bool failed() const { return !completion_.status; }
 
-    // Notes the first time that the job gets a place in the cache.
+    // Notes the first time that the job is part of a step.
     void start(int64_t cached_tokens);
     // After this, the next advance() does not move tokens(), which a running batch points into.
     void reserve_token();
@@ -33,6 +34,7 @@ public:
     Event fail(Error error);
 
     std::optional<SequenceId> sequence;
+    bool reuse_prefix = true;
     Verifier verifier;
 
 private:

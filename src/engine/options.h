@@ -33,6 +33,8 @@ struct ContextOptions {
     int64_t sequences = 1;
     // The cache that all sequences share. 0 is a full context for each, as far as memory goes. It is taken on demand.
     int64_t cache_tokens = 0;
+    // Bounds what a `cache_tokens` of 0 chooses, but not below one context. 0 is no bound.
+    int64_t most_cache_tokens = 0;
     // --ctx-checkpoints: the states kept for reuse, in models with windows or recurrent layers. -1 is eight for each
     // sequence, as far as memory goes.
     int64_t snapshots = -1;

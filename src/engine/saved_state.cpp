@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/numeric.h"
 #include "base/strings.h"
 #include "engine/adapters.h"
 #include "engine/context.h"
@@ -61,7 +62,8 @@ int64_t data_bytes(std::span<const Plane* const> planes, const CacheShape& shape
     return bytes;
 }
 
-Status save_portion(Runtime& runtime, const Portion& portion, std::span<const int32_t> units, StateWriter& writer) {
+Status save_portion(Runtime& runtime, const Portion& portion, std::span<const int32_t> units,
+                    const std::function<Status(std::span<const std::byte>)>& write) {
     std::vector<std::byte> plain;
     for (int64_t first = 0; first < portion.count; first += portion.batch()) {
         const int64_t count = std::min(portion.batch(), portion.count - first);
@@ -74,13 +76,13 @@ Status save_portion(Runtime& runtime, const Portion& portion, std::span<const in
             std::memmove(&plain[size], &plain[head * portion.head_bytes()], kept);
             size += kept;
         }
-        SKIFF_TRY(writer.write(std::span(plain).first(size)));
+        SKIFF_TRY(write(std::span(plain).first(size)));
     }
     return {};
 }
 
 Status restore_portion(Runtime& runtime, const Portion& portion, std::span<const int32_t> units,
-                       const std::byte*& data) {
+                       const std::byte* data) {
     std::vector<std::byte> plain;
     for (int64_t first = 0; first < portion.count; first += portion.batch()) {
         const int64_t count = std::min(portion.batch(), portion.count - first);
@@ -94,14 +96,6 @@ Status restore_portion(Runtime& runtime, const Portion& portion, std::span<const
         SKIFF_TRY(runtime.write_units(portion.plane, units.subspan(first, count), plain));
     }
     return {};
-}
-
-// What a file calls the model. Its lowest bit is flipped by long rope factors, since they change every key.
-Result<uint64_t> identity(const ModelFile& file, const Context& context) {
-    SKIFF_ASSIGN(const uint64_t sum, fingerprint(file));
-    SKIFF_ASSIGN(const uint64_t adapters, fingerprint(context.options().adapters));
-    const int64_t threshold = context.model().long_rope_above;
-    return (sum + adapters) ^ static_cast<uint64_t>(threshold > 0 && context.options().context_tokens > threshold);
 }
 
 Status check_identity(uint64_t saved, uint64_t own, const ModelInfo& model) {
@@ -136,22 +130,37 @@ Result<std::vector<const Plane*>> match_planes(const StateFile& file, std::span<
 
 }  // namespace
 
-Status Context::save_state(SequenceId sequence, const std::string& path) {
+// What a file calls the model. Its lowest bit is flipped by long rope factors, since they change every key.
+Result<uint64_t> Context::identity() {
+    if (!fingerprint_) {
+        SKIFF_ASSIGN(const uint64_t sum, fingerprint(*file_));
+        SKIFF_ASSIGN(const uint64_t adapters, fingerprint(options_.adapters));
+        fingerprint_ = sum + adapters;
+    }
+    const int64_t threshold = model_.long_rope_above;
+    return *fingerprint_ ^ static_cast<uint64_t>(threshold > 0 && options_.context_tokens > threshold);
+}
+
+Result<StateHeader> Context::describe_state(SequenceId sequence) {
     const std::span<const Token> tokens = cache_.tokens(sequence);
-    if (tokens.empty()) return fail("a sequence without tokens has no state to save");
     StateHeader header = {.tokens = {tokens.begin(), tokens.end()}, .points = {length(sequence)}};
-    SKIFF_ASSIGN(header.model, identity(*file_, *this));
+    SKIFF_ASSIGN(header.model, identity());
     // Without this point, the same prompt could not be answered again: its last token must be run for the logits.
     if (const int64_t prompt = cache_.prompt_snapshot(sequence); prompt > 0)
         header.points.insert(header.points.begin(), prompt);
-    std::vector<const Plane*> planes;
-    for (const Plane& plane : runtime_->planes()) {
-        planes.push_back(&plane);
-        header.planes.push_back(describe(plane, cache_.shape()));
-    }
+    for (const Plane& plane : runtime_->planes()) header.planes.push_back(describe(plane, cache_.shape()));
+    return header;
+}
 
-    SKIFF_ASSIGN(StateWriter writer,
-                 StateWriter::create(path, header, data_bytes(planes, cache_.shape(), header.points)));
+int64_t Context::state_bytes(const StateHeader& header) const {
+    std::vector<const Plane*> planes;
+    for (const Plane& plane : runtime_->planes()) planes.push_back(&plane);
+    return data_bytes(planes, cache_.shape(), header.points);
+}
+
+Status Context::read_state(SequenceId sequence, const StateHeader& header,
+                           const std::function<Status(std::span<const std::byte>)>& write) {
+    const std::span<const Plane> planes = runtime_->planes();
     int64_t from = 0;
     for (const int64_t point : header.points) {
         const SequenceId copy = cache_.fork(sequence);
@@ -159,47 +168,83 @@ Status Context::save_state(SequenceId sequence, const std::string& path) {
         const SlotId slot = cache_.slot(copy);
         Status status;
         for (size_t i = 0; status && i < planes.size(); i++) {
-            const Portion portion(*planes[i], cache_.shape(), from, point);
-            status = save_portion(*runtime_, portion, portion.units(cache_, copy, slot), writer);
+            const Portion portion(planes[i], cache_.shape(), from, point);
+            status = save_portion(*runtime_, portion, portion.units(cache_, copy, slot), write);
         }
         cache_.free(copy);
         SKIFF_TRY(status);
         from = point;
     }
+    return {};
+}
+
+Status Context::save_state(SequenceId sequence, const std::string& path) {
+    if (length(sequence) == 0) return fail("a sequence without tokens has no state to save");
+    SKIFF_ASSIGN(const StateHeader header, describe_state(sequence));
+    SKIFF_ASSIGN(StateWriter writer, StateWriter::create(path, header, state_bytes(header)));
+    SKIFF_TRY(read_state(sequence, header, [&](std::span<const std::byte> bytes) { return writer.write(bytes); }));
     return writer.finish();
+}
+
+Result<StateFile> Context::copy_state(SequenceId sequence) {
+    SKIFF_ASSIGN(StateHeader header, describe_state(sequence));
+    std::vector<std::byte> data;
+    data.reserve(state_bytes(header));
+    SKIFF_TRY(read_state(sequence, header, [&](std::span<const std::byte> bytes) {
+        data.insert(data.end(), bytes.begin(), bytes.end());
+        return Status();
+    }));
+    return StateFile{std::move(header), SharedBytes::adopt(std::move(data))};
 }
 
 Result<SequenceId> Context::restore_state(const std::string& path) {
     SKIFF_ASSIGN(const StateFile file, StateFile::open(path));
-    SKIFF_ASSIGN(const uint64_t own, identity(*file_, *this));
-    if (const Status same = check_identity(file.header.model, own, model_); !same) return same.error().within(path);
-    const Result<std::vector<const Plane*>> planes = match_planes(file, runtime_->planes(), cache_.shape());
-    if (!planes) return planes.error().within(path);
-    const std::span<const Token> tokens = file.header.tokens;
-    if (const Status fits = check_tokens(tokens); !fits) return fits.error().within(path);
+    Result<SequenceId> sequence = restore_state(file, std::ssize(file.header.tokens));
+    if (!sequence) return sequence.error().within(path);
+    return sequence;
+}
 
-    const SequenceId sequence = cache_.create();
-    const Chunk whole = {sequence, tokens};
+Result<SequenceId> Context::restore_state(const StateFile& state, int64_t wanted) {
+    SKIFF_ASSIGN(const uint64_t own, identity());
+    SKIFF_TRY(check_identity(state.header.model, own, model_));
+    SKIFF_ASSIGN(const std::vector<const Plane*> planes, match_planes(state, runtime_->planes(), cache_.shape()));
+    const std::vector<int64_t>& points = state.header.points;
+    // If nothing is forgotten, any run of whole pages can be taken from the state.
+    const bool by_pages = !cache_.forgets() && points.size() == 1;
+    const int64_t end = by_pages ? std::min(points[0], ceil_div(wanted, page_tokens) * page_tokens)
+                                 : *std::ranges::lower_bound(points, wanted);
+    const std::span<const Token> tokens = std::span(state.header.tokens).first(end);
+    SKIFF_TRY(check_tokens(tokens.first(by_pages ? wanted : end)));
+
+    SequenceId sequence = by_pages ? reuse_prefix(tokens) : create_sequence();
+    if (const int64_t cached = length(sequence); cached < end && cached % page_tokens != 0) {
+        retire(sequence);
+        sequence = reuse_prefix(tokens.first(cached - cached % page_tokens));
+    }
+    const Chunk rest = {sequence, tokens.subspan(length(sequence))};
     Status status;
-    if (!has_room({&whole, 1})) status = fail("the cache has no room for its {} tokens", tokens.size());
-    const std::byte* data = file.data.bytes.data();
-    for (auto point = file.header.points.begin(); status && point != file.header.points.end(); ++point) {
-        const int64_t from = length(sequence);
-        const Growth growth = {sequence, *point - from};
+    if (!has_room({&rest, 1})) status = fail("the cache has no room for its {} tokens", tokens.size());
+    const std::byte* data = state.data.bytes.data();
+    for (size_t point = 0; status && length(sequence) < end; point++) {
+        const int64_t from = length(sequence), to = std::min(points[point], end);
+        const Growth growth = {sequence, to - from};
         status = reserve({&growth, 1});
         const std::span<const SlotId> slots = cache_.reserved_slots(sequence);
         const SlotId slot = slots.empty() ? no_slot : slots[0];
-        for (size_t i = 0; status && i < planes->size(); i++) {
-            const Portion portion(*(*planes)[i], cache_.shape(), from, *point);
-            status = restore_portion(*runtime_, portion, portion.units(cache_, sequence, slot), data);
+        for (size_t i = 0; status && i < planes.size(); i++) {
+            const Portion stored(*planes[i], cache_.shape(), point == 0 ? 0 : points[point - 1], points[point]);
+            const Portion portion(*planes[i], cache_.shape(), from, to);
+            const int64_t skipped = (portion.first_page - stored.first_page) * planes[i]->plain_unit_bytes();
+            status = restore_portion(*runtime_, portion, portion.units(cache_, sequence, slot), data + skipped);
+            data += stored.bytes();
         }
         cache_.commit(sequence, tokens.subspan(from, status ? growth.tokens : 0));
         cache_.drop_margin(sequence);
-        if (status && *point < std::ssize(tokens)) cache_.snapshot(sequence, SnapshotKind::prompt);
+        if (status && to < points.back()) cache_.snapshot(sequence, SnapshotKind::prompt);
     }
     if (status) return sequence;
-    cache_.free(sequence);
-    return status.error().within(path);
+    by_pages ? retire(sequence) : free(sequence);
+    return status.error();
 }
 
 }  // namespace skiff

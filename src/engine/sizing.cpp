@@ -91,8 +91,10 @@ Sizing sizes_within(int64_t budget, int64_t needed_pages, const TracedModel& tra
     const auto most_pages = [&](int64_t snapshots) {
         if (options.cache_tokens > 0) return needed_pages;
         const int64_t context = options.context_tokens > 0 ? options.context_tokens : traced.trained_context;
-        return greatest(needed_pages, std::min(options.sequences * ceil_div(context, page_tokens), max_pages),
-                        [&](int64_t pages) { return bytes(pages, snapshots) <= budget; });
+        int64_t most = std::min(options.sequences * ceil_div(context, page_tokens), max_pages);
+        if (options.most_cache_tokens > 0)
+            most = std::min(most, ceil_div(std::max(context, options.most_cache_tokens), page_tokens));
+        return greatest(needed_pages, most, [&](int64_t pages) { return bytes(pages, snapshots) <= budget; });
     };
     if (options.snapshots < 0) {
         // They take at most a quarter of the room that is left, but a chat needs two.

@@ -71,7 +71,7 @@ private:
 };
 
 // Gives what lies between the preamble and the checksum.
-Result<std::span<const std::byte>> checked_body(std::span<const std::byte> bytes) {
+Result<std::span<const std::byte>> checked_body(std::span<const std::byte> bytes, StateFile::Checksum checksum) {
     const auto start = bytes.first(std::min(bytes.size(), magic.size()));
     if (!std::ranges::equal(start, std::as_bytes(std::span(magic)).first(start.size())))
         return fail("it is not a state that Skiff saved");
@@ -83,9 +83,24 @@ Result<std::span<const std::byte>> checked_body(std::span<const std::byte> bytes
     if (bytes.size() < size) return fail("it is cut short: it has {} of its {} bytes", bytes.size(), size);
     if (bytes.size() > size) return fail("it is damaged: it has {} bytes, and should have {}", bytes.size(), size);
     const auto summed = bytes.first(size - number_bytes);
-    if (crc64(summed) != load_little<uint64_t>(bytes.last(number_bytes).data()))
+    if (checksum == StateFile::Checksum::verify &&
+        crc64(summed) != load_little<uint64_t>(bytes.last(number_bytes).data()))
         return fail("it is damaged: its checksum does not match");
     return summed.subspan(preamble_bytes);
+}
+
+std::vector<std::byte> encode_header(const StateHeader& header) {
+    Encoder body;
+    body.number(static_cast<int64_t>(header.model));
+    body.number(std::ssize(header.planes));
+    for (const SavedPlane& plane : header.planes) {
+        body.list(plane.name);
+        body.list(plane.format);
+        for (const int64_t field : {plane.window, plane.tokens_per_entry, plane.heads, plane.width}) body.number(field);
+    }
+    body.list(header.tokens);
+    body.list(header.points);
+    return std::move(body.bytes);
 }
 
 Result<StateHeader> decode_header(Decoder& decoder) {
@@ -132,26 +147,20 @@ Result<uint64_t> fingerprint(const ModelFile& file) {
     return sum;
 }
 
+int64_t stored_size(const StateHeader& header, int64_t data_bytes) {
+    return static_cast<int64_t>(preamble_bytes + encode_header(header).size() + number_bytes) + data_bytes;
+}
+
 Result<StateWriter> StateWriter::create(const std::string& path, const StateHeader& header, int64_t data_bytes) {
-    Encoder body;
-    body.number(static_cast<int64_t>(header.model));
-    body.number(std::ssize(header.planes));
-    for (const SavedPlane& plane : header.planes) {
-        body.list(plane.name);
-        body.list(plane.format);
-        for (const int64_t field : {plane.window, plane.tokens_per_entry, plane.heads, plane.width}) body.number(field);
-    }
-    body.list(header.tokens);
-    body.list(header.points);
     Encoder preamble;
     preamble.raw(std::as_bytes(std::span(magic)));
     preamble.number(version);
-    preamble.number(static_cast<int64_t>(preamble_bytes + body.bytes.size() + number_bytes) + data_bytes);
+    preamble.number(stored_size(header, data_bytes));
 
     SKIFF_ASSIGN(AtomicFile file, AtomicFile::create(path));
     StateWriter writer(std::move(file));
     SKIFF_TRY(writer.write(preamble.bytes));
-    SKIFF_TRY(writer.write(body.bytes));
+    SKIFF_TRY(writer.write(encode_header(header)));
     return writer;
 }
 
@@ -167,9 +176,9 @@ Status StateWriter::finish() {
     return file_.commit();
 }
 
-Result<StateFile> StateFile::open(const std::string& path) {
+Result<StateFile> StateFile::open(const std::string& path, Checksum checksum) {
     SKIFF_ASSIGN(const auto file, MappedFile::open(path));
-    const Result<std::span<const std::byte>> body = checked_body(file->bytes());
+    const Result<std::span<const std::byte>> body = checked_body(file->bytes(), checksum);
     if (!body) return body.error().within(path);
     Decoder decoder(*body);
     Result<StateHeader> header = decode_header(decoder);

@@ -31,6 +31,9 @@ struct StateHeader {
 // Tells models apart by their settings, the types and shapes of their tensors, and samples of each tensor's bytes.
 Result<uint64_t> fingerprint(const ModelFile& file);
 
+// Of the whole file.
+int64_t stored_size(const StateHeader& header, int64_t data_bytes);
+
 // The file appears, whole, with finish().
 class StateWriter {
 public:
@@ -49,8 +52,10 @@ struct StateFile {
     StateHeader header;
     SharedBytes data;
 
+    enum class Checksum { verify, skip };
+
     // Checks all that needs no model.
-    static Result<StateFile> open(const std::string& path);
+    static Result<StateFile> open(const std::string& path, Checksum checksum = Checksum::verify);
 };
 
 }  // namespace skiff

@@ -126,6 +126,31 @@ TEST_P(EngineTest, ALongPromptDoesNotStallGeneration) {
     EXPECT_EQ(session.replies[reading].tokens.size(), 1);
 }
 
+TEST_P(EngineTest, AShortPromptOvertakesALongOne) {
+    Session session(load({.sequences = 2, .micro_batch_tokens = 16}));
+    const Request first = greedy(random_tokens(100, 1), 2), second = greedy(random_tokens(12, 2), 2);
+    const RequestId slow = session.submit(first), quick = session.submit(second);
+    for (int steps = 0; steps < 3; steps++) session.step();
+    EXPECT_TRUE(session.replies[quick].completion);
+    ASSERT_EQ(session.engine.progress().size(), 1);
+    EXPECT_EQ(session.engine.progress()[0].held_tokens, 8 + 12 + 15);
+    session.drain();
+    expect_greedy(first, session.replies[slow]);
+    expect_greedy(second, session.replies[quick]);
+}
+
+TEST_P(EngineTest, RequestsThatComeTogetherComputeTheirPrefixOnce) {
+    Session session(load({.sequences = 4}));
+    Request request = greedy(random_tokens(100, 1), 3), afresh = request;
+    afresh.reuse_prefix = false;
+    const std::vector<Reply> replies = session.run_together({request, request, request});
+    for (size_t i = 0; i < replies.size(); i++) {
+        EXPECT_EQ(replies[i].completion->cached_tokens, i == 0 ? 0 : 99);
+        expect_greedy(request, replies[i]);
+    }
+    EXPECT_EQ(session.run(afresh).completion->cached_tokens, 0);
+}
+
 TEST_P(EngineTest, CancellingFreesRoomAtOnce) {
     Session session(load({.micro_batch_tokens = 16}));
     const Request request = greedy(random_tokens(100, 1), 4);

@@ -284,7 +284,7 @@ TEST_F(SavedFile, IsRefusedByAnotherModelOrCache) {
     EXPECT_TRUE(fails_with(load(plain_model(), {.context_tokens = 64})->restore_state(path), "70 tokens do not fit"));
 
     const auto full = load(plain_model(), {.context_tokens = 128});
-    must(full->restore_state(path));
+    feed(*full, full->create_sequence(), random_tokens(70, 2));
     EXPECT_TRUE(fails_with(full->restore_state(path), "no room for its 70 tokens"));
 
     TinyModel renamed = plain_model();
