@@ -27,7 +27,8 @@ USES = {
     "models": ["layers"],
     "text": ["base"],
     "engine": ["runtime", "models", "gguf", "text"],
-    "cli": ["engine", "quantize", "check", "hub", "backends"],
+    "server": ["engine"],
+    "cli": ["server", "quantize", "check", "hub", "backends"],
 }
 
 

@@ -88,6 +88,11 @@ void Flags::text(std::string_view names, std::string_view value_name, std::strin
     });
 }
 
+void Flags::reword(std::string_view name, std::string_view help) {
+    for (Flag& flag : flags_)
+        if (flag.names.back() == name) flag.help = help;
+}
+
 void Flags::ignore(std::string_view names) {
     add(Flag::Kind::toggle, names, "", "", [](const std::string&) { return Status(); });
     flags_.back().group.clear();

@@ -69,6 +69,8 @@ public:
     void number(std::string_view names, std::string_view help, float& target);
     // Lets the flag that was declared last go without its value.
     void allow_bare(std::string_view value) { flags_.back().bare_value = value; }
+    // Gives a declared flag other words in --help.
+    void reword(std::string_view name, std::string_view help);
     // A toggle of llama.cpp's that asks for what Skiff does anyway. Help does not list it.
     void ignore(std::string_view names);
     // Takes every argument that is not a flag.

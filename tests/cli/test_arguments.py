@@ -7,6 +7,7 @@ from harness import ROOT, command, refusal, skiff, usable_devices
 
 COMMANDS = [
     "run",
+    "serve",
     "embed",
     "rerank",
     "bench",
@@ -34,7 +35,11 @@ def test_help_lists_flags_that_the_manual_has_too(name):
     text = skiff(name, "--help").stdout
     assert text == skiff("help", name).stdout
     assert f"Usage: skiff {name}" in text
-    manual = set(re.findall(r"(?<![\w-])-[\w-]+", (ROOT / "docs/cli.md").read_text()))
+    manual = set(
+        re.findall(
+            r"(?<![\w-])-[\w-]+", "".join((ROOT / "docs" / page).read_text() for page in ("cli.md", "server.md"))
+        )
+    )
     for spellings in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", text, re.MULTILINE):
         assert manual & set(spellings.split(", ")), spellings
 

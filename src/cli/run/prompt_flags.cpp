@@ -27,6 +27,10 @@ void PromptFlags::declare(Flags& flags) {
     declare_text(flags, "What to answer or complete; with -f too, the file follows it");
     flags.text("-sys, --system-prompt", "TEXT", "The system message", system_);
     flags.text("-sysf, --system-prompt-file", "FILE", "The same, from a file", system_path_);
+    declare_template(flags);
+}
+
+void PromptFlags::declare_template(Flags& flags) {
     flags.text("--chat-template", "JINJA", "A chat template, in place of the model's", template_);
     flags.text("--chat-template-file", "FILE", "The same, from a file", template_path_);
     flags.text("--chat-template-kwargs", "JSON", R"(Variables for the template: '{"enable_thinking": false}')",

@@ -12,6 +12,7 @@ namespace skiff::cli {
 class PromptFlags {
 public:
     void declare(Flags& flags);
+    void declare_template(Flags& flags);
     void declare_text(Flags& flags, std::string_view help);  // only -p, -f and the escapes
 
     bool has_text_and_file() const { return prompt_ && !prompt_path_.empty(); }
