@@ -1,12 +1,12 @@
 # skiff_module(NAME [USES modules...] [LIBRARIES targets...] [TEST_USES modules...] [EXCLUDE regex]
-#              [OWN_FLAGS] [SEPARATE_FILES])
+#              [OWN_FLAGS] [COLD])
 #
 # Makes the library skiff_NAME from the sources in the calling folder, and the test program test_NAME from
 # tests/NAME/. USES lists the modules that the folder may include; tests/test_layering.py holds it to them.
 # OWN_FLAGS is for a library that is compiled in a way that rules out the precompiled headers.
-# SEPARATE_FILES keeps it out of unity builds, where files see each other's private names.
+# COLD is for one that does little work for each token, where more optimization would only lengthen the build.
 function(skiff_module name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "OWN_FLAGS;SEPARATE_FILES" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "OWN_FLAGS;COLD" "EXCLUDE" "USES;LIBRARIES;TEST_USES")
     list(TRANSFORM arg_USES PREPEND skiff_)
     list(TRANSFORM arg_TEST_USES PREPEND skiff_)
 
@@ -17,8 +17,8 @@ function(skiff_module name)
     add_library(skiff_${name} STATIC ${sources})
     target_include_directories(skiff_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(skiff_${name} PUBLIC ${arg_USES} ${arg_LIBRARIES})
-    if(arg_SEPARATE_FILES)
-        set_target_properties(skiff_${name} PROPERTIES UNITY_BUILD OFF)
+    if(arg_COLD AND NOT SKIFF_SANITIZE)
+        target_compile_options(skiff_${name} PRIVATE -O1)
     endif()
     if(NOT arg_OWN_FLAGS)
         target_precompile_headers(skiff_${name} REUSE_FROM precompiled)

@@ -56,7 +56,7 @@ public:
         SKIFF_ASSIGN(const std::vector<Suite> suites, select_suites());
         if (list_) return print_names(suites);
         if (record_path_) SKIFF_TRY(check_record_file(*record_path_));
-        Record record;
+        checks::Record record;
         {
             SKIFF_ASSIGN(const auto device, open_device(device_, options_));
             record = {std::string(device->backend()), device->description(), is_software(*device, device_),

@@ -1,1 +1,1 @@
-skiff_module(graph USES formats TEST_USES check)
+skiff_module(graph USES formats TEST_USES check COLD)

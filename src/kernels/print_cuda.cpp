@@ -7,7 +7,7 @@ namespace {
 
 using namespace kl;
 
-constexpr std::string_view scalar_prelude = R"(#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+constexpr std::string_view cuda_scalar_prelude = R"(#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
 #pragma nv_diag_suppress 177, 186, 550  // unused values and trivial comparisons
 #endif
 #define SKIFF_INLINE static __device__ __forceinline__
@@ -43,7 +43,7 @@ SKIFF_INLINE float subgroup_max(float x) {
 
 // Tiles are held as mma.m16n8k16 wants them, which needs sm_80. For lane 4g + t, a factor's register
 // 2p + i is word t + 4p of row g + 8i, and a sum's register 4h + 2i + j is column 8h + 2t + j of row g + 8i.
-constexpr std::string_view tile_prelude = R"(
+constexpr std::string_view cuda_tile_prelude = R"(
 SKIFF_INLINE void tile_clear(float (&sum)[8]) {
 #pragma unroll
     for (int r = 0; r < 8; r++) sum[r] = 0;
@@ -75,7 +75,7 @@ SKIFF_INLINE void tile_store(const float (&sum)[8], float* destination, unsigned
 )";
 
 // The _rn forms are neither fused nor approximated.
-std::string_view expression(Opcode opcode, Type type) {
+std::string_view cuda_expression(Opcode opcode, Type type) {
     const bool is_float = type == Type::f32;
     switch (opcode) {
         case Opcode::invocation: return "threadIdx.x";
@@ -109,15 +109,15 @@ constexpr Dialect cuda = {.index_type = "unsigned long long",
                           .barrier = "__syncthreads();",
                           .workgroup_ids = {"blockIdx.x", "blockIdx.y", "blockIdx.z"},
                           .workgroup_counts = {"gridDim.x", "gridDim.y", "gridDim.z"},
-                          .expression = expression};
+                          .expression = cuda_expression};
 
 }  // namespace
 
 PrintedKernel print_cuda(const kl::Program& program) {
     SKIFF_ASSERT(program.target.subgroup_size == 32);
     const std::string entry = "skiff_" + program.name;
-    return {fmt::format("{}{}\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", scalar_prelude,
-                        has_tiles(program) ? tile_prelude : "", program.workgroup_size, entry,
+    return {fmt::format("{}{}\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
+                        cuda_scalar_prelude, has_tiles(program) ? cuda_tile_prelude : "", program.workgroup_size, entry,
                         print_pointers(program, cuda), print_body(program, cuda)),
             entry, program.workgroup_size};
 }

@@ -12,7 +12,7 @@ namespace {
 using namespace kl;
 
 // hipRTC includes a header of its own. In a namespace, these names hide those that it defines.
-constexpr std::string_view scalar_prelude = R"(
+constexpr std::string_view hip_scalar_prelude = R"(
 #define SKIFF_INLINE static inline __attribute__((device, always_inline))
 template <class T, int N> using Vector = T __attribute__((ext_vector_type(N)));
 using float4 = Vector<float, 4>;
@@ -63,7 +63,7 @@ constexpr MatrixUnit matrix_units[] = {{"", 4, ""},
                                        {"__builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, b, c)", 8, "2 * r + g"},
                                        {"__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(a, b, c)", 4, "8 * g + r"}};
 
-constexpr std::string_view tile_prelude = R"(
+constexpr std::string_view hip_tile_prelude = R"(
 constexpr int sum_words = 256 / wave_size;
 SKIFF_INLINE unsigned row_of_sum(unsigned r) {
     const unsigned g = lane() / 16;
@@ -98,7 +98,7 @@ SKIFF_INLINE void tile_store(const float* sum, float* destination, unsigned stri
 }
 )";
 
-std::string_view expression(Opcode opcode, Type type) {
+std::string_view hip_expression(Opcode opcode, Type type) {
     const bool is_float = type == Type::f32;
     switch (opcode) {
         case Opcode::invocation: return "__builtin_amdgcn_workitem_id_x()";
@@ -129,7 +129,7 @@ constexpr Dialect hip = {.index_type = "unsigned long long",
                          // The grid is counted in invocations.
                          .workgroup_counts = {"__builtin_amdgcn_grid_size_x() / workgroup_size",
                                               "__builtin_amdgcn_grid_size_y()", "__builtin_amdgcn_grid_size_z()"},
-                         .expression = expression,
+                         .expression = hip_expression,
                          .factor_tile_words = 8};
 
 }  // namespace
@@ -150,13 +150,13 @@ HipFeatures hip_features(std::string_view architecture) {
 std::string print_hip(const Program& program, const HipFeatures& features) {
     SKIFF_ASSERT(program.target.subgroup_size == features.wave_size);
     std::string prelude = fmt::format("constexpr unsigned wave_size = {}, workgroup_size = {};{}{}", features.wave_size,
-                                      program.workgroup_size, scalar_prelude, dot_preludes[features.dot]);
+                                      program.workgroup_size, hip_scalar_prelude, dot_preludes[features.dot]);
     if (has_tiles(program)) {
         const MatrixUnit& unit = matrix_units[features.matrices];
         SKIFF_ASSERT(!unit.instruction.empty());
         prelude += fmt::format(
             "#define SKIFF_MULTIPLY_ADD {}\n#define SKIFF_ROW_OF_SUM {}\nconstexpr int factor_words = {};{}",
-            unit.instruction, unit.row_of_sum, unit.factor_words, tile_prelude);
+            unit.instruction, unit.row_of_sum, unit.factor_words, hip_tile_prelude);
     }
     const NativeOps native = {
         .exact_division = true, .nearest_f16 = true, .integer_dot = features.dot != HipFeatures::no_dot};

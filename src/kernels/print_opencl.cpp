@@ -89,7 +89,7 @@ static inline float subgroup_max(float x) {
 }
 )";
 
-std::string_view expression(Opcode opcode, Type type) {
+std::string_view opencl_expression(Opcode opcode, Type type) {
     if (opcode == Opcode::invocation) return "get_local_id(0)";
     if (opcode == Opcode::reinterpret) return type == Type::f32 ? "as_float({})" : "as_uint({})";
     return opcode == Opcode::shuffle ? "subgroup_shuffle({}, {})" : "";
@@ -106,7 +106,7 @@ constexpr Dialect opencl = {.index_type = "ulong",
                             .address_spaces = {"global", "local"},
                             .workgroup_ids = {"get_group_id(0)", "get_group_id(1)", "get_group_id(2)"},
                             .workgroup_counts = {"get_num_groups(0)", "get_num_groups(1)", "get_num_groups(2)"},
-                            .expression = expression};
+                            .expression = opencl_expression};
 
 }  // namespace
 

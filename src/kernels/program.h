@@ -12,7 +12,7 @@ namespace skiff::kl {
 
 enum class Type : uint8_t { boolean, i32, u32, f32, index };
 
-constexpr int tile_size = 16, row_dot_rows = 8, row_dot_words = 8;
+constexpr int tile_size = 16, tile_elements = tile_size * tile_size, row_dot_rows = 8, row_dot_words = 8;
 
 // language.h says what each one means. Comments here give the operands where they are not the function's arguments.
 enum class Opcode : uint8_t {

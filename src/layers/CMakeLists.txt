@@ -1,1 +1,1 @@
-skiff_module(layers USES graph)
+skiff_module(layers USES graph COLD)

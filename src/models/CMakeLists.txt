@@ -1,1 +1,1 @@
-skiff_module(models USES layers)
+skiff_module(models USES layers COLD)

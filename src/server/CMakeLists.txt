@@ -1,11 +1,8 @@
 find_path(BOOST_BEAST_INCLUDE_DIR boost/beast/http/parser.hpp REQUIRED)
 find_package(OpenSSL REQUIRED)
-skiff_module(server USES engine LIBRARIES OpenSSL::Crypto)
+skiff_module(server USES engine LIBRARIES OpenSSL::Crypto COLD)
 target_include_directories(skiff_server SYSTEM PRIVATE ${BOOST_BEAST_INCLUDE_DIR})
 target_compile_definitions(skiff_server PRIVATE SKIFF_VERSION="${PROJECT_VERSION}")
-if(NOT SKIFF_SANITIZE)
-    target_compile_options(skiff_server PRIVATE -O1)  # more only lengthens the build
-endif()
 set_source_files_properties(http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(GLOB page_files CONFIGURE_DEPENDS page/*)

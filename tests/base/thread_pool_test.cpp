@@ -42,7 +42,7 @@ TEST(ThreadPool, RunsCoverEachItemOnceAndKeepToTheirLength) {
                 EXPECT_TRUE(run.count >= 1 && run.count <= longest) << run.count;
                 for (int64_t i = 0; i < run.count; i++) visits.at(run.first + i)++;
             });
-            EXPECT_EQ(std::ranges::count(visits, 1), count);
+            EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), count);
         }
     }
 }

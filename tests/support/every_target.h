@@ -22,12 +22,22 @@ protected:
     static cpu::Target target() {
         cpu::Target target = GetParam();
 #ifdef __x86_64__
-        if (target.name == "amx" && !target.supported && cpu::choose_target("avx512")) {
+        if (target.name == "amx" && !target.supported && can_run("avx512")) {
             AmxModel::install();
             target.supported = true;
         }
 #endif
+        target.supported |= can_run(target.name);
         return target;
+    }
+
+private:
+    static bool can_run(std::string_view name) {
+#ifdef SKIFF_EMULATED_VNNI
+        if (name == "avx512") return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+        if (name == "avxvnni") return can_run("avx2");
+#endif
+        return static_cast<bool>(cpu::choose_target(name));
     }
 };
 

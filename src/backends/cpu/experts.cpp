@@ -28,7 +28,7 @@ struct Grouping {
     int64_t largest;  // count
 };
 
-struct Weight {
+struct ExpertWeight {
     int slot, bias_slot;
     ProductKernels kernels;
     int64_t panel_bytes;
@@ -51,7 +51,7 @@ public:
         if (node.inputs[ExpertMatMul::up_weight]) add_weight(node, ExpertMatMul::up_weight, ExpertMatMul::up_bias);
 
         int64_t panel_bytes = 0, unpacked_bytes = 0;
-        for (const Weight& weight : weights_) {
+        for (const ExpertWeight& weight : weights_) {
             panel_bytes += weight.panel_bytes;
             unpacked_bytes += weight.unpacked_panel_bytes;
         }
@@ -113,7 +113,7 @@ private:
     std::byte* thread_scratch(const Call& call, int thread) const {
         return call.scratch() + threads_at_ + thread * thread_bytes_;
     }
-    const std::byte* stored(const Call& call, const Weight& weight, int64_t expert, ItemRun run) const {
+    const std::byte* stored(const Call& call, const ExpertWeight& weight, int64_t expert, ItemRun run) const {
         return weight_panels(call, weight.slot,
                              {expert * panels_ + run.first, run.count, routines_.panel_rows, weight.panel_bytes},
                              weight.slot == ExpertMatMul::weight ? 0 : 1);
@@ -203,7 +203,7 @@ private:
     }
 
     void finish(const Call& call, int64_t expert, int64_t slot, ItemRun run, float* x, const float* up) const {
-        const auto bias_of = [&](const Weight& weight) {
+        const auto bias_of = [&](const ExpertWeight& weight) {
             const float* all = call.input(weight.bias_slot);
             return all ? all + expert * rows_ + first_row(run) : nullptr;
         };
@@ -225,7 +225,7 @@ private:
     const Routines& routines_;
     int64_t experts_, rows_, width_, used_;
     int64_t panels_;  // of one expert
-    std::vector<Weight> weights_;
+    std::vector<ExpertWeight> weights_;
     ItemLengths lengths_;
     // The scratch holds the groups, the slots, the prepared input, waiting products and each thread's part.
     int64_t slots_at_, input_at_, waiting_at_, threads_at_, thread_bytes_;

@@ -14,8 +14,6 @@
 namespace skiff::kl {
 namespace {
 
-constexpr int tile_elements = tile_size * tile_size;
-
 class Machine {
 public:
     Machine(const Program& program, std::array<uint32_t, 3> workgroups, std::span<const std::span<std::byte>> buffers)

@@ -17,7 +17,7 @@ Integer truncate(float value) {
     return std::isnan(value) ? 0 : static_cast<Integer>(std::clamp<double>(value, Limits::min(), Limits::max()));
 }
 
-uint32_t dot_i8(uint32_t a, uint32_t b, uint32_t sum) {
+uint32_t add_byte_products(uint32_t a, uint32_t b, uint32_t sum) {
     for (int shift = 0; shift < 32; shift += 8)
         sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
     return sum;
@@ -132,7 +132,7 @@ Status Registers::compute_integer(const Instruction& instruction, Lanes running)
         case Opcode::unpack_f16:
             apply<float, uint32_t>(instruction, [](uint32_t word) { return f16_to_float(word & 0xffff); });
             break;
-        case Opcode::dot_i8: apply<uint32_t, uint32_t, uint32_t, uint32_t>(instruction, dot_i8); break;
+        case Opcode::dot_i8: apply<uint32_t, uint32_t, uint32_t, uint32_t>(instruction, add_byte_products); break;
         default: broken_invariant("the opcode takes integers", __FILE__, __LINE__);
     }
     return {};

@@ -11,18 +11,16 @@ namespace {
 using op::Attention;
 
 static_assert(flash_keys == page_tokens);
-constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
-
-struct Sizes : FlashSizes {
+struct PagedSizes : FlashSizes {
     int64_t cache_heads, sharing;  // `sharing` heads read each cache head
     int64_t bands;                 // an upper bound
     bool on_tiles, on_row_dots;
 };
 
-Sizes sizes_for(const Job& job) {
+PagedSizes sizes_for(const Job& job) {
     const int64_t heads = job.output().size(1), tokens = job.output().shape[0].bound(job.bounds);
     const int64_t cache_heads = job.input(Attention::keys).size(1);
-    Sizes sizes = {{}, cache_heads, heads / cache_heads};
+    PagedSizes sizes = {{}, cache_heads, heads / cache_heads};
 
     const int64_t queries = job.output().shape[0].is_symbol() ? std::min(tokens, job.bounds.sequence_tokens) : tokens;
     const TensorType& values = job.input(job.node.as<Attention>()->value_slot());
@@ -62,7 +60,7 @@ struct Band {
 
 class BandKernel {
 public:
-    BandKernel(const Attention& op, const Job& job, const Sizes& sizes)
+    BandKernel(const Attention& op, const Job& job, const PagedSizes& sizes)
         : op_(op),
           job_(job),
           sizes_(sizes),
@@ -187,7 +185,7 @@ private:
 
     const Attention& op_;
     const Job& job_;
-    const Sizes& sizes_;
+    const PagedSizes& sizes_;
     Launch launch_;
     std::optional<FlashBand> flash_;
     std::optional<TiledBand> tiled_;
@@ -202,7 +200,7 @@ private:
 int64_t scratch_bytes(const Attention& /*op*/, const Job& job) { return sizes_for(job).scratch_bytes(job); }
 
 Launches build(const Attention& op, const Job& job) {
-    const Sizes sizes = sizes_for(job);
+    const PagedSizes sizes = sizes_for(job);
     GpuTraits gpu = job.gpu;
     if (sizes.on_row_dots) gpu.subgroup_size = gpu.row_dot_lanes;
     Launches launches = {BandKernel(op, {job.node, job.bounds, gpu}, sizes).record()};

@@ -8,12 +8,12 @@ namespace {
 using op::ExpertMatMul;
 static_assert(int{ExpertMatMul::x} == op::MatMul::x && int{ExpertMatMul::weight} == op::MatMul::weight);
 
-constexpr int group_size = 128, band = SquareProduct::size;
+constexpr int expert_group_size = 128, band = SquareProduct::size;
 
-struct Sizes {
+struct ExpertSizes {
     int64_t experts, rows, used, slots_per_row, most_slots;
 
-    explicit Sizes(const Job& job)
+    explicit ExpertSizes(const Job& job)
         : experts(job.input(ExpertMatMul::weight).size(0)),
           rows(job.output().width()),
           used(job.output().size(1)),
@@ -51,12 +51,12 @@ private:
 
 PortableLaunch slot_product(const Job& job) {
     constexpr int team_rows = 4;
-    const Sizes sizes(job);
-    Launch launch(job, "expert_matvec", group_size);
+    const ExpertSizes sizes(job);
+    Launch launch(job, "expert_matvec", expert_group_size);
     const Matrix x(launch, job, ExpertMatMul::x), weight(launch, job, ExpertMatMul::weight);
     const Input<U32> ids = launch.input<U32>(ExpertMatMul::ids);
     const Results results(launch, job);
-    const int team_size = team_size_for(x.width()), group_rows = group_size / team_size * team_rows;
+    const int team_size = team_size_for(x.width()), group_rows = expert_group_size / team_size * team_rows;
     const int64_t row_groups = ceil_div(sizes.rows, group_rows);
     const U32 slots = real_slots(launch, job);
 
@@ -84,16 +84,16 @@ U32 band_count(U32 slots, int64_t experts) { return slots / band + experts; }
 // A workgroup for each expert. It counts the slots of lower experts too, and so needs neither atomics nor a second
 // launch to know where its own go.
 PortableLaunch group_slots(const Job& job) {
-    const Sizes sizes(job);
-    Launch launch(job, "group_by_expert", group_size);
+    const ExpertSizes sizes(job);
+    Launch launch(job, "group_by_expert", expert_group_size);
     const Input<U32> ids = launch.input<U32>(ExpertMatMul::ids);
     const auto words = launch.bind<Output<U32>>(bands_of(job));
-    const Shared<U32> lower_counts(group_size), own_counts(group_size);
+    const Shared<U32> lower_counts(expert_group_size), own_counts(expert_group_size);
     const U32 slots = real_slots(launch, job), expert = workgroup_index();
 
     when(slots > 0, [&] {
         Var<U32> lower(0), own(0);
-        loop(invocation(), slots, group_size, [&](U32 slot) {
+        loop(invocation(), slots, expert_group_size, [&](U32 slot) {
             const U32 id = ids[slot];
             lower += choose(id < expert, U32(1), 0);
             own += choose(id == expert, U32(1), 0);
@@ -102,14 +102,14 @@ PortableLaunch group_slots(const Job& job) {
         own_counts[invocation()] = own;
         barrier();
         Var<U32> start(0), count(0), place(0);
-        loop(0, min(slots, group_size), 1, [&](U32 other) {
+        loop(0, min(slots, expert_group_size), 1, [&](U32 other) {
             start += lower_counts[other];
             count += own_counts[other];
             place += choose(other < invocation(), own_counts[other].get(), 0);
         });
         const Index sorted = Index(band_count(slots, sizes.experts)) * 4 + start.get();
         when(own.get() > 0, [&] {
-            loop(invocation(), slots, group_size, [&](U32 slot) {
+            loop(invocation(), slots, expert_group_size, [&](U32 slot) {
                 when(ids[slot] == expert, [&] {
                     words[sorted + place.get()] = slot;
                     place += 1;
@@ -118,7 +118,7 @@ PortableLaunch group_slots(const Job& job) {
         });
         // These numbers ascend with the expert and leave it room enough. A band that it does not need is empty.
         const U32 first = band_count(start, 0) + expert, end = band_count(start.get() + count, 1) + expert;
-        loop(first + invocation(), end, group_size, [&](U32 index) {
+        loop(first + invocation(), end, expert_group_size, [&](U32 index) {
             const U32 done = min((index - first) * band, count);
             words.store4(Index(index) * 4, {expert, start.get() + done, min(count.get() - done, band), 0});
         });
@@ -127,7 +127,7 @@ PortableLaunch group_slots(const Job& job) {
 }
 
 PortableLaunch band_product(const Job& job) {
-    const Sizes sizes(job);
+    const ExpertSizes sizes(job);
     Launch launch(job, "expert_matmul", SquareProduct::subgroups * job.gpu.subgroup_size);
     const SquareProduct square(launch, job);
     const auto words = launch.bind<Input<U32>>(bands_of(job));
@@ -155,18 +155,18 @@ PortableLaunch band_product(const Job& job) {
 }  // namespace
 
 int64_t scratch_bytes(const ExpertMatMul& /*op*/, const Job& job) {
-    const Sizes sizes(job);
+    const ExpertSizes sizes(job);
     return sizes.are_worth_grouping(job.gpu) ? unit_bytes(job) + 4 * (4 * sizes.most_bands() + sizes.most_slots) : 0;
 }
 
 Launches build(const ExpertMatMul& /*op*/, const Job& job) {
-    if (!Sizes(job).are_worth_grouping(job.gpu)) return {slot_product(job)};
+    if (!ExpertSizes(job).are_worth_grouping(job.gpu)) return {slot_product(job)};
     return {find_units(job, ExpertMatMul::weight), find_units(job, ExpertMatMul::x), group_slots(job),
             band_product(job)};
 }
 
 Launches build(const op::WeightedSum& /*op*/, const Job& job) {
-    Launch launch(job, "weighted_sum", group_size);
+    Launch launch(job, "weighted_sum", expert_group_size);
     const Input<F32> x = launch.input<F32>(op::WeightedSum::x), mix = launch.input<F32>(op::WeightedSum::mix);
     const auto residual = launch.optional_input<F32>(op::WeightedSum::residual);
     const Output<F32> output = launch.output();

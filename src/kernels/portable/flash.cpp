@@ -8,9 +8,9 @@
 namespace skiff::portable {
 namespace {
 
-constexpr int chunk = flash_keys;  // columns in workgroup memory at a time; a tile's weights then take their place
-constexpr int stride = chunk + 4;  // the padding spreads rows over memory banks
-constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
+constexpr int chunk_width =
+    flash_keys;  // columns in workgroup memory at a time; a tile's weights then take their place
+constexpr int staged_stride = chunk_width + 4;  // the padding spreads rows over memory banks
 
 // The scratch of a split: the number of splits, then for each row and split a partial result. Parts are whole fours.
 constexpr int first_partial = 4;
@@ -72,11 +72,12 @@ F32 final_factor(F32 maximum, F32 sum, const std::optional<Input<F32>>& sinks, U
 
 // Fills `rows` rows of a chunk with load(row, column within the chunk).
 void stage(const Shared<F32>& destination, int rows, const std::function<Run(U32, U32)>& load) {
-    constexpr int runs = chunk / run_length;
+    constexpr int runs = chunk_width / run_length;
     loop(invocation(), rows * runs, flash_group_size, [&](U32 item) {
         const U32 row = item / runs, offset = item % runs * run_length;
         const Run values = load(row, offset);
-        for (int i = 0; i < run_length; i += 4) destination.store4(row * stride + offset + i, four_of(values, i));
+        for (int i = 0; i < run_length; i += 4)
+            destination.store4(row * staged_stride + offset + i, four_of(values, i));
     });
 }
 
@@ -99,9 +100,9 @@ int64_t FlashSizes::scratch_bytes(const Job& job) const {
 int most_team_rows(const Job& job) {
     constexpr int most_rows = 8, most_accumulators = 72;
     const int64_t reduction_bytes = 2 * 4 * most_rows * flash_group_size / job.gpu.subgroup_size;
-    const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - reduction_bytes) / (4 * stride) - flash_keys;
+    const int64_t spare_rows = (job.gpu.workgroup_memory_bytes - reduction_bytes) / (4 * staged_stride) - flash_keys;
     const int64_t most = std::min<int64_t>(
-        {most_rows, most_accumulators / (4 * ceil_div(value_width(job), chunk)), spare_rows / flash_teams});
+        {most_rows, most_accumulators / (4 * ceil_div(value_width(job), chunk_width)), spare_rows / flash_teams});
     return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
 }
 
@@ -135,12 +136,12 @@ FlashOutput::Write FlashOutput::begin_row(const FlashRow& row, F32 maximum, F32 
 FlashBand::FlashBand(Launch& launch, const Job& job, const FlashSizes& sizes, int query_slot, int sink_slot)
     : sizes_(sizes),
       heads_(job.output().size(1)),
-      value_chunks_(static_cast<int>(ceil_div(value_width(job), chunk))),
+      value_chunks_(static_cast<int>(ceil_div(value_width(job), chunk_width))),
       head_parts_(std::clamp(sizes.head_parts, 1, job.gpu.subgroup_size)),
       queries_(launch, job, query_slot),
       output_(launch, job, sizes.merges(job), sink_slot),
-      by_row_(sizes.band_rows() * stride),
-      by_key_(flash_keys * stride),
+      by_row_(sizes.band_rows() * staged_stride),
+      by_key_(flash_keys * staged_stride),
       team_(invocation() / flash_team_size),
       member_(invocation() % flash_team_size),
       maxima_(sizes.team_rows, minus_infinity),
@@ -153,20 +154,20 @@ void FlashBand::attend(const std::function<FlashRow(U32)>& row_at, const std::fu
     for (int r = 0; r < sizes_.team_rows; r++) rows.push_back(row_at(own_place(r)));
     walk([&](const FlashTile& tile) {
         const Array<F32> scores(sizes_.team_rows * 4 * head_parts_, 0);
-        loop(0, queries_.width(), chunk, [&](U32 first_column) {
+        loop(0, queries_.width(), chunk_width, [&](U32 first_column) {
             stage(by_row_, sizes_.band_rows(), [&](U32 place, U32 offset) {
                 return queries_.load_or_zeros(true, tensor_row(row_at(place)), first_column + offset);
             });
             stage(by_key_, flash_keys, [&](U32 key, U32 offset) { return tile.load_key(key, first_column + offset); });
             barrier();
-            add_products(scores, min(queries_.width() - first_column, chunk));
+            add_products(scores, min(queries_.width() - first_column, chunk_width));
             barrier();
         });
         if (head_parts_ > 1) join_parts(scores);
         weigh(rows, tile, scores);
         for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++) {
             stage(by_key_, flash_keys,
-                  [&](U32 key, U32 offset) { return tile.load_value(key, offset + value_chunk * chunk); });
+                  [&](U32 key, U32 offset) { return tile.load_value(key, offset + value_chunk * chunk_width); });
             barrier();
             add_values(value_chunk, tile.key_count);
             barrier();
@@ -181,11 +182,11 @@ void FlashBand::add_products(const Array<F32>& parts, U32 width) const {
     loop(part * 4, width, 4 * head_parts_, [&](U32 offset) {
         for (int neighbour = 0; neighbour < head_parts_; neighbour++) {
             const auto load_key = [&](int k) {
-                return by_key_.load4((own_key(k) - part + neighbour) * stride + offset);
+                return by_key_.load4((own_key(k) - part + neighbour) * staged_stride + offset);
             };
             const Four<Four<F32>> keys = {load_key(0), load_key(1), load_key(2), load_key(3)};
             for (int r = 0; r < sizes_.team_rows; r++) {
-                const Four<F32> query = by_row_.load4(own_place(r) * stride + offset);
+                const Four<F32> query = by_row_.load4(own_place(r) * staged_stride + offset);
                 for (int k = 0; k < 4; k++) {
                     const Ref<F32> sum = parts[(neighbour * sizes_.team_rows + r) * 4 + k];
                     F32 score = sum;
@@ -226,17 +227,17 @@ void FlashBand::weigh(const std::vector<FlashRow>& rows, const FlashTile& tile, 
         for (int k = 0; k < 4; k++) {
             const F32 weight = exp(scores[r * 4 + k] - shift);
             sums_[r] += weight;
-            by_row_[own_place(r) * stride + own_key(k)] = weight;
+            by_row_[own_place(r) * staged_stride + own_key(k)] = weight;
         }
     }
 }
 
 void FlashBand::add_values(int value_chunk, U32 key_count) const {
     loop(0, key_count, 4, [&](U32 key) {
-        const auto load_value = [&](int k) { return by_key_.load4((key + k) * stride + member_ * 4); };
+        const auto load_value = [&](int k) { return by_key_.load4((key + k) * staged_stride + member_ * 4); };
         const Four<Four<F32>> values = {load_value(0), load_value(1), load_value(2), load_value(3)};
         for (int r = 0; r < sizes_.team_rows; r++) {
-            const Four<F32> weights = by_row_.load4(own_place(r) * stride + key);
+            const Four<F32> weights = by_row_.load4(own_place(r) * staged_stride + key);
             for (int i = 0; i < 4; i++) {
                 F32 sum = column(r, value_chunk, i);
                 for (int k = 0; k < 4; k++) sum = fma(weights[k], values[k][i], sum);
@@ -254,7 +255,7 @@ void FlashBand::write_rows(const std::vector<FlashRow>& rows) const {
     for (int r = 0; r < sizes_.team_rows; r++) {
         const FlashOutput::Write write = output_.begin_row(rows[r], maxima_[r], sums[r], member_ == 0);
         for (int value_chunk = 0; value_chunk < value_chunks_; value_chunk++)
-            for (int i = 0; i < 4; i++) write(member_ * 4 + (value_chunk * chunk + i), column(r, value_chunk, i));
+            for (int i = 0; i < 4; i++) write(member_ * 4 + (value_chunk * chunk_width + i), column(r, value_chunk, i));
     }
 }
 

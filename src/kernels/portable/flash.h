@@ -6,12 +6,17 @@
 // their results.
 #pragma once
 
+#include <limits>
+
 #include "kernels/portable/matrix.h"
 
 namespace skiff::portable {
 
 constexpr int flash_team_size = 16, flash_teams = 8, flash_group_size = flash_teams * flash_team_size;
 constexpr int flash_keys = 4 * flash_team_size;  // in a tile
+// A tile's values in f16 lie in pairs of keys. The padding spreads rows over memory banks.
+constexpr int key_pairs = flash_keys / 2, pair_stride = key_pairs + 4;
+constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
 // Of a row's result, which is the output's unless a rotation follows.
 int64_t value_width(const Job& job);

@@ -6,10 +6,9 @@
 namespace skiff::portable {
 namespace {
 
-constexpr int block_columns = Matrix::block_columns, chunk_blocks = 4, run_words = run_length / 2;
-constexpr int key_pairs = flash_keys / 2;
+constexpr int block_columns = Matrix::block_columns, chunk_blocks = 4;
 // The padding spreads rows over memory banks.
-constexpr int key_stride = chunk_blocks * block_columns / 2 + 4, pair_stride = key_pairs + 4;
+constexpr int key_stride = chunk_blocks * block_columns / 2 + 4;
 constexpr int score_stride = flash_keys + 4;
 constexpr int chunk_words = std::max(flash_keys * key_stride, chunk_blocks* block_columns* pair_stride);
 

@@ -17,6 +17,7 @@ struct Job {
     bool has(int slot) const { return static_cast<bool>(node.inputs[slot]); }
     const TensorType& input(int slot) const { return node.inputs[slot].type; }
     const TensorType& output() const { return node.outputs[0].type; }
+    int64_t token_bound() const { return output().shape[0].bound(bounds); }
 };
 
 // Records one launch. Bounds should reach only finish(): each distinct program costs a compilation.

@@ -9,8 +9,6 @@ using op::MatMul;
 
 constexpr int64_t most_vector_tokens = 16;
 
-int64_t token_bound(const Job& job) { return job.output().shape[0].bound(job.bounds); }
-
 // HeadMatMul runs the same kernels, with a layer of workgroups for each head.
 static_assert(int{op::HeadMatMul::x} == MatMul::x && int{op::HeadMatMul::weight} == MatMul::weight);
 int head_count(const Job& job) { return static_cast<int>(rows_per_index(job.output())); }
@@ -25,7 +23,7 @@ Index place_of(const Job& job, int slot, Index row) {
 // A team multiplies a few rows of the weight by a few tokens.
 PortableLaunch vector_product(const Job& job) {
     constexpr int group_size = 128, long_row = 4096;
-    const int team_tokens = token_bound(job) == 1 ? 1 : 4;
+    const int team_tokens = job.token_bound() == 1 ? 1 : 4;
     // A few long rows, as hyper-connections have, get a workgroup each, or they would leave nearly all units idle.
     const int64_t width = job.input(MatMul::x).width();
     const bool spread = width >= long_row && job.output().inner_elements() <= 2 * job.gpu.compute_units;
@@ -56,7 +54,7 @@ PortableLaunch vector_product(const Job& job) {
                  [&] { output[x_rows[i / team_rows] * rows + row] = totals[i]; });
         }
     });
-    return launch.finish(ceil_div(token_bound(job), team_tokens) * row_groups, head_count(job));
+    return launch.finish(ceil_div(job.token_bound(), team_tokens) * row_groups, head_count(job));
 }
 
 PortableLaunch tiled_product(const Job& job) {
@@ -77,13 +75,13 @@ PortableLaunch tiled_product(const Job& job) {
                  [&] { output[x_row(t) * rows + first_row + r] = product; });
         });
     });
-    return launch.finish(ceil_div(token_bound(job), size) * row_squares, head_count(job));
+    return launch.finish(ceil_div(job.token_bound(), size) * row_squares, head_count(job));
 }
 
 bool has_strips(const Job& job) { return job.input(MatMul::weight).layout == strips_layout; }
 
 bool uses_tiles(const Job& job) {
-    return token_bound(job) > most_vector_tokens &&
+    return job.token_bound() > most_vector_tokens &&
            (has_strips(job) ? can_multiply_strips_on_tiles(job.gpu) : SquareProduct::suits(job.gpu));
 }
 

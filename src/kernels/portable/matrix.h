@@ -7,6 +7,8 @@ namespace skiff::portable {
 
 // Every block format's groups are whole runs, so a run has one scale.
 constexpr int run_length = 16;
+constexpr int run_words = run_length / 2;  // in f16
+constexpr int chunk_runs = Strips::chunk_columns / run_length;
 using Run = std::vector<F32>;
 
 template <class S>

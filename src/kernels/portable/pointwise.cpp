@@ -6,7 +6,7 @@
 namespace skiff::portable {
 namespace {
 
-constexpr int group_size = 128;
+constexpr int pointwise_group_size = 128;
 
 // Where a broadcast operand keeps the value for one element of the result.
 Index broadcast_position(const Shape& operand, const Shape& result, Index element) {
@@ -61,7 +61,7 @@ F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
 }
 
 Launches build(const op::Elementwise& op, const Job& job) {
-    Launch launch(job, "elementwise", group_size);
+    Launch launch(job, "elementwise", pointwise_group_size);
     const int count = op.expression.operand_count();
     std::vector<Input<F32>> inputs;
     inputs.reserve(count);
@@ -78,7 +78,7 @@ Launches build(const op::Elementwise& op, const Job& job) {
 }
 
 Launches build(const op::Copy& op, const Job& job) {
-    Launch launch(job, "copy", group_size);
+    Launch launch(job, "copy", pointwise_group_size);
     const Input<F32> x = launch.input<F32>(op::Copy::x);
     const Output<F32> output = launch.output();
     return {launch.for_each(job.output().shape[0], job.output().inner_elements(), [&](Index element) {
@@ -92,7 +92,7 @@ Launches build(const op::Copy& op, const Job& job) {
 }
 
 Launches build(const op::Concat& op, const Job& job) {
-    Launch launch(job, "concat", group_size);
+    Launch launch(job, "concat", pointwise_group_size);
     std::vector<Input<F32>> parts;
     parts.reserve(job.node.inputs.size());
     for (int slot = 0; slot < std::ssize(job.node.inputs); slot++) parts.push_back(launch.input<F32>(slot));
@@ -109,7 +109,7 @@ Launches build(const op::Concat& op, const Job& job) {
 }
 
 Launches build(const op::Gather& /*op*/, const Job& job) {
-    Launch launch(job, "gather", group_size);
+    Launch launch(job, "gather", pointwise_group_size);
     const Matrix table(launch, job, op::Gather::table);
     const Input<I32> indices = launch.input<I32>(op::Gather::indices);
     const Output<F32> output = launch.output();
@@ -151,7 +151,7 @@ F32 RopeStep::apply(Index token, U32 column, const std::function<F32(U32)>& elem
 }
 
 Launches build(const op::Rope& op, const Job& job) {
-    Launch launch(job, "rope", group_size);
+    Launch launch(job, "rope", pointwise_group_size);
     const Input<F32> x = launch.input<F32>(op::Rope::x);
     const RopeStep rope(op, launch, job, op::Rope::positions, op::Rope::frequencies);
     const Output<F32> output = launch.output();

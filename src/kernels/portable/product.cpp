@@ -9,8 +9,8 @@ namespace {
 
 using op::MatMul;
 
-constexpr int square = SquareProduct::size, step_columns = 2 * tile_size, tile_elements = tile_size * tile_size;
-constexpr int stride = step_columns / 2 + 4;  // the padding spreads rows over memory banks
+constexpr int square = SquareProduct::size, step_columns = 2 * tile_size;
+constexpr int square_stride = step_columns / 2 + 4;  // the padding spreads rows over memory banks
 
 int64_t unit_bytes_of(const Job& job, int slot) {
     return round_up(4 * (job.input(slot).elements(job.bounds) / job.input(slot).width()), 256);
@@ -98,7 +98,7 @@ SquareProduct::Factor::Factor(Launch& launch, const Job& job, int slot, int part
     : matrix(launch, job, slot),
       units(launch.bind<Input<F32>>(units_of(job, slot))),
       parts(part_count),
-      words(parts * square * stride) {}
+      words(parts * square * square_stride) {}
 
 void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
     constexpr int runs = step_columns / run_length;
@@ -109,7 +109,7 @@ void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
             matrix.width() % step_columns == 0 ? matrix.load(row, column) : matrix.load_or_zeros(true, row, column);
         const F32 inverse_unit = inverse_of_unit(units[row]);
         for (F32& value : values) value = value * inverse_unit;
-        const U32 place = item / runs * stride + item % runs * (run_length / 2);
+        const U32 place = item / runs * square_stride + item % runs * (run_length / 2);
         for (int part = 0; part < parts; part++) {
             const auto take_pair = [&](int i) {
                 if (part + 1 == parts) return pack_f16(values[i], values[i + 1]);
@@ -118,15 +118,16 @@ void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
                 return pack_f16(leading[0], leading[1]);
             };
             for (int i = 0; i < run_length; i += 8)
-                words.store4(place + (part * square * stride + i / 2),
+                words.store4(place + (part * square * square_stride + i / 2),
                              {take_pair(i), take_pair(i + 2), take_pair(i + 4), take_pair(i + 6)});
         }
     });
 }
 
 std::array<FactorTile, 2> SquareProduct::Factor::tiles(FactorTile::Side side, int part, U32 row, int column) const {
-    const U32 place = (row + part * square) * stride + column / 2;
-    return {FactorTile(side, words, place, stride), FactorTile(side, words, place + tile_size * stride, stride)};
+    const U32 place = (row + part * square) * square_stride + column / 2;
+    return {FactorTile(side, words, place, square_stride),
+            FactorTile(side, words, place + tile_size * square_stride, square_stride)};
 }
 
 // Float weights keep nearly f32's precision. Beside quantization, one rounding to f16 is nothing.

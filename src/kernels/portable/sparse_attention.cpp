@@ -10,7 +10,7 @@ namespace {
 
 using op::SparseAttention;
 
-struct Sizes : SparseBands {
+struct SparseSizes : SparseBands {
     bool tiled = false;
 
     FlashSizes flash() const { return {rows / flash_teams, splits}; }
@@ -23,9 +23,9 @@ int64_t most_keys(const SparseAttention& op, const Job& job) {
     return recent + job.input(op.page_table).shape[0].bound(job.bounds) * page_tokens / op.tokens_per_entry;
 }
 
-Sizes sizes_for(const SparseAttention& op, const Job& job) {
+SparseSizes sizes_for(const SparseAttention& op, const Job& job) {
     const TensorType& keys = job.input(job.has(op.keys) ? op.keys : op.recent);
-    Sizes sizes = {{keys.size(1), job.output().size(1) / keys.size(1), flash_teams}};
+    SparseSizes sizes = {{keys.size(1), job.output().size(1) / keys.size(1), flash_teams}};
     if (const std::optional<int> rows = tiled_band_rows(job, keys.format, sizes.sharing)) {
         sizes.tiled = true;
         sizes.rows = *rows;
@@ -65,7 +65,7 @@ void meet_list(const FlashBand::Meet& meet, const KeyList& list, const Shared<U3
     });
 }
 
-PortableLaunch attend_in_f32(const SparseAttention& op, const Job& job, const Sizes& sizes) {
+PortableLaunch attend_in_f32(const SparseAttention& op, const Job& job, const SparseSizes& sizes) {
     Launch launch(job, "sparse_attention", flash_group_size);
     const FlashBand band(launch, job, sizes.flash(), op.queries, op.sinks);
     const Shared<U32> rows(flash_keys);
@@ -83,7 +83,7 @@ int64_t scratch_bytes(const SparseAttention& op, const Job& job) {
 }
 
 Launches build(const SparseAttention& op, const Job& job) {
-    const Sizes sizes = sizes_for(op, job);
+    const SparseSizes sizes = sizes_for(op, job);
     Launches launches = {sizes.tiled ? attend_on_tiles(op, job, sizes) : attend_in_f32(op, job, sizes)};
     if (sizes.splits > 1) launches.push_back(merge_splits(job, SparseAttention::sinks));
     return launches;

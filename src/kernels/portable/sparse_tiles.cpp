@@ -15,10 +15,10 @@ namespace {
 
 using op::SparseAttention;
 
-constexpr int slices = 4, team_size = tiled_keys / 2, run_words = run_length / 2;
+constexpr int slices = 4, team_size = tiled_keys / 2;
 static_assert(run_length == tile_size && team_size == tile_size);
 // The padding spreads rows over memory banks.
-constexpr int pair_stride = team_size + 4, score_stride = tiled_keys + 8;
+constexpr int listed_pair_stride = team_size + 4, listed_score_stride = tiled_keys + 8;
 
 struct Geometry {
     int rows, subgroup_size;
@@ -26,9 +26,9 @@ struct Geometry {
     int group_size() const { return rows / tile_size * slices * subgroup_size; }
     int teams() const { return group_size() / team_size; }  // also the runs in a chunk of columns
     int key_stride() const { return teams() * run_words + 4; }
-    int chunk_words() const { return std::max(tiled_keys * key_stride(), teams() * run_length * pair_stride); }
-    int score_words() const { return slices * rows * score_stride; }
-    int words() const { return chunk_words() + score_words() + rows * pair_stride + rows; }
+    int chunk_words() const { return std::max(tiled_keys * key_stride(), teams() * run_length * listed_pair_stride); }
+    int score_words() const { return slices * rows * listed_score_stride; }
+    int words() const { return chunk_words() + score_words() + rows * listed_pair_stride + rows; }
 };
 
 // Every slice has as many.
@@ -37,9 +37,9 @@ int runs_of(int64_t width) { return static_cast<int>(round_up(ceil_div(width, ru
 // One run of a member's two keys.
 using RunPair = std::array<Halves, 2>;
 
-class TileKernel {
+class SparseTileKernel {
 public:
-    TileKernel(const SparseAttention& op, const Job& job, const SparseBands& bands, Launch& launch)
+    SparseTileKernel(const SparseAttention& op, const Job& job, const SparseBands& bands, Launch& launch)
         : op_(op),
           shape_{bands.rows, job.gpu.subgroup_size},
           heads_(job.output().size(1)),
@@ -49,7 +49,7 @@ public:
           value_runs_(runs_of(op.value_size)),
           team_rows_(shape_.rows / shape_.teams()),
           chunk_(shape_.chunk_words()),
-          weights_(shape_.rows * pair_stride),
+          weights_(shape_.rows * listed_pair_stride),
           scores_(shape_.score_words()),
           kept_(shape_.rows),
           team_(invocation() / team_size),
@@ -81,9 +81,9 @@ private:
     // Leaves a row for each column. Its word m has keys m and m + 16, as a row of weights has.
     void stage_columns(const RunPair& pair) const {
         for (int i = 0; i < run_words; i++) {
-            const U32 at = (team_ * run_length + 2 * i) * pair_stride + member_;
+            const U32 at = (team_ * run_length + 2 * i) * listed_pair_stride + member_;
             chunk_[at] = (pair[0][i] & 0xffff) | pair[1][i] << 16;
-            chunk_[at + pair_stride] = pair[0][i] >> 16 | (pair[1][i] & 0xffff0000u);
+            chunk_[at + listed_pair_stride] = pair[0][i] >> 16 | (pair[1][i] & 0xffff0000u);
         }
     }
 
@@ -158,12 +158,13 @@ private:
                                          staged_rows(FactorTile::right, k * team_size, run));
         }
         for (int k = 0; k < 2; k++)
-            sums[k].store(scores_, (slice_ * shape_.rows + tile_row_) * score_stride + k * team_size, score_stride);
+            sums[k].store(scores_, (slice_ * shape_.rows + tile_row_) * listed_score_stride + k * team_size,
+                          listed_score_stride);
         barrier();
     }
 
     F32 stored_score(int slice, int r, int k) const {
-        return scores_[(own_row(r) + slice * shape_.rows) * score_stride + member_ + k * team_size];
+        return scores_[(own_row(r) + slice * shape_.rows) * listed_score_stride + member_ + k * team_size];
     }
 
     // One step of the online softmax.
@@ -184,7 +185,7 @@ private:
             const F32 low = exp(*score++ - shift), high = exp(*score++ - shift);
             maxima_[r] = maxima[r];
             sums_[r] = fma(sums_[r], kept, low + high);
-            weights_[own_row(r) * pair_stride + member_] = pack_f16(low, high);
+            weights_[own_row(r) * listed_pair_stride + member_] = pack_f16(low, high);
             when(member_ == 0, [&] { kept_[own_row(r)] = kept; });
         }
     }
@@ -197,14 +198,14 @@ private:
             if (first == 0) {
                 for (const SumTile& result : results) result.scale_rows(kept_, tile_row_);
                 for (int k = 0; k < 2; k++)
-                    weights.emplace_back(FactorTile::left, weights_, tile_row_ * pair_stride + k * run_words,
-                                         pair_stride);
+                    weights.emplace_back(FactorTile::left, weights_, tile_row_ * listed_pair_stride + k * run_words,
+                                         listed_pair_stride);
             }
             for (int run = 0; run < chunk_runs(first, value_runs_); run += slices) {
-                const U32 columns = (slice_ + run) * (run_length * pair_stride);
+                const U32 columns = (slice_ + run) * (run_length * listed_pair_stride);
                 for (int k = 0; k < 2; k++)
                     results[(first + run) / slices].multiply_add(
-                        weights[k], {FactorTile::right, chunk_, columns + k * run_words, pair_stride});
+                        weights[k], {FactorTile::right, chunk_, columns + k * run_words, listed_pair_stride});
             }
             barrier();
         }
@@ -221,7 +222,8 @@ private:
         for (int r = 0; r < team_rows_; r++)
             writes.push_back(output_.begin_row(row_at(own_row(r)), maxima_[r], sums[r], member_ == 0));
         for (int run = 0; run < value_runs_; run += slices) {
-            results[run / slices].store(scores_, (slice_ * shape_.rows + tile_row_) * score_stride, score_stride);
+            results[run / slices].store(scores_, (slice_ * shape_.rows + tile_row_) * listed_score_stride,
+                                        listed_score_stride);
             barrier();
             for (int r = 0; r < team_rows_; r++)
                 for (int slice = 0; slice < slices; slice++)
@@ -257,7 +259,7 @@ std::optional<int> tiled_band_rows(const Job& job, Format keys, int64_t sharing)
 
 PortableLaunch attend_on_tiles(const SparseAttention& op, const Job& job, const SparseBands& bands) {
     Launch launch(job, "sparse_attention_tiles", Geometry{bands.rows, job.gpu.subgroup_size}.group_size());
-    const TileKernel kernel(op, job, bands, launch);
+    const SparseTileKernel kernel(op, job, bands, launch);
     return KeyLists(op, job, bands, launch).record([&](const KeyLists::RowAt& row_at, const KeyLists::Walk& walk) {
         kernel.attend(row_at, walk);
     });

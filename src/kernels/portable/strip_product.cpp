@@ -11,7 +11,7 @@ namespace {
 
 using op::MatMul;
 
-constexpr int chunk_runs = Strips::chunk_columns / run_length, most_slices = 16;
+constexpr int most_slices = 16;
 static_assert(chunk_runs == Strips::rows);
 // A token's chunk in workgroup memory: the bytes of each run, then each one's scale and sum. The padding spreads
 // chunks over memory banks.

@@ -10,43 +10,42 @@ namespace {
 
 using op::MatMul;
 
-constexpr int side = 128, group_size = 2 * side, tile_elements = tile_size * tile_size;
-constexpr int chunk_runs = Strips::chunk_columns / run_length, run_words = run_length / 2;
+constexpr int side = 128, tile_group_size = 2 * side;
 // A step takes the same run of two chunks. The padding spreads rows over memory banks.
-constexpr int stride = 2 * run_words + 4, step_words = 2 * side * stride;
+constexpr int side_stride = 2 * run_words + 4, step_words = 2 * side * side_stride;
 // Subgroups lie in this many columns. Each has one tile of rows from each half of the square.
 constexpr int subgroup_columns = side / 2 / tile_size;
 
-int64_t token_bound(const Job& job) { return job.output().shape[0].bound(job.bounds); }
 int64_t chunk_pairs(const Job& job) { return ceil_div(Strips(job.input(MatMul::weight)).chunks, 2); }
 int64_t padded_runs(const Job& job) { return 2 * chunk_pairs(job) * chunk_runs; }
 
 // The scratch has each token's factor, and then for each 128 tokens each run of them all.
 constexpr Argument factors_place = {Argument::scratch};
-Argument halves_place(const Job& job) { return {Argument::scratch, 0, 4 * round_up(token_bound(job), side)}; }
+Argument halves_place(const Job& job) { return {Argument::scratch, 0, 4 * round_up(job.token_bound(), side)}; }
 Index run_position(const Job& job, U32 token, U32 run) {
     return ((Index(token / side) * padded_runs(job) + run) * side + token % side) * run_words;
 }
 
-int result_words(const GpuTraits& gpu) { return group_size / gpu.subgroup_size * tile_elements; }
+int result_words(const GpuTraits& gpu) { return tile_group_size / gpu.subgroup_size * tile_elements; }
 
 PortableLaunch stage_tokens(const Job& job) {
-    Launch launch(job, "stage_tokens", group_size);
+    Launch launch(job, "stage_tokens", tile_group_size);
     const FusedInput x(launch, job);
     const auto factors = launch.bind<Output<F32>>(factors_place);
     const auto halves = launch.bind<Output<U32>>(halves_place(job));
     const U32 token = workgroup_index();
     when(token < launch.real_size(job.output().shape[0]), [&] {
         Var<F32> largest(0), squares(0);
-        loop(invocation() * run_length, x.width(), group_size * run_length, [&](U32 column) {
+        loop(invocation() * run_length, x.width(), tile_group_size * run_length, [&](U32 column) {
             const auto [values, own_squares] = x.load(token, column);
             squares += own_squares;
             for (const F32 value : values) largest = max(largest, abs(value));
         });
-        const F32 unit = unit_for(team_reduce(Reduction::max, group_size, largest));
-        const F32 factor = x.has_norm() ? unit * x.norm_factor(team_reduce(Reduction::sum, group_size, squares)) : unit;
+        const F32 unit = unit_for(team_reduce(Reduction::max, tile_group_size, largest));
+        const F32 factor =
+            x.has_norm() ? unit * x.norm_factor(team_reduce(Reduction::sum, tile_group_size, squares)) : unit;
         when(invocation() == 0, [&] { factors[token] = factor; });
-        loop(invocation(), padded_runs(job), group_size, [&](U32 run) {
+        loop(invocation(), padded_runs(job), tile_group_size, [&](U32 run) {
             const U32 column = run * run_length;
             const F32 scale = choose(column < x.width(), inverse_of_unit(unit), 0);
             Run values = x.load(token, min(column, x.width() - run_length)).first;
@@ -55,17 +54,17 @@ PortableLaunch stage_tokens(const Job& job) {
             for (int i = 0; i < run_words; i += 4) halves.store4(run_position(job, token, run) + i, four_of(words, i));
         });
     });
-    return launch.finish(token_bound(job));
+    return launch.finish(job.token_bound());
 }
 
-class TileKernel {
+class StripTileKernel {
 public:
-    TileKernel(const Job& job, int output_index)
+    StripTileKernel(const Job& job, int output_index)
         : job_(job),
           strips_(job.input(MatMul::weight + output_index)),
           buffers_(job.gpu.workgroup_memory_bytes >= 2 * 4 * step_words ? 2 : 1),
-          token_tiles_(side / tile_size * subgroup_columns * job.gpu.subgroup_size / group_size),
-          launch_(job, "strip_matmul", group_size),
+          token_tiles_(side / tile_size * subgroup_columns * job.gpu.subgroup_size / tile_group_size),
+          launch_(job, "strip_matmul", tile_group_size),
           product_(launch_, job, output_index),
           is_gated_(product_.weights().size() == 2),
           factors_(launch_.bind<Input<F32>>(factors_place)),
@@ -87,7 +86,7 @@ public:
             accumulate(first_token, first_row + invocation() % square_rows, sums);
             write(first_token, first_row, sums);
         });
-        return launch_.finish(ceil_div(token_bound(job_), side) * row_squares);
+        return launch_.finish(ceil_div(job_.token_bound(), side) * row_squares);
     }
 
 private:
@@ -123,8 +122,8 @@ private:
         Var<F32> bound(0);
         with_own_weight([&](const Matrix& weight) { bound = weight.magnitude_bound(row); });
         const F32 inverse_unit = inverse_of_unit(unit_for(bound));
-        const U32 x_place = token * stride + x_word,
-                  row_place = (invocation() % side + side) * stride + half * run_words;
+        const U32 x_place = token * side_stride + x_word,
+                  row_place = (invocation() % side + side) * side_stride + half * run_words;
 
         fetch_x(0, 0);
         fetch_chunk(0);
@@ -149,13 +148,14 @@ private:
     }
 
     void multiply(int buffer, const std::vector<SumTile>& sums) const {
-        const U32 tokens = own_token_ * stride, rows = (own_row_ + side) * stride;
+        const U32 tokens = own_token_ * side_stride, rows = (own_row_ + side) * side_stride;
         for (int start = buffer; start < buffer + 2 * run_words; start += run_words) {
             const std::array right = {
-                FactorTile(FactorTile::right, staged_, rows + start, stride),
-                FactorTile(FactorTile::right, staged_, rows + (start + side / 2 * stride), stride)};
+                FactorTile(FactorTile::right, staged_, rows + start, side_stride),
+                FactorTile(FactorTile::right, staged_, rows + (start + side / 2 * side_stride), side_stride)};
             for (int t = 0; t < token_tiles_; t++) {
-                const FactorTile left(FactorTile::left, staged_, tokens + (start + t * tile_size * stride), stride);
+                const FactorTile left(FactorTile::left, staged_, tokens + (start + t * tile_size * side_stride),
+                                      side_stride);
                 for (int h = 0; h < 2; h++) sums[2 * t + h].multiply_add(left, right[h]);
             }
         }
@@ -238,12 +238,12 @@ bool can_multiply_strips_on_tiles(const GpuTraits& gpu) {
 }
 
 int64_t staged_token_bytes(const Job& job) {
-    return halves_place(job).offset + 4 * round_up(token_bound(job), side) * padded_runs(job) * run_words;
+    return halves_place(job).offset + 4 * round_up(job.token_bound(), side) * padded_runs(job) * run_words;
 }
 
 Launches multiply_strips_on_tiles(const Job& job) {
     Launches launches = {stage_tokens(job)};
-    for (int i = 0; i < std::ssize(job.node.outputs); i++) launches.push_back(TileKernel(job, i).record());
+    for (int i = 0; i < std::ssize(job.node.outputs); i++) launches.push_back(StripTileKernel(job, i).record());
     return launches;
 }
 

@@ -8,7 +8,7 @@
 namespace skiff::portable {
 namespace {
 
-constexpr int group_size = 128;
+constexpr int mixing_group_size = 128;
 
 // Divides each line of a square matrix by its sum.
 void normalize_lines(const Array<F32>& matrix, int size, int line_stride, int step, float epsilon) {
@@ -52,7 +52,7 @@ Launches build(const op::HyperWeights& op, const Job& job) {
 }
 
 Launches build(const op::GatedSum& op, const Job& job) {
-    Launch launch(job, "gated_sum", group_size);
+    Launch launch(job, "gated_sum", mixing_group_size);
     const auto x = launch.input<F32>(op.x), gates = launch.input<F32>(op.gates);
     const Output<F32> output = launch.output();
     const int64_t n = job.input(op.x).size(1), width = job.output().width();
@@ -66,7 +66,7 @@ Launches build(const op::GatedSum& op, const Job& job) {
 
 // An invocation takes one column of all streams, so that each is read once.
 Launches build(const op::HyperUpdate& op, const Job& job) {
-    Launch launch(job, "hyper_update", group_size);
+    Launch launch(job, "hyper_update", mixing_group_size);
     const auto x = launch.input<F32>(op.x), streams = launch.input<F32>(op.streams),
                writes = launch.input<F32>(op.writes);
     const auto carries = launch.optional_input<F32>(op.carries);
@@ -87,7 +87,7 @@ Launches build(const op::HyperUpdate& op, const Job& job) {
 }
 
 Launches build(const op::Delay& op, const Job& job) {
-    Launch launch(job, "delay", group_size);
+    Launch launch(job, "delay", mixing_group_size);
     const auto plane = launch.input<F32>(op.plane);
     const SequenceTable sequences(launch, job, op.sequences);
     const auto page_table = launch.input<U32>(op.page_table);
@@ -105,7 +105,7 @@ Launches build(const op::Delay& op, const Job& job) {
 }
 
 Launches build(const op::PoolTokens& op, const Job& job) {
-    Launch launch(job, "pool_tokens", group_size);
+    Launch launch(job, "pool_tokens", mixing_group_size);
     const auto values = launch.input<F32>(op.values);
     const auto gates = launch.optional_input<F32>(op.gates), gate_bias = launch.optional_input<F32>(op.gate_bias);
     const SequenceTable sequences(launch, job, op.sequences);

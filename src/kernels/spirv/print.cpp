@@ -381,6 +381,7 @@ private:
 
     Id expression(const Instruction& instruction, const Words& in) {
         using namespace spv;
+        using spv::Op;
         const Type result = type_at(instruction.result);
         const Type operand = in.empty() ? result : type_at(instruction.operands[0]);
         const Id type = type_of(result);
