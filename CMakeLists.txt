@@ -19,7 +19,12 @@ set(hot_optimization -O3)
 
 include(cmake/warnings.cmake)
 if(SKIFF_SANITIZE)
-    set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")
+    # With sanitizers, Clang compiles fastest without optimization, and GCC with a little.
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+        set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")
+    else()
+        set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")
+    endif()
     set(hot_optimization -O1)
     add_compile_options(-fsanitize=${SKIFF_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${SKIFF_SANITIZE})

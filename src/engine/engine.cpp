@@ -50,11 +50,7 @@ void Engine::cancel(RequestId request) {
 }
 
 Result<int64_t> Engine::save_state(std::span<const Token> tokens, const std::string& path) {
-    SequenceId sequence = context_->reuse_prefix(tokens);
-    if (store_.recall(*context_, tokens, context_->length(sequence))) {
-        context_->retire(sequence);
-        sequence = context_->reuse_prefix(tokens);
-    }
+    const SequenceId sequence = store_.recall(*context_, tokens, context_->reuse_prefix(tokens));
     const int64_t length = context_->length(sequence);
     const Status status = length > 0 ? context_->save_state(sequence, path) : Status();
     context_->retire(sequence);
@@ -123,11 +119,8 @@ bool Engine::place(Job& job, std::vector<Chunk>& all_pending) {
         release(job);
         return false;
     }
-    if (store_.recall(*context_, reusable, context_->length(*job.sequence))) {
-        release(job);
-        job.sequence = context_->reuse_prefix(reusable);
-        all_pending.back() = {*job.sequence, pending(job)};
-    }
+    job.sequence = store_.recall(*context_, reusable, *job.sequence);
+    all_pending.back() = {*job.sequence, pending(job)};
     job.reuse_prefix = true;  // after a preemption
     return true;
 }

@@ -154,39 +154,42 @@ Status PrefixStore::save(Context& context, SequenceId sequence) {
     return {};
 }
 
-bool PrefixStore::recall(Context& context, std::span<const Token> tokens, int64_t cached) {
+SequenceId PrefixStore::recall(Context& context, std::span<const Token> tokens, SequenceId cached) {
+    const int64_t cached_length = context.length(cached);
     auto best = entries_.end();
-    int64_t length = cached + page_tokens - 1;
+    int64_t length = cached_length + page_tokens - 1;
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
         const int64_t usable = usable_length(*entry, tokens);
         if (usable <= length) continue;
         best = entry;
         length = usable;
     }
-    if (best == entries_.end()) return false;
+    if (best == entries_.end()) return cached;
 
     entries_.splice(entries_.end(), entries_, best);
+    context.retire(cached);  // first, since a state may need every page of the cache
+    restore(context, *best, tokens.first(length), cached_length);
+    return context.reuse_prefix(tokens);
+}
+
+// Leaves `tokens` in the cache as an idle prefix.
+void PrefixStore::restore(Context& context, Entry& entry, std::span<const Token> tokens, int64_t cached) {
     std::error_code ignored;
-    if (!best->path.empty()) fs::last_write_time(best->path, fs::file_time_type::clock::now(), ignored);
-    const Result<StateFile> state = best->data ? StateFile{best->header, *best->data} : StateFile::open(best->path);
+    if (!entry.path.empty()) fs::last_write_time(entry.path, fs::file_time_type::clock::now(), ignored);
+    const Result<StateFile> state = entry.data ? StateFile{entry.header, *entry.data} : StateFile::open(entry.path);
     if (!state) {
         log_message(LogLevel::warning, "a kept prefix is lost: {}", state.error().message);
-        drop_if([&](const Entry& entry) { return &entry == &*best; });
-        return false;
+        return drop_if([&](const Entry& other) { return &other == &entry; });
     }
 
     const SequenceId start = context.reuse_prefix(tokens.first(forgets_ ? 0 : cached));
-    const Chunk rest = {start, tokens.first(length).subspan(context.length(start))};
+    const Chunk rest = {start, tokens.subspan(context.length(start))};
     make_way(context, {&rest, 1});
     context.retire(start);
-    const Result<SequenceId> restored = context.restore_state(*state, length);
-    if (!restored) {
-        log_message(LogLevel::debug, "a kept prefix is computed again: {}", restored.error().message);
-        return false;
-    }
+    const Result<SequenceId> restored = context.restore_state(*state, std::ssize(tokens));
+    if (!restored) return log_message(LogLevel::debug, "a kept prefix is computed again: {}", restored.error().message);
     context.retire(*restored);
-    counts_.restored_tokens += length - cached;
-    return true;
+    counts_.restored_tokens += std::ssize(tokens) - cached;
 }
 
 void PrefixStore::erase(std::span<const Token> tokens) {

@@ -34,8 +34,9 @@ public:
 
     // Saves the idle prefixes that these chunks would push out of the cache.
     void make_way(Context& context, std::span<const Chunk> chunks);
-    // Brings back the start of `tokens`, if the store has a page more of it than the `cached` tokens.
-    bool recall(Context& context, std::span<const Token> tokens, int64_t cached);
+    // `cached` is a new sequence with the start of `tokens`. If the store has a page more of them, brings that back,
+    // and gives another sequence in its place.
+    SequenceId recall(Context& context, std::span<const Token> tokens, SequenceId cached);
     // Writes all idle prefixes to disk, for a later run.
     void save_all(Context& context);
     void erase(std::span<const Token> tokens);
@@ -56,6 +57,7 @@ private:
     bool holds(std::span<const Token> tokens) const;
     void spill(Context& context, const IdlePrefix& prefix);
     Status save(Context& context, SequenceId sequence);
+    void restore(Context& context, Entry& entry, std::span<const Token> tokens, int64_t cached);
     void trim(int64_t more_ram, int64_t more_disk);
     void await_write(Entry& entry);
     void drop_data(Entry& entry);

@@ -3,4 +3,4 @@ skiff_module(kernels USES device COLD)
 target_include_directories(skiff_kernels SYSTEM PRIVATE ${SPIRV_HEADERS})
 # The loops over lanes must be vectorized for tests to be quick.
 set_source_files_properties(interpreter/interpret.cpp interpreter/registers.cpp
-                            PROPERTIES COMPILE_OPTIONS ${hot_optimization})
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${hot_optimization})

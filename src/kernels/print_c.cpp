@@ -6,7 +6,6 @@
 #include <bit>
 #include <cmath>
 
-#include "base/numeric.h"
 #include "base/result.h"
 
 namespace skiff {
@@ -72,8 +71,7 @@ public:
             } else if (memory.space == Space::table) {
                 line(dialect_.table, fmt::format("m{}", id), fmt::format("{}u", fmt::join(memory.words, "u, ")));
             } else if (!memory.is_buffer()) {
-                // PoCL 3.1 lays invocations' arrays end to end, and then reads each as if aligned to 16 bytes.
-                const int size = memory.space == Space::local      ? static_cast<int>(round_up(memory.size, 4))
+                const int size = memory.space == Space::local      ? memory.size
                                  : memory.space == Space::sum_tile ? 8
                                                                    : dialect_.factor_tile_words;
                 line("{} m{}[{}];", type, id, size);

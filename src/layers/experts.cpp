@@ -82,7 +82,7 @@ struct Projection {
     Value factors;  // [experts, 1, 1]
 
     Value apply(Graph& graph, const Value& x, const Value& ids) const {
-        const Value product = graph.apply(op::ExpertMatMul{}, {x, weight, ids, bias});
+        Value product = graph.apply(op::ExpertMatMul{}, {x, weight, ids, bias});
         if (!factors) return product;
         // The product of 1 with a slot's factor looks it up.
         const Value ones = graph.map(Expression::operand(0) * 0.0f + 1.0f, {graph.slice(x, 1, 0, 1)});

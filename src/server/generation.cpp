@@ -170,7 +170,7 @@ Json timings_of(const Completion& completion) {
     return timings;
 }
 
-Status generate(Call& call, Generation generation, std::unique_ptr<Writer> writer) {
+Status generate(Call& call, const Generation& generation, std::unique_ptr<Writer> writer) {
     SKIFF_TRY(call.fields);
     Scheduler& scheduler = *call.service.scheduler;
     if (const int64_t count = std::ssize(generation.prompts) * generation.answers_per_prompt;

@@ -82,6 +82,6 @@ std::string typed_event(const Json& data);
 Json timings_of(const Completion& completion);
 
 // Checks the call's fields and the prompts' lengths, and answers the call as the engine gets to it.
-Status generate(Call& call, Generation generation, std::unique_ptr<Writer> writer);
+Status generate(Call& call, const Generation& generation, std::unique_ptr<Writer> writer);
 
 }  // namespace skiff::server

@@ -27,6 +27,7 @@ SCRIPTS = {
         "```html\n<b>code</b>\n```\n\n> <img src=x onerror=\"document.title='owned'\"> ",
         "<script>document.title='owned'</script> [bad](javascript:alert(1)) ![picture](https://example.org/b.png)",
     ],
+    "J": [ord("{")],  # or the model might begin to reason, and never end
     "U": [0xF0, 0x9F, 0x98, 0x80],
     "X": [0x41, 0xFF, 0x42],
     "Y": [0xE2, 0x82],

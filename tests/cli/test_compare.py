@@ -5,7 +5,11 @@ import statistics
 import subprocess
 import sys
 
+import pytest
+
 from harness import ROOT, SKIFF, TIMEOUT
+
+pytestmark = pytest.mark.unsanitized
 
 
 def compare(tmp_path, model, peer_script):

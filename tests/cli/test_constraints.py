@@ -62,6 +62,7 @@ def test_llguidance_agrees_with_the_cases():
     assert all(value in (1.5, "2023-02-29", "1900-02-29") for value in disputed), disputed
 
 
+@pytest.mark.unsanitized
 def test_random_answers_satisfy_their_schemas(model):
     for case in CASES:
         values = json.loads(random_answer(model, "-j", json.dumps(several_of(case["schema"]))))

@@ -20,6 +20,7 @@ def software_device(api):
 
 
 @pytest.mark.parametrize("api", ["vulkan", "webgpu"])
+@pytest.mark.unsanitized
 def test_a_software_driver_runs_a_model_when_named(api, model, tmp_path):
     device, tokens = software_device(api), [5, 9, 2]
     expected = logits_of(tmp_path, tokens, "-m", model, "-dev", "cpu")

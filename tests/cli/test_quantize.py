@@ -155,6 +155,7 @@ def test_a_full_disk_keeps_the_earlier_file(wide, tmp_path):
     assert out.read_text() == "earlier"
 
 
+@pytest.mark.unsanitized
 def test_an_interruption_leaves_nothing(tmp_path):
     weights = {"output_norm.weight": np.ones(256, np.float32), "token_embd.weight": np.ones((1 << 16, 256), np.float16)}
     model = write_model(tmp_path / "in.gguf", weights)

@@ -202,10 +202,10 @@ def test_formats(gpt, claude, llama):
     wrapped = {"type": "json_schema", "json_schema": {"name": "small", "schema": SMALL}}
     flat = {"type": "json_schema", "schema": SMALL}
     texts = [
-        chat(gpt, False, messages=user("a"), response_format=wrapped, max_tokens=200).choices[0].message.content,
-        respond(gpt, False, input="a", text={"format": {"name": "small", **flat}}, max_output_tokens=200).output_text,
-        message(claude, False, 200, messages=user("a"), output_config={"format": flat}).content[-1].text,
-        llama.chat("any", user("a"), format=SMALL, options={"num_predict": 200}).message.content,
+        chat(gpt, False, messages=user("!J"), response_format=wrapped, max_tokens=200).choices[0].message.content,
+        respond(gpt, False, input="!J", text={"format": {"name": "small", **flat}}, max_output_tokens=200).output_text,
+        message(claude, False, 200, messages=user("!J"), output_config={"format": flat}).content[-1].text,
+        llama.chat("any", user("!J"), format=SMALL, options={"num_predict": 200}).message.content,
     ]
     assert [json.loads(text) for text in texts] == [{"ok": True}] * 4
 
@@ -265,7 +265,7 @@ def test_ollama(llama, agent_server, stream):
     said = {"role": "assistant", "content": "I will check.", "thinking": "Look it up.", "tool_calls": calls}
     results = [{"role": "tool", "tool_name": "weather", "content": "Rain"}] * 2
     last = parts(llama.chat, [*user("!T"), said, *results])[-1]
-    assert (last.done_reason, last.prompt_eval_count) == ("stop", prompt_length(agent_server, tool_turn()) + 1)
+    assert (last.done_reason, last.prompt_eval_count) == ("stop", prompt_length(agent_server, tool_turn()))
 
     assert "".join(part.response for part in parts(llama.generate, "a", system="Be brief.")) == SCRIPT
     raw = parts(llama.generate, "q", raw=True, options={"num_predict": 2})

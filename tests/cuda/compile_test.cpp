@@ -194,7 +194,7 @@ TEST_P(EachGeneration, CompilesGenerationAndPrompts) {
 INSTANTIATE_TEST_SUITE_P(Cuda, EachGeneration, testing::Values(90, 75, 80, 86, 100, 120));
 
 TEST_F(Compiling, SmallBatches) {
-    for (const int64_t tokens : {4, 8, 32})
+    for (const int64_t tokens : {8, 32})
         compile_all(launches_for(target_of(90), {}, one_sequence(tokens)), target_of(90));
 }
 

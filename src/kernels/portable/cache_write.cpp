@@ -204,8 +204,9 @@ void CacheWriter::write_guided(U32 row, const Input<F32>& queries, int64_t query
         barrier();
         when(member == 0 && own < width, [&] {
             std::vector<U32> found;
+            // The place is aligned for every invocation, since PoCL's compiler moves the load above the condition.
             for (int i = 0; i < block_size; i += 4)
-                for (const U32 code : codes.load4(own + i)) found.push_back(code);
+                for (const U32 code : codes.load4(block * block_size + i)) found.push_back(code);
             store(slot, row % heads, block, levels.pack(found));
         });
     });

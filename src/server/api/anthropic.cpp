@@ -160,7 +160,7 @@ private:
 Status anthropic_message(Call& call) {
     Generation generation = read_settings(call, call.body);
     SKIFF_TRY(set_chat(call, read_anthropic_chat(call), generation));
-    return generate(call, std::move(generation), std::make_unique<MessageWriter>(call));
+    return generate(call, generation, std::make_unique<MessageWriter>(call));
 }
 
 Status anthropic_count_tokens(Call& call) {

@@ -71,7 +71,7 @@ Status complete_prompts(Call& call, Generation generation) {
     if (const int64_t top = body["n_probs"].integer(0, 0, max_top_log_probabilities); top > 0)
         generation.settings.top_log_probabilities = top;
     SKIFF_TRY(constrain(call, read_shape(body), generation));
-    return generate(call, std::move(generation), std::make_unique<LlamaWriter>(call));
+    return generate(call, generation, std::make_unique<LlamaWriter>(call));
 }
 
 }  // namespace

@@ -154,15 +154,16 @@ Status ollama_chat(Call& call) {
     auto writer = std::make_unique<OllamaWriter>(call, true);
     if (chat.messages.empty() && call.fields) return call.reply(writer->loaded());
     SKIFF_TRY(set_chat(call, std::move(chat), generation));
-    return generate(call, std::move(generation), std::move(writer));
+    return generate(call, generation, std::move(writer));
 }
 
 Status ollama_generate(Call& call) {
     const Field& body = call.body;
     refuse_images(body);
     for (const char* name : {"template", "context"}) {
-        if (const Json& value = body[name].json(); !value.empty() && value != "")
-            body[name].reject("is not supported: use /api/chat, or 'raw'");
+        const Field field = body[name];
+        if (field.is_text() ? !field.text().empty() : !field.json().empty())
+            field.reject("is not supported: use /api/chat, or 'raw'");
     }
     Generation generation = read_ollama_settings(call);
     Chat chat = start_ollama_chat(call);
@@ -181,7 +182,7 @@ Status ollama_generate(Call& call) {
             SKIFF_TRY(set_gap(call, {prompt, suffix}, generation));
         SKIFF_TRY(constrain(call, chat.shape, generation));
     }
-    return generate(call, std::move(generation), std::move(writer));
+    return generate(call, generation, std::move(writer));
 }
 
 Status ollama_tags(Call& call) {

@@ -277,7 +277,7 @@ Status openai_chat(Call& call) {
         body["top_logprobs"].reject("needs 'logprobs' to be true");
     SKIFF_TRY(set_chat(call, read_openai_chat(call), generation));
     auto writer = std::make_unique<ChatWriter>(call, generation);
-    return generate(call, std::move(generation), std::move(writer));
+    return generate(call, generation, std::move(writer));
 }
 
 Status openai_completion(Call& call) {
@@ -295,7 +295,7 @@ Status openai_completion(Call& call) {
         generation.prompts = read_prompts(call, body["prompt"]);
     SKIFF_TRY(constrain(call, read_shape(body), generation));
     auto writer = std::make_unique<CompletionWriter>(call, generation, echo);
-    return generate(call, std::move(generation), std::move(writer));
+    return generate(call, generation, std::move(writer));
 }
 
 Status openai_models(Call& call) {

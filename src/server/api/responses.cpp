@@ -187,7 +187,7 @@ private:
 Status openai_response(Call& call) {
     Generation generation = read_settings(call, call.body);
     SKIFF_TRY(set_chat(call, read_response_chat(call), generation));
-    return generate(call, std::move(generation), std::make_unique<ResponseWriter>(call));
+    return generate(call, generation, std::make_unique<ResponseWriter>(call));
 }
 
 }  // namespace skiff::server

@@ -54,7 +54,7 @@ struct ShortInput {
             store_bytes(codes[0] + i, rest);
         }
         sum = static_cast<int32_t>(sum_of_lanes(sums));
-        centring = -byte_zero * sum;
+        centring = static_cast<int32_t>(-byte_zero * static_cast<uint32_t>(sum));  // NaN gives any sum
     }
 };
 

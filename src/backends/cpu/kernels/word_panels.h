@@ -58,7 +58,8 @@ struct VectorBlock {
     SKIFF_INLINE static U32 mirrored(U32 codes, uint32_t bits, U32 signs, Place half) {
         const U8 own = as<U8>(U32{} + (0x08040201u << 4 * half.value())), plain = as<U8>(codes);
         const U8 repeated = repeat_lowest(as<U8>(signs), std::make_integer_sequence<int, vector_bytes>());
-        return as<U32>((repeated & own) == own ? static_cast<uint8_t>(1 << bits) - plain : plain);
+        const auto end = static_cast<uint8_t>(1 << bits);
+        return as<U32>((repeated & own) == own ? end - plain : plain);
     }
 
 private:
