@@ -34,7 +34,7 @@ protected:
 private:
     static bool can_run(std::string_view name) {
 #ifdef SKIFF_EMULATED_VNNI
-        if (name == "avx512") return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+        if (name == "avx512") return can_run("avx512bw");
         if (name == "avxvnni") return can_run("avx2");
 #endif
         return static_cast<bool>(cpu::choose_target(name));

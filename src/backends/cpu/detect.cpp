@@ -12,8 +12,9 @@
 
 namespace skiff::cpu {
 
-extern const Routines portable_routines, avx2_routines, avx_vnni_routines, avx512_routines, amx_routines, neon_routines,
-    dotprod_routines, i8mm_routines, sve256_routines, sve512_routines, rvv128_routines, rvv256_routines, vxe_routines;
+extern const Routines portable_routines, avx2_routines, avx_vnni_routines, avx512bw_routines, avx512_routines,
+    amx_routines, neon_routines, dotprod_routines, i8mm_routines, sve256_routines, sve512_routines, rvv128_routines,
+    rvv256_routines, vxe_routines;
 
 namespace {
 
@@ -34,11 +35,13 @@ std::vector<Target> vector_targets() {
     const bool f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c;
     const bool avx_vnni = avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI);
-    const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    const bool avx512bw = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                          __builtin_cpu_supports("avx512vl");
+    const bool avx512 = avx512bw && __builtin_cpu_supports("avx512vnni");
     // AMX goes first once hardware has shown it to be faster.
     return {{"avx512", avx512, &avx512_routines},
             {"amx", avx512 && may_use_amx(), &amx_routines},
+            {"avx512bw", avx512bw, &avx512bw_routines},
             {"avxvnni", avx_vnni, &avx_vnni_routines},
             {"avx2", avx2, &avx2_routines}};
 }

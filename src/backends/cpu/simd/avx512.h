@@ -1,8 +1,7 @@
-// The vector layer on AVX-512.
+// The vector layer on AVX-512. An includer with VNNI defines SKIFF_BYTE_DOT.
 #pragma once
 
 #define SKIFF_VECTOR_BYTES 64
-#define SKIFF_BYTE_DOT
 #include "backends/cpu/simd/vector.h"
 
 namespace skiff::cpu {
@@ -42,9 +41,16 @@ SKIFF_INLINE U32 gather(const uint32_t* words, const uint32_t* indices) {
 }
 
 SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b))); }
+
+#ifdef SKIFF_BYTE_DOT
 SKIFF_INLINE U32 dot_bytes(U32 sum, U32 codes, U32 bytes) {
     return as<U32>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(codes), as<__m512i>(bytes)));
 }
+#else
+SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) {
+    return as<U16>(_mm512_maddubs_epi16(as<__m512i>(codes), as<__m512i>(bytes)));
+}
+#endif
 
 }  // namespace
 }  // namespace skiff::cpu

@@ -3,6 +3,7 @@
 
 #ifdef __x86_64__
 SKIFF_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#define SKIFF_BYTE_DOT
 #define SKIFF_SIGNED_TILES
 #include "backends/cpu/simd/avx512.h"
 

@@ -2,6 +2,7 @@
 
 #ifdef __x86_64__
 SKIFF_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#define SKIFF_BYTE_DOT
 #include "backends/cpu/simd/avx512.h"
 
 // After the layer that they use.
