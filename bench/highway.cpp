@@ -55,7 +55,8 @@ struct Highway {
         const auto pairs = hn::BitCast(halves, codes);
         Vector unused = zero();
         sum = hn::ReorderWidenMulAccumulate(words, pairs & hn::Set(halves, 255), repeat(widened), sum, unused);
-        return {pin(hn::ReorderWidenMulAccumulate(words, hn::ShiftRight<8>(pairs), repeat(widened + 2), sum, unused).raw)};
+        return {
+            pin(hn::ReorderWidenMulAccumulate(words, hn::ShiftRight<8>(pairs), repeat(widened + 2), sum, unused).raw)};
 #endif
     }
 };
@@ -98,7 +99,8 @@ int compare() {
     for (uint8_t& level : std::span(&in.levels[0][0][0][0], sizeof in.levels)) level = random() % 16;
     for (int32_t& scale : std::span(&in.scales[0][0][0], sizeof in.scales / 4)) scale = random() % 64;
     for (size_t i = 0; i < sizeof in.bytes; i++)
-        (&in.widened[0][0][0][0])[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] = (&in.bytes[0][0][0][0])[i] = random() % 255 - 127;
+        (&in.widened[0][0][0][0])[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] = (&in.bytes[0][0][0][0])[i] =
+            random() % 255 - 127;
     Sums own, other;
     double own_speed = 0, other_speed = 0;
     for (int round = 0; round < 100; round++) {

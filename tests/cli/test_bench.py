@@ -17,6 +17,7 @@ def values(records, *fields):
     return [tuple(record[field] for field in fields) for record in records]
 
 
+@pytest.mark.unsanitized
 def test_defaults_are_llama_benchs(model):
     records = bench(model, "")
     fields = ["n_prompt", "n_gen", "n_depth", "type_k", "type_v"]

@@ -30,6 +30,7 @@ def test_conformance(tmp_path, device, family, batch):
 @pytest.mark.parametrize(
     "family", ["phi3", "gemma3", "gemma4", "gemma4-moe", "minicpm3", "deepseek2", "qwen3moe", "gpt-oss"]
 )
+@pytest.mark.unsanitized
 def test_portable_kernels_conform(tmp_path, family):
     assert_conforms(tmp_path, family, 3, "-dev", "interpreter", "-ub", 2, "-c", 128)
 

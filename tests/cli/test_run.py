@@ -99,6 +99,7 @@ def test_greedy_text_follows_the_logits(tmp_path, model, device):
     assert "".join(chr(letters[best]) for best in rows.argmax(axis=1)) == text[3:]
 
 
+@pytest.mark.unsanitized
 def test_seed(model):
     def answer(*flags):
         return skiff("run", "-m", model, "-p", "x", "-n", 40, "--ignore-eos", *flags).stdout

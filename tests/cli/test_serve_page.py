@@ -41,6 +41,7 @@ def say(page, text):
     page.keyboard.press("Enter")
 
 
+@pytest.mark.unsanitized
 def test_markdown_is_shown_and_html_stays_text(page, agent_server):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
@@ -62,6 +63,7 @@ def test_markdown_is_shown_and_html_stays_text(page, agent_server):
     expect(answer.locator("h2")).to_have_text("Boats")
 
 
+@pytest.mark.unsanitized
 def test_a_key_live_figures_and_stopping(page, agent_model):
     with serve("-m", agent_model, "-c", 1 << 19, "--api-key", "secret") as server:
         page.goto(server.url)

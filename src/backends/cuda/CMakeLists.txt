@@ -1,4 +1,7 @@
 skiff_module(cuda USES kernels)
+if(SKIFF_TESTS)
+    set_tests_properties(cuda PROPERTIES COST 999)  # NVRTC takes minutes, so it starts early
+endif()
 
 # The kernels are compiled at run time, so their text goes into the library.
 file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cu kernels/*.cuh)
