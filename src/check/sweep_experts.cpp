@@ -246,6 +246,10 @@ void add_products(SweepBuilder& sweep) {
                                {summed, tokens, extras ? q8_0 : q6_k, 16, 4, 200, 256, extras, Ids::skewed});
         }
     }
+    // Enough tokens for each expert that a matrix unit takes them.
+    add_expert_product(sweep, small, "crowded", {gated, 35, q4_0, 2, 2, 19, 64, true, Ids::skewed});
+    add_expert_product(sweep, quick, "crowded", {gated, 70, q4_k, 4, 2, 136, 512, false, Ids::skewed});
+    add_expert_product(sweep, quick, "crowded", {summed, 70, q6_k, 4, 2, 200, 256, true, Ids::skewed});
     for (const op::Activation::Kind kind : {op::Activation::gelu, op::Activation::relu, op::Activation::gelu_erf,
                                             op::Activation::gelu_quick, op::Activation::swiglu_clamp})
         for (const int64_t tokens : {1, 30})

@@ -29,6 +29,10 @@ protected:
     static std::vector<float> result(const Problem& problem, int threads) {
         return must(run_problem(*device(threads), problem)).outputs[0][0];
     }
+    // A matrix unit takes only larger batches.
+    static std::vector<int64_t> few_and_many(int64_t few, int64_t many) {
+        return target().routines->batch_product ? std::vector{few, many} : std::vector{few};
+    }
 };
 
 Problem product(Format format, int64_t width, const SharedBytes& weight, std::vector<float> x) {
@@ -60,7 +64,7 @@ TEST_P(EveryTarget, PassesTheSweep) {
 
 // These bytes make the largest codes of every format, and equal activations all round to +-127.
 TEST_P(EveryTarget, TheLargestProductsDoNotSaturate) {
-    constexpr int64_t width = 512, rows = 3, tokens = 7;
+    constexpr int64_t width = 512, rows = 3;
     for (const FormatInfo& format : all_formats()) {
         if (!block_traits(format.format)) continue;
         for (const uint8_t filler : {0xff, 0x7f, 0x80, 0x77}) {
@@ -82,25 +86,32 @@ TEST_P(EveryTarget, TheLargestProductsDoNotSaturate) {
             if (block_traits(format.format)->scale_type == BlockTraits::exponent) block[0] = std::byte{127};
             for (int64_t i = 0; i < rows * width / format.block_elements; i++)
                 weight.insert(weight.end(), block.begin(), block.end());
-            std::vector<float> x(tokens * width);
-            for (int64_t i = 0; i < std::ssize(x); i++) x[i] = i / width % 2 ? -1 : 1;
-            Problem problem = product(format.format, width, SharedBytes::adopt(weight), x);
-            problem.tolerance = f32_tolerance;
-            EXPECT_TRUE(passes(problem)) << format.name << " filled with " << int{filler};
+            for (const int64_t tokens : few_and_many(7, 33)) {
+                std::vector<float> x(tokens * width);
+                for (int64_t i = 0; i < std::ssize(x); i++) x[i] = i / width % 2 ? -1 : 1;
+                Problem problem = product(format.format, width, SharedBytes::adopt(weight), x);
+                problem.tolerance = f32_tolerance;
+                EXPECT_TRUE(passes(problem))
+                    << format.name << " filled with " << int{filler} << ", " << tokens << " tokens";
+            }
         }
     }
 }
 
 TEST_P(EveryTarget, AProductDoesNotDependOnItsBatchOrTheThreads) {
-    constexpr int64_t width = 512, rows = 70, tokens = 29;
+    constexpr int64_t width = 512, rows = 70;
     for (const FormatInfo& format : all_formats()) {
         if (!can_decode(format.format)) continue;
         Random random(format.name);
         const SharedBytes weight = random.stored(format.format, rows * width, 1);
-        const std::vector<float> x = random.bell(tokens * width);
-        const std::vector<float> together = result(product(format.format, width, weight, x), 3);
-        const std::vector<float> alone = result(product(format.format, width, weight, {x.end() - width, x.end()}), 1);
-        EXPECT_EQ(alone, std::vector(together.end() - rows, together.end())) << format.name;
+        for (const int64_t tokens : few_and_many(29, 49)) {
+            const std::vector<float> x = random.bell(tokens * width);
+            const std::vector<float> together = result(product(format.format, width, weight, x), 3);
+            const std::vector<float> alone =
+                result(product(format.format, width, weight, {x.end() - width, x.end()}), 1);
+            EXPECT_EQ(alone, std::vector(together.end() - rows, together.end()))
+                << format.name << ", " << tokens << " tokens";
+        }
     }
 }
 

@@ -34,7 +34,15 @@ private:
 
     // With a VEX prefix of three bytes, in the opcode map 0F38.
     struct Instruction {
-        enum Code { configure = 0x049, clear = 0x349, store = 0x24b, load = 0x34b, multiply = 0x35e };
+        enum Code {
+            configure = 0x049,
+            clear = 0x349,
+            store = 0x24b,
+            load = 0x34b,
+            stream = 0x14b,
+            multiply = 0x35e,
+            multiply_unsigned = 0x25e
+        };
         int code = 0;  // the implied prefix and the opcode
         int first = 0, second = 0, third = 0;
         bool has_memory = false;
@@ -89,11 +97,12 @@ private:
         if (op.code == Instruction::configure) return configure(op.has_memory ? op.row(1) : nullptr);
         const int rows = shapes_.rows[op.first], row_bytes = shapes_.row_bytes[op.first];
         if (rows == 0 || row_bytes % 4 != 0) return false;
-        if (op.code == Instruction::multiply) return multiply(op.first, op.second, op.third);
+        if (op.code == Instruction::multiply || op.code == Instruction::multiply_unsigned)
+            return multiply(op.first, op.second, op.third, op.code == Instruction::multiply ? -1 : 255);
         auto& tile = data_[op.first];
         if (op.code == Instruction::clear) {
             std::memset(tile, 0, sizeof tile);
-        } else if (op.code == Instruction::load) {
+        } else if (op.code == Instruction::load || op.code == Instruction::stream) {
             for (int row = 0; row < rows; row++) std::memcpy(tile[row], op.row(row), row_bytes);
         } else if (op.code == Instruction::store) {
             for (int row = 0; row < rows; row++) std::memcpy(op.row(row), tile[row], row_bytes);
@@ -117,15 +126,17 @@ private:
         return true;
     }
 
-    // sums[m][n] += left[m][4 * k + i] * right[k][4 * n + i], in signed bytes.
-    [[gnu::target("avx512f"), gnu::no_sanitize("address", "undefined")]] bool multiply(int sums, int left, int right) {
+    // sums[m][n] += left[m][4 * k + i] * right[k][4 * n + i], in signed bytes, of which `mask` may make the right ones
+    // unsigned.
+    [[gnu::target("avx512f"), gnu::no_sanitize("address", "undefined")]] bool multiply(int sums, int left, int right,
+                                                                                       int mask) {
         using Row [[gnu::vector_size(max_row_bytes)]] = int32_t;
         const int rows = shapes_.rows[sums], quads = shapes_.rows[right];
         if (sums == left || sums == right || left == right || shapes_.rows[left] != rows ||
             shapes_.row_bytes[left] != 4 * quads || shapes_.row_bytes[right] != shapes_.row_bytes[sums])
             return false;
         for (int at = 0; at < 4 * quads; at++) {
-            const Row column = *reinterpret_cast<const Row*>(data_[right][at / 4]) << (24 - at % 4 * 8) >> 24;
+            const Row column = *reinterpret_cast<const Row*>(data_[right][at / 4]) << (24 - at % 4 * 8) >> 24 & mask;
             for (int m = 0; m < rows; m++) *reinterpret_cast<Row*>(data_[sums][m]) += data_[left][m][at] * column;
         }
         return true;

@@ -38,9 +38,8 @@ std::vector<Target> vector_targets() {
     const bool avx512bw = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                           __builtin_cpu_supports("avx512vl");
     const bool avx512 = avx512bw && __builtin_cpu_supports("avx512vnni");
-    // AMX goes first once hardware has shown it to be faster.
-    return {{"avx512", avx512, &avx512_routines},
-            {"amx", avx512 && may_use_amx(), &amx_routines},
+    return {{"amx", avx512 && may_use_amx(), &amx_routines},
+            {"avx512", avx512, &avx512_routines},
             {"avx512bw", avx512bw, &avx512bw_routines},
             {"avxvnni", avx_vnni, &avx_vnni_routines},
             {"avx2", avx2, &avx2_routines}};

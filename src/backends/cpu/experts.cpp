@@ -40,22 +40,24 @@ constexpr int64_t max_waiting_slots = 64;
 
 class ExpertTask {
 public:
-    ExpertTask(const Machine& machine, const Node& node, const Bounds& bounds) : routines_(machine.routines) {
+    ExpertTask(const Routines& routines, ProductsOf products_of, const Node& node, const Bounds& bounds)
+        : routines_(routines) {
         const TensorType &shape = node.inputs[ExpertMatMul::weight].type, &ids = node.inputs[ExpertMatMul::ids].type;
         experts_ = shape.size(0);
         rows_ = shape.size(1);
         width_ = shape.width();
         used_ = ids.width();
         panels_ = ceil_div(rows_, routines_.panel_rows);
-        add_weight(node, ExpertMatMul::weight, ExpertMatMul::bias);
-        if (node.inputs[ExpertMatMul::up_weight]) add_weight(node, ExpertMatMul::up_weight, ExpertMatMul::up_bias);
+        add_weight(products_of, node, ExpertMatMul::weight, ExpertMatMul::bias);
+        if (node.inputs[ExpertMatMul::up_weight])
+            add_weight(products_of, node, ExpertMatMul::up_weight, ExpertMatMul::up_bias);
 
         int64_t panel_bytes = 0, unpacked_bytes = 0;
         for (const ExpertWeight& weight : weights_) {
             panel_bytes += weight.panel_bytes;
             unpacked_bytes += weight.unpacked_panel_bytes;
         }
-        lengths_ = {routines_.panel_rows, panel_bytes, unpacked_bytes};
+        lengths_ = {weights_[0].kernels, routines_.panel_rows, panel_bytes, unpacked_bytes};
 
         const int64_t slots = ids.elements(bounds), groups = std::min(slots, experts_);
         const int64_t places = slots + groups * (form().tile_tokens - 1);
@@ -70,6 +72,7 @@ public:
 
     bool weights_take_one_form() const { return weights_.back().kernels.input.prepare == form().prepare; }
     int64_t scratch_bytes(int threads) const { return threads_at_ + threads * thread_bytes_; }
+    int64_t tokens_per_panel(int64_t tokens) const { return tokens * used_ / experts_; }
 
     void operator()(const Call& call) const {
         const Grouping grouping = group(call);
@@ -99,9 +102,9 @@ public:
     }
 
 private:
-    void add_weight(const Node& node, int slot, int bias_slot) {
+    void add_weight(ProductsOf products_of, const Node& node, int slot, int bias_slot) {
         const TensorType& type = node.inputs[slot].type;
-        const ProductKernels kernels = routines_.weight_product(type.format);
+        const ProductKernels kernels = products_of(type.format);
         weights_.push_back({slot, bias_slot, kernels, Panels(type, routines_.panel_rows).panel_bytes,
                             kernels.input.blocks(width_) * kernels.unpacked_block_bytes});
     }
@@ -236,9 +239,7 @@ private:
 std::optional<Kernel> expert_kernel(const Machine& machine, const Node& node, const Bounds& bounds) {
     for (const int slot : {ExpertMatMul::weight, ExpertMatMul::up_weight})
         if (node.inputs[slot] && node.inputs[slot].type.layout != panel_layout) return std::nullopt;
-    const ExpertTask task(machine, node, bounds);
-    if (!task.weights_take_one_form()) return std::nullopt;
-    return make_kernel("expert_matmul", task, task.scratch_bytes(machine.threads));
+    return product_kernel<ExpertTask>("expert_matmul", machine, node, bounds);
 }
 
 }  // namespace skiff::cpu

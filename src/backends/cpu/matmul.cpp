@@ -29,8 +29,8 @@ struct Item {
 
 class MatMulTask {
 public:
-    MatMulTask(const Machine& machine, const Node& node, const Bounds& bounds)
-        : routines_(machine.routines),
+    MatMulTask(const Routines& routines, ProductsOf products_of, const Node& node, const Bounds& bounds)
+        : routines_(routines),
           width_(node.inputs[MatMul::x].type.width()),
           outputs_(static_cast<int>(node.outputs.size())),
           weights_per_output_(MatMul::weight_count(node.inputs) / outputs_) {
@@ -38,14 +38,14 @@ public:
         int64_t panel_bytes = 1, unpacked_bytes = 0;
         for (int i = 0; i < outputs_ * weights_per_output_; i++) {
             const TensorType& type = node.inputs[MatMul::weight + i].type;
-            const ProductKernels kernels = routines_.weight_product(type.format);
+            const ProductKernels kernels = products_of(type.format);
             weights_[i] = {kernels, type.size(0), Panels(type, routines_.panel_rows).panel_bytes,
                            unpacks(kernels, tokens) ? kernels.input.blocks(width_) * kernels.unpacked_block_bytes : 0};
             panel_bytes = std::max(panel_bytes, weights_per_output_ * weights_[i].panel_bytes);
             unpacked_bytes = std::max(unpacked_bytes, weights_per_output_ * weights_[i].unpacked_panel_bytes);
             if (i < outputs_) all_panels_ += panel_count(i);
         }
-        lengths_ = {routines_.panel_rows, panel_bytes, unpacked_bytes};
+        lengths_ = {weights_[0].kernels, routines_.panel_rows, panel_bytes, unpacked_bytes};
 
         input_bytes_ = round_up(form().bytes(tokens, width_), tensor_alignment);
         thread_bytes_ =
@@ -57,6 +57,7 @@ public:
                            [&](const Weight& weight) { return weight.kernels.input.prepare == form().prepare; });
     }
     int64_t scratch_bytes(int threads) const { return input_bytes_ + threads * thread_bytes_; }
+    static int64_t tokens_per_panel(int64_t tokens) { return tokens; }
 
     void operator()(const Call& call) const {
         const int64_t tokens = call.rows(call.input_type(MatMul::x));
@@ -148,9 +149,7 @@ private:
 std::optional<Kernel> matmul_kernel(const Machine& machine, const Node& node, const Bounds& bounds) {
     for (int i = 0; i < MatMul::weight_count(node.inputs); i++)
         if (node.inputs[MatMul::weight + i].type.layout != panel_layout) return std::nullopt;
-    const MatMulTask task(machine, node, bounds);
-    if (!task.weights_take_one_form()) return std::nullopt;
-    return make_kernel("matmul", task, task.scratch_bytes(machine.threads));
+    return product_kernel<MatMulTask>("matmul", machine, node, bounds);
 }
 
 }  // namespace skiff::cpu

@@ -16,7 +16,7 @@
 
 namespace skiff::cpu {
 
-constexpr int max_tile_tokens = 16;
+constexpr int max_product_tokens = 32;
 
 // How a product takes its activations. Tokens form tiles, and a tile holds each block for all its tokens in turn.
 struct InputForm {
@@ -24,6 +24,8 @@ struct InputForm {
     int block_bytes;
     int tile_tokens;
     void (*prepare)(const float* row, int64_t width, std::byte* first_block);
+    int min_tiled_tokens = 3;  // fewer go one by one, not as a padded tile
+    int tiles_at_once = 1;     // the most in one product
 
     int64_t blocks(int64_t width) const { return ceil_div(width, block_elements); }
     int64_t bytes(int64_t tokens, int64_t width) const {
@@ -47,18 +49,22 @@ struct Product {
     float* output;  // a row for each token
     int64_t output_stride;
     int64_t lookahead = stream_lookahead;
+    int64_t tiles = 1;
 };
 
 // For the panels of one format. A token's result is the same to the bit from each kernel.
 struct ProductKernels {
     InputForm input;
-    void (*multiply_token)(const Product&);
-    void (*multiply_tile)(const Product&);  // null where tiles always meet unpacked panels
+    void (*multiply_token)(const Product&);  // null where even one token is tiled
+    void (*multiply_tile)(const Product&);   // null where tiles always meet unpacked panels
     // Where it pays, panels that will meet many tiles are unpacked once.
     void (*unpack)(const std::byte* panels, int64_t blocks, std::byte* unpacked) = nullptr;
     void (*multiply_unpacked_tile)(const Product&) = nullptr;
     int unpacked_block_bytes = 0;  // for all rows of a panel
+    int reused_bytes = 160 << 10;  // of the stored panels that a thread takes through all tokens
 };
+
+using ProductsOf = ProductKernels (*)(Format);
 
 // output = activation(x + bias) * (up + up_bias) + residual, on `columns` of each row. Absent terms are null.
 struct Epilogue {
@@ -142,8 +148,9 @@ using AddValues = void (*)(const WeightedValues&);
 
 struct Routines {
     int panel_rows;
-    ProductKernels (*weight_product)(Format);
-    ProductKernels (*key_product)(Format);
+    ProductsOf weight_product;
+    ProductsOf batch_product;  // on a matrix unit, for panels that meet many tokens, or null
+    ProductsOf key_product;
     AddValues (*value_sum)(Format);
     AddValues (*latent_sum)(Format);  // from a page of keys
     // Turns the scores into exp(score - maximum), with zeros for hidden keys.

@@ -66,6 +66,7 @@ struct LongInput {
     int16_t sums_of_32[elements / 32];
     int32_t centrings[elements / 16];
     float scale;
+    std::byte padding[12];  // to whole cache lines, which AMX loads much faster
 
     template <int GROUP>
     SKIFF_INLINE const int16_t* sums() const {

@@ -247,11 +247,16 @@ template <class Block>
 ProductKernels signed_kernels() {
     constexpr SignedShape shape = signed_shape(Block::traits);
     using Signed = SignedBlock<Tiles, shape>;
-    return {.input = input_form<typename Signed::Input, Tiles<shape>::tokens>,
-            .multiply_token = multiply<WeightKernel<Block>, 1, Tiles<shape>::tokens>,
-            .unpack = Signed::template unpack<Block>,
-            .multiply_unpacked_tile = Signed::multiply,
-            .unpacked_block_bytes = Signed::size};
+    ProductKernels kernels = {.input = input_form<typename Signed::Input, Tiles<shape>::tokens>,
+                              .unpack = Signed::template unpack<Block>,
+                              .unpacked_block_bytes = Signed::size};
+    if constexpr (requires { Tiles<shape>::complete(kernels); }) {
+        Tiles<shape>::complete(kernels);
+    } else {
+        kernels.multiply_token = multiply<WeightKernel<Block>, 1, Tiles<shape>::tokens>;
+        kernels.multiply_unpacked_tile = Signed::multiply;
+    }
+    return kernels;
 }
 #endif
 

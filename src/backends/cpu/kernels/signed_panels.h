@@ -7,7 +7,7 @@
 //   write_group(codes, group, levels, scale)       for one vector of rows, whose first word is at `codes`
 //   multiply(codes, x, sums)                       of group scale times level times activation, over a block
 //
-// An instance of it lives as long as a product, in case the hardware must be set up.
+// In place of the last it may have complete(kernels), which fills in a product of its own.
 #pragma once
 
 #include "backends/cpu/kernels/byte_panels.h"
@@ -53,20 +53,52 @@ struct SignedBlock {
         }
     }
 
+    // What turns the sums of one vector of rows into floats.
+    struct Terms {
+        F32 scale, minimum;
+        U32 minimums[std::max(pairs, 1)];
+
+        // Rounds as the kernels for one token do.
+        SKIFF_INLINE F32 add(const Input& x, U32 sum, F32 total) const {
+            F32 value = to_float(sum) * scale;
+            if constexpr (SHAPE.has_minimum) {
+                U32 offset = {};
+                if constexpr (pairs == 0) {
+                    offset = splat_word(&x.sum);
+                } else {
+                    SKIFF_UNROLL
+                    for (int pair = 0; pair < pairs; pair++)
+                        offset += multiply_pairs(minimums[pair],
+                                                 splat_word(x.template sums<SHAPE.group_elements>() + 2 * pair));
+                }
+                value = multiply_add(-minimum, to_float(offset), value);
+            }
+            return multiply_add(value, splat(x.scale), total);
+        }
+    };
+
+    SKIFF_INLINE static Terms terms(const std::byte* vector) {
+        Terms result = {load(vector)};
+        if constexpr (SHAPE.has_minimum) result.minimum = load(vector + minimum_at);
+        SKIFF_UNROLL
+        for (int pair = 0; pair < pairs; pair++)
+            result.minimums[pair] = load<U32>(vector + pairs_at + pair * panel_word_bytes);
+        return result;
+    }
+
     static void multiply(const Product& product) {
         constexpr int tokens = Tiles<SHAPE>::tokens;
-        const Tiles<SHAPE> tiles;
         const std::byte* block = product.panels;
         for (int64_t panel = 0; panel < product.panel_count; panel++) {
             const auto* x = reinterpret_cast<const Input*>(product.input);
             F32 totals[tokens][panel_vectors] = {};
             for (int64_t left = product.blocks; left > 0; left--, block += size, x += tokens) {
                 U32 sums[tokens][panel_vectors];
-                tiles.multiply(block + codes_at, x, sums);
+                Tiles<SHAPE>::multiply(block + codes_at, x, sums);
                 SKIFF_UNROLL
                 for (int t = 0; t < tokens; t++)
                     for (int v = 0; v < panel_vectors; v++)
-                        totals[t][v] = add(block + v * vector_bytes, x[t], sums[t][v], totals[t][v]);
+                        totals[t][v] = terms(block + v * vector_bytes).add(x[t], sums[t][v], totals[t][v]);
             }
             for (int t = 0; t < tokens; t++)
                 for (int v = 0; v < panel_vectors; v++)
@@ -101,24 +133,6 @@ private:
                 levels[quad] = as<U32>(as<U8>(block.codes(place, quad, v)) - uint8_t{Block::traits.code_zero});
             Tiles<SHAPE>::write_group(unpacked + codes_at, group, levels, scales[group]);
         }
-    }
-
-    // Rounds as the kernels for one token do.
-    SKIFF_INLINE static F32 add(const std::byte* block, const Input& x, U32 sum, F32 total) {
-        F32 value = to_float(sum) * load(block);
-        if constexpr (SHAPE.has_minimum) {
-            U32 offset = {};
-            if constexpr (pairs == 0) {
-                offset = splat_word(&x.sum);
-            } else {
-                SKIFF_UNROLL
-                for (int pair = 0; pair < pairs; pair++)
-                    offset += multiply_pairs(load<U32>(block + pairs_at + pair * panel_word_bytes),
-                                             splat_word(x.template sums<SHAPE.group_elements>() + 2 * pair));
-            }
-            value = multiply_add(-load(block + minimum_at), to_float(offset), value);
-        }
-        return multiply_add(value, splat(x.scale), total);
     }
 };
 

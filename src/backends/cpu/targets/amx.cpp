@@ -1,4 +1,4 @@
-// AVX-512, but for the products of quantized weights.
+// AVX-512, and AMX where quantized weights meet many tokens.
 #include "backends/cpu/simd/prelude.h"
 
 #ifdef __x86_64__
@@ -17,7 +17,7 @@ namespace skiff::cpu {
 extern const Routines avx512_routines;
 extern const Routines amx_routines = []() noexcept {
     Routines routines = avx512_routines;
-    routines.weight_product = [](Format format) {
+    routines.batch_product = [](Format format) {
         return is_quantized(format) ? quantized_product(format) : avx512_routines.weight_product(format);
     };
     return routines;
