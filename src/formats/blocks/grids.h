@@ -72,11 +72,34 @@ Word<B> with_even_signs(Word<B> codes, Word<B> seven_bits, Place<B> quad) {
     }
 }
 
-// The magnitudes 8, 25 and 43 differ only in the bits 0x33.
-template <auto& GRID, class B>
-Word<B> iq2_magnitudes(const B& block, Word<B> index, Place<B> quad) {
-    const Word<B> differing = block.entry(grid_words<GRID, 1, 0, 0x33>, index) >> (quad % 2u * 2u) & 0x33333333u;
-    return differing | (64 + 8) * low_bits;
+// For each of an octet's magnitudes, twice its rank among 8, 25 and 43. The second quad has the upper nibbles.
+template <auto& GRID>
+inline constexpr auto iq2_rank_words = [] {
+    std::array<uint32_t, GRID.size()> words = {};
+    for (size_t entry = 0; entry < words.size(); entry++)
+        for (uint32_t i = 0; i < 8; i++) words[entry] |= GRID[entry][i] / 16u * 2u << (i % 4 * 8 + i / 4 * 4);
+    return words;
+}();
+
+// `signs` starts with the octet's eight, or with seven if the eighth makes their count even.
+template <auto& GRID, int SIGNS, class B>
+Word<B> iq2_codes(const B& block, Word<B> index, Word<B> signs, Place<B> quad) {
+    if constexpr (HasByteLanes<B>) {
+        // Each sign goes beside its value's rank, and a second product adds them up.
+        static constexpr uint8_t codes[16] = {64 + 8, 64 - 8, 64 + 25, 64 - 25, 64 + 43, 64 - 43};
+        const Word<B> seven = (signs & 127u) * 0x00204081u & 0x11111111u;
+        const Word<B> eighth = (SIGNS == 7 ? seven * 0x11111111u : signs << 21u) & 0x10000000u;
+        const Word<B> both = block.entry(iq2_rank_words<GRID>, index) | seven | eighth;
+        return B::look_up(codes, both >> (quad % 2u * 4u) & low_nibbles);
+    } else {
+        // The magnitudes differ only in the bits 0x33.
+        const Word<B> differing = block.entry(grid_words<GRID, 1, 0, 0x33>, index) >> (quad % 2u * 2u) & 0x33333333u;
+        const Word<B> magnitudes = differing | (64 + 8) * low_bits;
+        if constexpr (SIGNS == 7)
+            return with_even_signs<B>(magnitudes, signs, quad);
+        else
+            return mirrored<7, B>(magnitudes, spread_bits<B>(signs >> (quad % 2u * 4u) & 15u));
+    }
 }
 
 // Eight times the value, which is -1, 0 or 1 with an eighth added or, if `lowered` is 1, subtracted.
@@ -162,8 +185,8 @@ struct Iq2Xxs : ScaleOver<8>, Octets {
     template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
         const Place<B> start = 2u + quad / 8u * 8u, octet = quad / 2u % 4u;
-        const Word<B> magnitudes = iq2_magnitudes<codebooks::iq2_xxs_grid>(block, block.u8(start + octet), quad);
-        return with_even_signs<B>(magnitudes, block.u32(start + 4u) >> (octet * 7u), quad);
+        const Word<B> index = block.u8(start + octet);
+        return iq2_codes<codebooks::iq2_xxs_grid, 7>(block, index, block.u32(start + 4u) >> (octet * 7u), quad);
     }
 };
 
@@ -185,7 +208,7 @@ struct Iq2Xs : ScaleOver<8>, Octets {
     template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
         const Word<B> octet = block.u16(2u + quad / 2u * 2u);
-        return with_even_signs<B>(iq2_magnitudes<codebooks::iq2_xs_grid>(block, octet & 511u, quad), octet >> 9u, quad);
+        return iq2_codes<codebooks::iq2_xs_grid, 7>(block, octet & 511u, octet >> 9u, quad);
     }
 };
 
@@ -208,7 +231,7 @@ struct Iq2S : ScaleOver<8>, Octets {
     static Word<B> codes(const B& block, Place<B> quad) {
         const Word<B> high = block.u8(66u + quad / 8u) >> (quad / 2u % 4u * 2u) & 3u;
         const Word<B> index = block.u8(2u + quad / 2u) | high << 8u;
-        return with_signs<7>(iq2_magnitudes<codebooks::iq2_s_grid>(block, index, quad), block, 34u, quad);
+        return iq2_codes<codebooks::iq2_s_grid, 8>(block, index, block.u8(34u + quad / 2u), quad);
     }
 };
 

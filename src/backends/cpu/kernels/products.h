@@ -22,7 +22,7 @@ struct FloatKernel {
     using Input = FloatInput;
     static constexpr int element_bytes = FORMAT == Format::f32 ? 4 : 2;
     static constexpr int block_bytes = Input::elements * panel_rows * element_bytes;
-    static constexpr int registers_per_sum = 1, parts = 1;
+    static constexpr int parts = 1;
 
     template <int TOKENS>
     SKIFF_INLINE static void add(const std::byte* bytes, int /*part*/, int64_t lookahead, const Input* x,
@@ -38,17 +38,26 @@ struct FloatKernel {
     }
 };
 
-// Adds QUADS quads of a group, from `first` on, times the tokens' bytes for that group. Those lie in `Input`s.
-template <int QUADS, class Input, class Block, class Dot, int TOKENS>
-SKIFF_INLINE void add_quads(const Block& block, LoopPlace group, int first, const void* bytes,
-                            Dot (&dots)[TOKENS][panel_vectors]) {
+// Adds a group's codes, times the tokens' bytes for it and times `multipliers`. The bytes lie in `Input`s. Each dot is
+// emptied as soon as it is full, which frees its register.
+template <class Input, class Block, class Dot, int TOKENS>
+SKIFF_INLINE void add_quads(const Block& block, LoopPlace group, const void* bytes,
+                            const U32 (&multipliers)[panel_vectors], Dot (&dots)[TOKENS][panel_vectors],
+                            U32 (&sums)[TOKENS][panel_vectors]) {
+    constexpr int quads = Block::traits.group_elements / 4, run = std::min(quads, Dot::max_quads);
     SKIFF_UNROLL
-    for (int quad = first; quad < first + QUADS; quad++) {
+    for (int quad = 0; quad < quads; quad++) {
         U32 codes[panel_vectors];
         SKIFF_UNROLL
         for (int v = 0; v < panel_vectors; v++) codes[v] = block.codes(group, quad, v);
         const std::byte* own = static_cast<const std::byte*>(bytes) + 4 * quad;
-        SKIFF_FOR_TILE(t, v) dots[t][v].add(codes[v], splat_word(own + t * sizeof(Input)));
+        SKIFF_FOR_TILE(t, v) {
+            dots[t][v].add(codes[v], splat_word(own + t * sizeof(Input)));
+            if ((quad + 1) % run != 0) continue;
+            sums[t][v] += dots[t][v].times(multipliers[v]);
+            if constexpr (run < quads) sums[t][v] = pin(sums[t][v]);
+            dots[t][v] = {};
+        }
     }
 }
 
@@ -68,8 +77,7 @@ struct ShortKernel {
     static constexpr BlockTraits traits = Block::traits;
     using Input = ShortInput<DIGITS, traits.group_elements>;
     using Dot = ByteDot<traits.level_bits()>;
-    static constexpr int block_bytes = Block::size, parts = traits.groups(), quads = Input::elements / 4;
-    static constexpr int run = std::min(quads, Dot::max_quads), registers_per_sum = Dot::registers;
+    static constexpr int block_bytes = Block::size, parts = traits.groups();
     static constexpr bool starts_centred = can_start_centred(traits);
     static_assert(traits.group_minimum_bits == 0);
 
@@ -79,23 +87,20 @@ struct ShortKernel {
         if constexpr (!Block::is_unpacked)
             prefetch_ahead<block_bytes / parts>(bytes + part * (block_bytes / parts), lookahead);
         const Block block(bytes);
+        const U32 one = Dot::multiplier(U32{} + 1, 0);
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_UNROLL
         for (int digit = 0; digit < DIGITS; digit++) {
             SKIFF_FOR_TILE(t, v) sums[t][v] <<= Input::digit_bits;
-            SKIFF_UNROLL
-            for (int first = 0; first < quads; first += run) {
-                Dot dots[TOKENS][panel_vectors] = {};
-                if constexpr (starts_centred)
-                    if (digit == DIGITS - 1)
-                        SKIFF_FOR_TILE(t, v) dots[t][v].sum = centring<traits.code_zero>(&x[t].centring);
-                add_quads<run, Input>(block, part, first, x->codes[digit], dots);
-                SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].total();
-            }
+            Dot dots[TOKENS][panel_vectors] = {};
+            if constexpr (starts_centred)
+                if (digit == DIGITS - 1)
+                    SKIFF_FOR_TILE(t, v) dots[t][v].sum = centring<traits.code_zero>(&x[t].centring);
+            add_quads<Input>(block, part, x->codes[digit], {one, one}, dots, sums);
         }
         SKIFF_FOR_TILE(t, v) {
             const U32 input_sum = splat_word(&x[t].sum);
-            const U32 centred = starts_centred ? sums[t][v] : sums[t][v] - input_sum * traits.code_zero;
+            const U32 centred = starts_centred ? sums[t][v] : sums[t][v] - input_sum * (traits.code_zero - Dot::zero);
             F32 value = to_float(centred) * short_group_scale(block, part, v);
             if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(input_sum), value);
             totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
@@ -110,9 +115,8 @@ struct LongKernel {
     using Input = LongInput;
     using Dot = ByteDot<traits.level_bits()>;
     static constexpr int block_bytes = Block::size, parts = 1, groups = traits.groups();
-    static constexpr int quads = traits.group_elements / 4, run = std::min(quads, Dot::max_quads);
-    static constexpr int registers_per_sum = Dot::registers;
     static_assert(traits.block_elements == Input::elements && traits.has_minimum == (traits.code_zero == 0));
+    static_assert(!traits.has_minimum || Dot::zero == 0);
     static_assert(traits.group_minimum_bits == (traits.has_minimum ? traits.group_scale_bits : 0));
 
     template <int TOKENS>
@@ -145,7 +149,7 @@ struct LongKernel {
                 else
                     offset += multiply_pairs(scales[pair][v], input_sums);
             }
-            F32 value = to_float(sums[t][v] - offset * traits.code_zero) * block.scale(v);
+            F32 value = to_float(sums[t][v] - offset * (traits.code_zero - Dot::zero)) * block.scale(v);
             if constexpr (traits.has_minimum) value = multiply_add(-block.minimum(v), to_float(offset), value);
             totals[t][v] = multiply_add(value, splat(x[t].scale), totals[t][v]);
         }
@@ -160,16 +164,11 @@ private:
                                        U32 (&sums)[TOKENS][panel_vectors]) {
         U32 scales[panel_vectors];
         for (int v = 0; v < panel_vectors; v++)
-            scales[v] = Dot::multiplier(as<U32>(
-                as<I32>(pairs[(group / 2).value()][v] << (16 - 16 * static_cast<int>((group % 2).value()))) >> 16));
-        SKIFF_UNROLL
-        for (int first = 0; first < quads; first += run) {
-            Dot dots[TOKENS][panel_vectors] = {};
-            if constexpr (starts_centred)
-                SKIFF_FOR_TILE(t, v) dots[t][v].sum = centring<traits.code_zero>(x[t].centrings + group.value());
-            add_quads<run, Input>(block, group, first, x->codes + group.value() * traits.group_elements, dots);
-            SKIFF_FOR_TILE(t, v) sums[t][v] += dots[t][v].times(scales[v]);
-        }
+            scales[v] = Dot::multiplier(pairs[(group / 2).value()][v], static_cast<int>((group % 2).value()));
+        Dot dots[TOKENS][panel_vectors] = {};
+        if constexpr (starts_centred)
+            SKIFF_FOR_TILE(t, v) dots[t][v].sum = centring<traits.code_zero>(x[t].centrings + group.value());
+        add_quads<Input>(block, group, x->codes + group.value() * traits.group_elements, scales, dots, sums);
     }
 };
 
@@ -191,24 +190,9 @@ template <class Kernel, int TOKENS, int TILE>
     }
 }
 
-// A whole tile, in two halves if its sums would not fit the registers.
-template <class Kernel, int TILE>
-void multiply_tile(const Product& product) {
-    if constexpr (Kernel::registers_per_sum == 1) {
-        multiply<Kernel, TILE, TILE>(product);
-    } else {
-        Product half = product;
-        for (int part = 0; part < 2; part++) {
-            multiply<Kernel, TILE / 2, TILE>(half);
-            half.input += TILE / 2 * sizeof(typename Kernel::Input);
-            half.output += TILE / 2 * half.output_stride;
-        }
-    }
-}
-
 template <int TILE, class Kernel>
 constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, TILE>, multiply<Kernel, 1, TILE>,
-                                            multiply_tile<Kernel, TILE>};
+                                            multiply<Kernel, TILE, TILE>};
 
 // Floats need one register for each sum; integers need two, and more temporaries.
 constexpr int float_tile = vector_registers == 32 ? 12 : 6;
@@ -225,7 +209,7 @@ ProductKernels own_kernels() {
     if constexpr (PACKING.stored_bits < 8 && vector_bytes > 16) {
         using Unpacked = PanelBlock<PACKING.unpacked()>;
         kernels.unpack = unpack<PACKING>;
-        kernels.multiply_unpacked_tile = multiply_tile<WeightKernel<Unpacked>, integer_tile>;
+        kernels.multiply_unpacked_tile = multiply<WeightKernel<Unpacked>, integer_tile, integer_tile>;
         kernels.unpacked_block_bytes = Unpacked::size;
     }
     return kernels;
@@ -237,7 +221,7 @@ ProductKernels shared_kernels() {
     return {.input = input_form<typename WeightKernel<Block>::Input, integer_tile>,
             .multiply_token = multiply<WeightKernel<Block>, 1, integer_tile>,
             .unpack = unpack_to_bytes<Block>,
-            .multiply_unpacked_tile = multiply_tile<WeightKernel<Bytes>, integer_tile>,
+            .multiply_unpacked_tile = multiply<WeightKernel<Bytes>, integer_tile, integer_tile>,
             .unpacked_block_bytes = Bytes::size};
 }
 

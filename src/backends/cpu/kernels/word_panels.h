@@ -50,6 +50,7 @@ struct VectorBlock {
 
     // Narrower vectors may have no shuffle of bytes.
     static constexpr bool has_byte_lanes = vector_bytes > 16;
+    SKIFF_INLINE static U32 look_up(const uint8_t* table, U32 nibbles) { return cpu::look_up(table, nibbles); }
     SKIFF_INLINE static U32 with_parity(U32 seven_bits) {
         static constexpr uint8_t parities[] = {0, 128, 128, 0, 128, 0, 0, 128, 128, 0, 0, 128, 0, 128, 128, 0};
         return seven_bits | look_up(parities, (seven_bits ^ seven_bits >> 4) & 15);

@@ -50,6 +50,11 @@ SKIFF_INLINE U32 dot_bytes(U32 sum, U32 codes, U32 bytes) {
 SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) {
     return as<U16>(_mm512_maddubs_epi16(as<__m512i>(codes), as<__m512i>(bytes)));
 }
+SKIFF_INLINE U16 multiply_signed_bytes(U32 a, U32 b) {
+    const __m512i signs = as<__m512i>(a), bytes = as<__m512i>(b);
+    const __m512i turned = _mm512_mask_sub_epi8(bytes, _mm512_movepi8_mask(signs), __m512i{}, bytes);
+    return multiply_bytes(as<U32>(_mm512_abs_epi8(signs)), as<U32>(turned));
+}
 #endif
 
 }  // namespace

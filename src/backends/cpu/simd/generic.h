@@ -50,6 +50,9 @@ SKIFF_INLINE U16 high_byte(U16 pair) { return as<U16>(as<I16>(pair) >> 8); }
 SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) {
     return (as<U16>(codes) & 255) * high_byte(as<U16>(bytes) << 8) + (as<U16>(codes) >> 8) * high_byte(as<U16>(bytes));
 }
+SKIFF_INLINE U16 multiply_signed_bytes(U32 a, U32 b) {
+    return high_byte(as<U16>(a) << 8) * high_byte(as<U16>(b) << 8) + high_byte(as<U16>(a)) * high_byte(as<U16>(b));
+}
 
 }  // namespace generic
 }  // namespace

@@ -10,7 +10,7 @@ namespace {
 constexpr int vector_registers = 32 / SKIFF_REGISTER_GROUP;
 
 using generic::load_f16, generic::load_bf16, generic::load_bytes, generic::store_bytes, generic::multiply_pairs,
-    generic::multiply_bytes, generic::gather;
+    generic::multiply_bytes, generic::multiply_signed_bytes, generic::gather;
 
 SKIFF_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return __builtin_elementwise_fma(a, b, c); }
 

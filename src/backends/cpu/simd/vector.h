@@ -8,6 +8,7 @@
 //   multiply_pairs(a, b)               the products of signed 16-bit pairs, summed to 32 bits
 //   dot_bytes(sum, codes, bytes)       with SKIFF_BYTE_DOT: unsigned times signed bytes, summed to 32 bits
 //   multiply_bytes(codes, bytes)       without: the same, summed in pairs to 16 bits that must not overflow
+//   multiply_signed_bytes(a, b)        and so for signed bytes, where b lies within +-127
 //
 // generic.h has them all without intrinsics. With SKIFF_SIGNED_DOT, dot_signed is a cheaper dot_bytes for codes below
 // 128. With SKIFF_SIGNED_TILES, the includer adds the `Tiles` that kernels/signed_panels.h describes.

@@ -10,6 +10,10 @@ namespace {
 SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) {
     return as<U16>(_mm256_maddubs_epi16(as<__m256i>(codes), as<__m256i>(bytes)));
 }
+SKIFF_INLINE U16 multiply_signed_bytes(U32 a, U32 b) {
+    return multiply_bytes(as<U32>(_mm256_abs_epi8(as<__m256i>(a))),
+                          as<U32>(_mm256_sign_epi8(as<__m256i>(b), as<__m256i>(a))));
+}
 
 }  // namespace
 }  // namespace skiff::cpu

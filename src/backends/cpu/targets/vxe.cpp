@@ -33,11 +33,13 @@ SKIFF_INLINE U32 multiply_pairs(U32 a, U32 b) {
     asm("vmeh %v0, %v1, %v2\n vmaoh %v0, %v1, %v2, %v0" : "=&v"(sums) : "v"(a), "v"(b));
     return sums;
 }
-SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) {
+SKIFF_INLINE U16 multiply_signed_bytes(U32 a, U32 b) {
     U16 sums;
-    asm("vmeb %v0, %v1, %v2\n vmaob %v0, %v1, %v2, %v0" : "=&v"(sums) : "v"(codes), "v"(bytes));
+    asm("vmeb %v0, %v1, %v2\n vmaob %v0, %v1, %v2, %v0" : "=&v"(sums) : "v"(a), "v"(b));
     return sums;
 }
+// Codes that cannot overflow are below 128.
+SKIFF_INLINE U16 multiply_bytes(U32 codes, U32 bytes) { return multiply_signed_bytes(codes, bytes); }
 
 }  // namespace
 }  // namespace skiff::cpu
