@@ -94,8 +94,13 @@ public:
             const int64_t index = std::min(column / elements + i, work.width / elements - 1);
             const std::byte* block = work.page + index * page_tokens * TRAITS.block_bytes;
             prefetch_ahead<header_bytes * page_tokens>(block, lookahead_);
-            for (int half = 0; half < header_halves; half += lanes)
-                store(headers_[i] + half, load_f16(block + 2 * half));
+            for (int token = 0; token < page_tokens; token += lanes) {
+                const F32 scales = load_f16(block + 2 * token);
+                store(headers_[i] + token, scales);
+                store(headers_[i] + page_tokens + token, TRAITS.has_minimum
+                                                             ? load_f16(block + 2 * (page_tokens + token))
+                                                             : scales * -float{TRAITS.code_zero});
+            }
             codes_[i] = block + header_bytes * page_tokens;
         }
     }
@@ -105,16 +110,13 @@ public:
     }
     SKIFF_INLINE F32 get(int64_t token, int column) const {
         const float* header = headers_[column / elements] + token;
-        const F32 levels =
-            to_float(level(codes_[column / elements] + token * code_bytes, column % elements) - TRAITS.code_zero);
-        if constexpr (TRAITS.has_minimum) return multiply_add(levels, splat(header[0]), splat(header[page_tokens]));
-        return levels * header[0];
+        const F32 levels = to_float(level(codes_[column / elements] + token * code_bytes, column % elements));
+        return multiply_add(levels, splat(header[0]), splat(header[page_tokens]));
     }
 
 private:
     static constexpr int elements = CacheBlock::size, blocks = value_columns / elements;
     static constexpr int header_bytes = ValuePacking(TRAITS).header_bytes, code_bytes = ValuePacking(TRAITS).code_bytes;
-    static constexpr int header_halves = header_bytes / 2 * page_tokens;
     static constexpr auto table = TRAITS.table;
 
     SKIFF_INLINE static U32 level(const std::byte* codes, int element) {
@@ -130,7 +132,7 @@ private:
 
     const std::byte* codes_[blocks];
     int64_t lookahead_;
-    float headers_[blocks][header_halves];
+    float headers_[blocks][2 * page_tokens];  // scales, then offsets
 };
 
 // Values decoded once for many queries. They stay in the first cache.
@@ -152,6 +154,9 @@ private:
     F32 vectors_[page_tokens][value_columns / lanes];
 };
 
+// The order of vectors: columns 16 apart are neighbours, since their codes share bytes.
+constexpr int column_of(int vector) { return vector * lanes / 32 * 32 + vector % 2 * 16 + vector / 2 * lanes % 16; }
+
 template <int ROWS, class Values>
 void add_value_rows(const Values& values, const WeightedValues& work, int64_t first_row, int64_t first_column) {
     constexpr int vectors = std::min(value_columns / lanes, vector_registers / 2 / ROWS);
@@ -160,17 +165,17 @@ void add_value_rows(const Values& values, const WeightedValues& work, int64_t fi
     const float* weights = work.weights + first_row * weight_stride;
     float* sums = work.sums + first_row * sum_stride + first_column;
     SKIFF_UNROLL
-    for (int column = 0; column < value_columns; column += vectors * lanes) {
+    for (int first = 0; first < value_columns / lanes; first += vectors) {
         F32 totals[ROWS][vectors];
         SKIFF_UNROLL
         for (int i = 0; i < ROWS * vectors; i++)
-            totals[i / vectors][i % vectors] = load(sums + i / vectors * sum_stride + column + i % vectors * lanes);
+            totals[i / vectors][i % vectors] = load(sums + i / vectors * sum_stride + column_of(first + i % vectors));
         SKIFF_KEEP_ROLLED
         for (int64_t token = 0; token < tokens; token++) {
-            if (column == 0) values.prefetch(token);
+            if (first == 0) values.prefetch(token);
             F32 value[vectors];
             SKIFF_UNROLL
-            for (int v = 0; v < vectors; v++) value[v] = values.get(token, column + v * lanes);
+            for (int v = 0; v < vectors; v++) value[v] = values.get(token, column_of(first + v));
             SKIFF_UNROLL
             for (int row = 0; row < ROWS; row++) {
                 const F32 weight = splat(weights[row * weight_stride + token]);
@@ -179,7 +184,7 @@ void add_value_rows(const Values& values, const WeightedValues& work, int64_t fi
         }
         SKIFF_UNROLL
         for (int i = 0; i < ROWS * vectors; i++)
-            store(sums + i / vectors * sum_stride + column + i % vectors * lanes, totals[i / vectors][i % vectors]);
+            store(sums + i / vectors * sum_stride + column_of(first + i % vectors), totals[i / vectors][i % vectors]);
     }
 }
 
