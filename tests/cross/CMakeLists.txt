@@ -63,7 +63,7 @@ if(SKIFF_ARCHITECTURE STREQUAL "aarch64")
     emulate(sve512 sve a64fx)
 elseif(SKIFF_ARCHITECTURE STREQUAL "riscv64")
     target_sources(test_cross PRIVATE report_vectors.cpp)
-    target_link_options(test_cross PRIVATE -Wl,--wrap=getauxval)
+    target_link_options(test_cross PRIVATE -Wl,--wrap=getauxval -Wl,--no-relax) # relaxing takes many minutes
     emulate(portable portable rv64,v=false)
     emulate(rvv128 rvv rv64,v=true,vext_spec=v1.0,vlen=128,rvv_ta_all_1s=true)
     emulate(rvv256 rvv rv64,v=true,vext_spec=v1.0,vlen=256,rvv_ta_all_1s=true)
