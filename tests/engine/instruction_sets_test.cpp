@@ -56,7 +56,7 @@ protected:
         const auto settings = nlohmann::json::parse(must(read_file(stem + ".json")));
         const std::string bytes = must(read_file(stem + ".logits"));
         Conformance found = {must(ModelFile::open(stem + ".gguf")), settings["tokens"], {}, settings["tolerance"]};
-        found.tokens.resize(20);
+        found.tokens.resize(36);  // enough for a matrix unit
         for (size_t at = 0; at < bytes.size(); at += 4) found.logits.push_back(load_little<float>(&bytes[at]));
         return found;
     }

@@ -124,7 +124,8 @@ TEST_F(Folder, LlamaInterleavesQueryAndKeyRows) {
         EXPECT_THAT(values(file, "blk.2.attn_v.weight"), ElementsAre(0, 1, 2, 3));
         EXPECT_EQ(tensor(file, "blk.10.attn_q.weight").format, find_format(type)->format);
         EXPECT_EQ(tensor(file, "blk.2.attn_k.bias").format, Format::f32);
-        EXPECT_NE(must(tensor(file, "blk.2.attn_v.weight").load()).file, nullptr);
+        const bool is_swapped = is_big_endian && std::string_view(type) == "F32";
+        EXPECT_EQ(must(tensor(file, "blk.2.attn_v.weight").load()).file == nullptr, is_swapped) << type;
     }
 }
 
