@@ -47,6 +47,7 @@ public:
                         return {};
                     });
         flags.text("--record", "FILE", "Add the device and the totals to FILE, as a line of a table", record_path_);
+        flags.toggle("--deterministic", "Check the kernels that this flag selects", options_.deterministic);
         flags.toggle("--list", "Show the cases' names without running them", list_);
         flags.toggle("-q, --quiet", "Show only the cases that fail, and the totals", quiet_);
         flags.set_footer("The exit code is 1 if a case fails, or if a file has no case that could run.");
@@ -107,6 +108,7 @@ private:
         for (const std::string& path : paths_) text += " " + std::filesystem::path(path).filename().string();
         if (paths_.empty())
             text += fmt::format(" --size {}", sweep_size_names[static_cast<int>(size_.value_or(SweepSize::full))]);
+        if (options_.deterministic) text += " --deterministic";
         if (!filter_.empty()) text += " --filter " + filter_;
         if (shares_ > 1) text += fmt::format(" --share {}/{}", share_, shares_);
         return text.substr(1);

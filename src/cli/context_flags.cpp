@@ -65,6 +65,7 @@ void ContextFlags::declare(Flags& flags) {
     flags.value("-fa, --flash-attn", "on|off|auto", "off selects the plain attention kernel (default: on)",
                 parsing_into(options.reference_attention, parse_reference_attention));
     flags.allow_bare("on");
+    flags.toggle("--deterministic", deterministic_help, options.deterministic);
 }
 
 Result<ContextOptions> ContextFlags::resolve(const ModelFile& file) const {

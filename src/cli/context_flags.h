@@ -10,6 +10,8 @@
 
 namespace skiff::cli {
 
+constexpr const char* deterministic_help = "Give the same logits to the bit in any batch and from a warm cache";
+
 constexpr const char* cpu_name = "cpu";
 constexpr int64_t all_layers = -1;
 constexpr int64_t max_threads = 1024;

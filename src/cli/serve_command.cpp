@@ -52,7 +52,7 @@ public:
         std::optional<Engine> engine;
         SKIFF_ASSIGN(std::unique_ptr<server::Server> server, server::Server::start(options_));
         SKIFF_ASSIGN(const ModelFile file, source_.open());
-        SKIFF_ASSIGN(const Tokenizer tokenizer, load_tokenizer(file));
+        SKIFF_ASSIGN(const Tokenizer tokenizer, load_tokenizer_or_numbers(file));
         SKIFF_ASSIGN(const bool embeds, is_embedder(file));
         SKIFF_TRY(embeds ? serve_embedder(*server, file, tokenizer) : serve_engine(*server, file, tokenizer, engine));
 
@@ -120,8 +120,6 @@ private:
                     });
         flags.integer("-n, --predict, --n-predict", "The most tokens in an answer; -1 for no limit",
                       settings_.defaults.max_tokens, -2);
-        flags.toggle("--deterministic", "Refuse a device on which a request's logits depend on other requests",
-                     deterministic_);
     }
 
     void declare_cache(Flags& flags) {
@@ -163,8 +161,6 @@ private:
     Result<std::unique_ptr<Context>> load(const ModelFile& file, server::ServedModel& model) const {
         SKIFF_ASSIGN(std::unique_ptr<Context> context, context_flags_.load(file));
         model.device = context->device().description();
-        if (deterministic_ && !is_cpu(context->device()))
-            return fail("--deterministic: the results of {} depend on the size of a batch: use -dev cpu", model.device);
         return context;
     }
 
@@ -212,7 +208,7 @@ private:
     server::ServerOptions options_;
     server::ModelSettings settings_;
     int64_t slots_ = -1, ram_mebibytes_ = 8192, disk_mebibytes_ = 0;
-    bool embeddings_ = false, reranking_ = false, deterministic_ = false;
+    bool embeddings_ = false, reranking_ = false;
     std::optional<Pooling> pooling_;
     Status environment_;
 };

@@ -34,6 +34,9 @@ void use_stored_tuning(Device& device) {
 }
 
 Result<std::unique_ptr<Device>> open_named(const Backend& backend, int index, const DeviceOptions& options) {
+    if (options.deterministic && !backend.can_be_deterministic)
+        return fail("--deterministic: the results of {} depend on the size of a batch: use CUDA or -dev cpu",
+                    backend.name);
     auto device = backend.open(index, options);
     if (!device) return device;
     (*device)->set_backend(backend.name);
@@ -50,7 +53,7 @@ Result<std::unique_ptr<Device>> open_default(const DeviceOptions& options) {
         }
         auto device = open_named(backend, 0, options);
         // A device that is there but does not open costs the user speed, so it is never passed over in silence.
-        if (device || backend.priority == 0) return device;
+        if (device || backend.priority == 0 || options.deterministic) return device;
         log_message(LogLevel::warning, "not using {}: {}", backend.name, device.error().message);
     }
     return fail("no device is available");

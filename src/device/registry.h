@@ -15,6 +15,8 @@ struct DeviceOptions {
     bool reference_attention = false;
     // No tuned kernels and no layouts at all. SKIFF_KERNELS=reference sets it too.
     bool reference_kernels = false;
+    // A token's results are the same to the bit, whatever else is in its step or in the steps before it.
+    bool deterministic = false;
 };
 
 struct Backend {
@@ -26,6 +28,7 @@ struct Backend {
     Result<std::unique_ptr<Device>> (*open)(int index, const DeviceOptions& options);
     // Whether a device only imitates a GPU. It may be asked of device 0 before counting, and should be quick.
     bool (*is_software)(int index) = nullptr;
+    bool can_be_deterministic = false;
 
     bool only_when_named(int index) const { return priority < 0 || (is_software && is_software(index)); }
 };

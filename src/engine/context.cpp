@@ -65,7 +65,8 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
                                                TracedModel traced) {
     SKIFF_TRY(apply_adapters(traced, file, options.adapters));
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
-    const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels};
+    const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels,
+                                          options.deterministic};
     SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
     SKIFF_ASSIGN(const Sizing sizing, choose_sizes(traced, *device, options));
     if (sizing.weight_budget) dynamic_cast<MappedWeights&>(*device).set_weight_budget(*sizing.weight_budget);

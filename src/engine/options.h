@@ -58,6 +58,7 @@ struct ContextOptions {
     // As in DeviceOptions.
     bool reference_attention = false;  // -fa off
     bool reference_kernels = false;
+    bool deterministic = false;  // --deterministic
 };
 
 }  // namespace skiff

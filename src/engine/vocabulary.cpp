@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::string_view separator_role = "seperator";  // GGUF's spelling
 
+bool means_no_tokenizer(std::string_view model) { return model == "none" || model == "no_vocab"; }
+
 Result<VocabularyKind> read_kind(const Metadata& metadata) {
     SKIFF_ASSIGN(const std::string model, metadata.get_string("tokenizer.ggml.model", "none"));
     if (model == "llama") return VocabularyKind::sentencepiece;
@@ -20,7 +22,7 @@ Result<VocabularyKind> read_kind(const Metadata& metadata) {
     if (model == "gpt2") return VocabularyKind::byte_level_bpe;
     if (model == "bert") return VocabularyKind::word_piece;
     if (metadata.contains("adapter.type")) return fail("an adapter cannot run alone: give it to its model with --lora");
-    if (model == "none" || model == "no_vocab") return fail("the model has no tokenizer, so it cannot take text");
+    if (means_no_tokenizer(model)) return no_tokenizer_error();
     const char* known_as = model == "t5" ? " (Unigram)" : "";
     return fail("the tokenizer '{:.60}'{} is not supported", replace_invalid_utf8(model), known_as);
 }
@@ -192,6 +194,15 @@ Result<Vocabulary> read_vocabulary(const Metadata& metadata) {
 
 Result<Tokenizer> load_tokenizer(const ModelFile& file) {
     SKIFF_ASSIGN(Vocabulary vocabulary, load_vocabulary(file));
+    return Tokenizer::create(std::move(vocabulary));
+}
+
+Result<Tokenizer> load_tokenizer_or_numbers(const ModelFile& file) {
+    SKIFF_ASSIGN(const std::string model, file.metadata().get_string("tokenizer.ggml.model", "none"));
+    const TensorInfo* table = file.find("token_embd.weight");
+    if (file.folder() || !means_no_tokenizer(model) || !table || table->shape.size() != 2) return load_tokenizer(file);
+    Vocabulary vocabulary = {.kind = VocabularyKind::numbers};
+    for (int64_t token = 0; token < table->shape[0]; token++) vocabulary.pieces.push_back(fmt::format(" {}", token));
     return Tokenizer::create(std::move(vocabulary));
 }
 

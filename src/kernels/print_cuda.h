@@ -23,7 +23,7 @@ PrintedKernel print_cuda(const kl::Program& program);
 // A block format's accessor as device functions, for hand-written kernels. Terms that the format lacks give 1, and a
 // missing block_minimum 0. Each call's text is self-contained, so several may go into different namespaces.
 //
-//   unsigned block_codes(const unsigned char* block, unsigned quad)
+//   unsigned block_codes(const unsigned char* block, unsigned quad); with a grid, grid_index(...) and grid_signs(...)
 //   float block_scale(const unsigned char* block), block_minimum(...)
 //   int group_scale(const unsigned char* block, unsigned group), group_minimum(...)
 std::string print_cuda_accessor(Format format);

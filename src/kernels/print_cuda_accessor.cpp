@@ -15,6 +15,7 @@ struct Text {
 
     explicit Text(std::string expression) : source(expressions.emplace_back(std::move(expression))) {}
     Text(uint32_t value) : Text(fmt::format("{}u", value)) {}
+    Text(float value) : Text(fmt::format("{:a}f", value)) {}
 };
 
 Text infix(Text a, std::string_view sign, Text b) { return Text(fmt::format("({} {} {})", a.source, sign, b.source)); }
@@ -41,18 +42,19 @@ struct TextBlock {
     static Text u8(Text at) { return Text(fmt::format("unsigned(block[{}])", at.source)); }
     static Text u16(Text at) { return Text(fmt::format("unsigned(*(const unsigned short*)(block + {}))", at.source)); }
     static Text i8(Text at) { return Text(fmt::format("int((signed char)block[{}])", at.source)); }
-    static Text f16(Text at) { return Text(fmt::format("block_f16(block + {})", at.source)); }
+    static Text f16(Text at) { return from_f16_bits(u16(at)); }
     static Text u32(Text at) { return Text(fmt::format("block_u32(block + {})", at.source)); }
     static Text select(Text condition, Text a, Text b) {
         return Text(fmt::format("({} ? {} : {})", condition.source, a.source, b.source));
     }
     static Text as_signed(Text value) { return Text(fmt::format("int({})", value.source)); }
     static Text from_bits(Text bits) { return Text(fmt::format("__uint_as_float({})", bits.source)); }
+    static Text from_f16_bits(Text bits) { return Text(fmt::format("from_f16_bits({})", bits.source)); }
 };
 
-constexpr std::string_view half_reader = R"(static __device__ __forceinline__ float block_f16(const unsigned char* at) {
+constexpr std::string_view half_reader = R"(static __device__ __forceinline__ float from_f16_bits(unsigned short bits) {
     float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(*(const unsigned short*)at));
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
 }
 )";
@@ -78,8 +80,14 @@ std::string print_accessor() {
     if constexpr (traits.has_minimum) block_minimum = Accessor::block_minimum(block);
     if constexpr (traits.group_scale_bits > 0) group_scale = Accessor::group_scale(block, Text("group"));
     if constexpr (traits.group_minimum_bits > 0) group_minimum = Accessor::group_minimum(block, Text("group"));
-    return std::string(half_reader) + word_reader(traits) +
-           function("unsigned block_codes", ", unsigned quad", Accessor::codes(block, Text("quad"))) +
+    std::string codes;
+    if constexpr (traits.has_grid) {
+        codes = function("unsigned grid_index", ", unsigned quad", Accessor::index(block, Text("quad"))) +
+                function("unsigned grid_signs", ", unsigned quad", Accessor::signs(block, Text("quad")));
+    } else {
+        codes = function("unsigned block_codes", ", unsigned quad", Accessor::codes(block, Text("quad")));
+    }
+    return std::string(half_reader) + word_reader(traits) + codes +
            function("float block_scale", "", Accessor::block_scale(block)) +
            function("float block_minimum", "", block_minimum) +
            function("int group_scale", ", unsigned group", group_scale) +
@@ -90,9 +98,7 @@ std::string print_accessor() {
 
 std::string print_cuda_accessor(Format format) {
     std::string source;
-    blocks::All::visit(format, [&]<class Accessor>(Accessor) {
-        if constexpr (!Accessor::traits.has_grid) source = print_accessor<Accessor>();
-    });
+    blocks::All::visit(format, [&]<class Accessor>(Accessor) { source = print_accessor<Accessor>(); });
     SKIFF_ASSERT(!source.empty());
     expressions.clear();
     return source;

@@ -76,6 +76,7 @@ struct Tokenizer::Tables {
     SpecialTokens special_tokens;
     std::vector<Token> end_tokens;
     std::vector<Token> suppressed_tokens;
+    bool takes_text;
     bool marks_spaces;
     bool normalize_nfc;
     SpacePrefix space_prefix;
@@ -107,6 +108,7 @@ struct Tokenizer::Tables {
     }
 
     Result<std::vector<Token>> encode(std::string_view text, std::span<const ByteRange> trusted) const {
+        if (!takes_text && !text.empty()) return no_tokenizer_error();
         if (text.size() > longest_text) {
             return fail("the text has {}, and at most {} can be tokenized", format_bytes(std::ssize(text)),
                         format_bytes(longest_text));
@@ -145,6 +147,7 @@ Result<Tokenizer> Tokenizer::create(Vocabulary vocabulary) {
         .special_tokens = SpecialTokens(vocabulary),
         .end_tokens = std::move(end_tokens),
         .suppressed_tokens = vocabulary.suppressed_tokens,
+        .takes_text = vocabulary.kind != VocabularyKind::numbers,
         .marks_spaces = vocabulary.kind != VocabularyKind::byte_level_bpe,
         .normalize_nfc = vocabulary.normalize_nfc,
         .space_prefix = vocabulary.space_prefix,

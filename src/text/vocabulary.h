@@ -19,7 +19,10 @@ enum class VocabularyKind {
     character_bpe,   // the same spelling, joined by a list of merges: how tokenizer.json stores SentencePiece
     byte_level_bpe,  // joins bytes by a list of merges; pieces spell each byte as one printable character
     word_piece,      // takes the longest piece first; U+2581 marks those that begin a word
+    numbers,         // takes no text, for a model that has no tokenizer
 };
+
+inline Error no_tokenizer_error() { return fail("the model has no tokenizer, so it cannot take text"); }
 
 // The numbers are GGUF's.
 enum class TokenType : uint8_t {

@@ -149,6 +149,16 @@ def test_a_request_is_the_same_alone_in_a_batch_and_from_the_cache(model):
         assert ask(prompt) == alone
 
 
+def test_a_model_without_a_tokenizer_takes_token_ids(tmp_path):
+    with serve("-m", write_model(tmp_path / "a.gguf", random_weights(), tokenizer=False, template=None)) as server:
+        answer = complete(server, [1, 2, 3], return_tokens=True)
+        assert len(answer["tokens"]) == 8
+        assert answer["content"].split() == [str(token) for token in answer["tokens"]]
+        refused = post(server, "/completion", {"prompt": "text"})
+        assert refused.status_code == 400
+        assert "has no tokenizer" in refused.text
+
+
 def test_a_failure_within_an_answer(tmp_path):
     weights = random_weights()
     weights["output.weight"][:] = float("nan")

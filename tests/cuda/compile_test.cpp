@@ -227,19 +227,66 @@ TEST_F(Compiling, RepackingOfEveryFormat) {
     }
 }
 
-TEST_F(Compiling, ACodebookBesideTiledWeights) {
-    const Block block = {Format::iq2_xs, Format::q3_k, Format::f16, Format::f16, 512, 1024, 4, 2};
-    compile_all(launches_for(target_of(90), block, one_sequence(1)), target_of(90));
+TEST_F(Compiling, CodebooksAndNarrowCodes) {
+    for (const auto& [narrow, wide] : {std::pair{Format::iq1_s, Format::iq2_xs}, {Format::tq1_0, Format::q1_0}}) {
+        const Block block = {narrow, wide, Format::f16, Format::f16, 512, 1024, 4, 2};
+        compile_all(launches_for(target_of(90), block, one_sequence(1)), target_of(90));
+    }
 }
 
-TEST(Selecting, OnlyFormatsThatTilesHoldInTheirOwnSizeAreTiled) {
-    std::string plain;
+TEST(Selecting, TilesHoldEveryBlockFormatInItsOwnSizeButTwo) {
+    std::string grown;
     for (const FormatInfo& format : all_formats()) {
-        const TensorType type = {format.format, {64, 256}};
-        if (is_quantized(format.format) && choose_layout(type, Use::matrix, target_of(90)) == Layout::plain)
-            plain += fmt::format("{} ", format.name);
+        if (!block_traits(format.format)) continue;
+        const TileFormat* tiles = find_tile_format(format.format);
+        ASSERT_TRUE(tiles) << format.name;
+        if (tiles->unit_bytes != stored_bytes(format.format, tile_rows * tiles->unit_columns))
+            grown += fmt::format("{} ", format.name);
     }
-    EXPECT_EQ(plain, "iq2_xxs iq2_xs iq3_xxs iq1_s iq3_s iq2_s iq1_m tq1_0 nvfp4 q1_0 q2_0 ");
+    EXPECT_EQ(grown, "iq4_xs mxfp4 ");
+}
+
+TEST(Selecting, CodebooksLeaveRoomInSharedMemory) {
+    const Target target = target_of(86);
+    const Block block = {Format::iq1_m, Format::iq1_m};
+    for (const int64_t tokens : {1, 8, 32, 512}) {
+        for (const Launch& launch : launches_for(target, block, one_sequence(tokens))) {
+            if (launch.entry != "matvec" && launch.entry != "gemm") continue;
+            EXPECT_LE(launch.shared_bytes + find_tile_format(Format::iq1_m)->table_bytes, target.shared_bytes);
+        }
+    }
+}
+
+Target deterministic(Target target) {
+    target.deterministic = true;
+    return target;
+}
+
+int64_t constant_of(const Launch& launch, std::string_view name) {
+    const std::string start = fmt::format("constexpr int {} = ", name);
+    return std::stoll(launch.source.substr(launch.source.find(start) + start.size()));
+}
+
+TEST(Selecting, DeterministicSumsHaveTheSamePartsForAnyBatch) {
+    const auto parts = [](const Target& target, int64_t tokens) {
+        std::vector<int64_t> all;
+        for (const Launch& launch : launches_for(target, {}, one_sequence(tokens))) {
+            if (launch.entry == "gemm") all.push_back(constant_of(launch, "SPLITS") * constant_of(launch, "FOLDS"));
+            if (launch.entry == "stage_tokens") all.push_back(constant_of(launch, "THREADS"));
+            if (launch.entry == "attend_in_order") all.push_back(constant_of(launch, "TILE_KEYS"));
+        }
+        return all;
+    };
+    EXPECT_NE(parts(target_of(90), 32), parts(target_of(90), 2048));
+    for (const Target& target : {deterministic(target_of(90)), deterministic(target_of(86))}) {
+        EXPECT_EQ(parts(target, 1).size(), 9);
+        for (const int64_t tokens : {2, 32, 200, 2048}) EXPECT_EQ(parts(target, tokens), parts(target, 1));
+    }
+}
+
+TEST_F(Compiling, DeterministicKernels) {
+    const Target target = deterministic(target_of(90));
+    compile_all(launches_for(target, {}, one_sequence(512)), target);
 }
 
 TEST_F(Compiling, AFaultySourceIsAnError) {

@@ -184,7 +184,11 @@ Result<std::unique_ptr<Device>> open(const Target& target, const DeviceOptions& 
 }  // namespace cpu
 
 Backend cpu_backend() {
-    return {"cpu", 0, []() -> Result<int> { return 1; }, cpu::open_default};
+    return {.name = "cpu",
+            .priority = 0,
+            .count_devices = []() -> Result<int> { return 1; },
+            .open = cpu::open_default,
+            .can_be_deterministic = true};
 }
 
 }  // namespace skiff

@@ -1,5 +1,6 @@
 #include "backends/cuda/compiler.h"
 
+#include "backends/cuda/tile_formats.h"
 #include "base/strings.h"
 #include "kernels/disk_cache.h"
 
@@ -7,6 +8,7 @@ namespace skiff::cuda {
 namespace {
 
 RuntimeCompiler nvrtc;
+std::vector<KernelFile> includable_files;
 std::string nvrtc_identity;  // its version, and the text of every file that sources may include
 
 Status open_compiler(int driver_major_version) {
@@ -25,8 +27,10 @@ Status open_compiler(int driver_major_version) {
         return library.error().within("CUDA's run-time compiler is missing (install NVRTC, or set CUDA_HOME)");
     SKIFF_TRY(nvrtc.bind(*library, "nvrtc", "CUBIN"));
 
+    for (const auto some : {kernel_files(), grid_files()})
+        includable_files.insert(includable_files.end(), some.begin(), some.end());
     std::string files;
-    for (const KernelFile& file : kernel_files()) files += file.text;
+    for (const KernelFile& file : includable_files) files += file.text;
     nvrtc_identity = fmt::format("nvrtc {} {}", nvrtc.version(), fingerprint(files));
     return {};
 }
@@ -58,7 +62,7 @@ std::optional<std::string> find_compiled(const std::string& source, const Target
 }
 
 Result<std::string> compile_source(const std::string& source, const Target& target) {
-    Result<std::string> result = nvrtc.compile(source, kernel_files(), options_for(target));
+    Result<std::string> result = nvrtc.compile(source, includable_files, options_for(target));
     if (!result)
         return result.error().within(fmt::format("NVRTC could not compile a kernel for sm_{}", target.architecture));
     DiskCache("cuda").store(cache_key(source, target), *result);

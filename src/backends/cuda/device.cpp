@@ -103,14 +103,19 @@ Result<int> count_devices() {
 }
 
 Result<std::unique_ptr<Device>> open_gpu(int index, const DeviceOptions& options) {
-    SKIFF_ASSIGN(std::unique_ptr<NvidiaGpu> gpu,
-                 NvidiaGpu::open(index, options.reference_attention, options.reference_kernels));
+    SKIFF_ASSIGN(std::unique_ptr<NvidiaGpu> gpu, NvidiaGpu::open(index, options));
     return std::make_unique<CudaDevice>(std::move(gpu));
 }
 
 }  // namespace
 }  // namespace cuda
 
-Backend cuda_backend() { return {"cuda", 100, cuda::count_devices, cuda::open_gpu}; }
+Backend cuda_backend() {
+    return {.name = "cuda",
+            .priority = 100,
+            .count_devices = cuda::count_devices,
+            .open = cuda::open_gpu,
+            .can_be_deterministic = true};
+}
 
 }  // namespace skiff

@@ -1,39 +1,10 @@
 #include "backends/cuda/layouts.h"
 
-#include <fmt/ranges.h>
-
-#include <bit>
-
 #include "base/numeric.h"
 #include "kernels/print_cuda.h"
 
 namespace skiff::cuda {
 namespace {
-
-// Two slabs keep a unit of narrow codes large enough to be worth a copy of its own.
-int64_t columns_of_unit(const BlockTraits& traits) {
-    return (traits.block_elements > slab_columns || traits.code_bits < 6 ? 2 : 1) * slab_columns;
-}
-
-// Of the group scales and minimums that one of four lanes holds for a row.
-int64_t field_bits(const BlockTraits& traits) {
-    return columns_of_unit(traits) / 4 / traits.group_elements * (traits.group_scale_bits + traits.group_minimum_bits);
-}
-
-// Block scales are always held as f16: one for a row of the unit, or else one for every 32 columns.
-int64_t bytes_of_unit(const BlockTraits& traits) {
-    const int64_t columns = columns_of_unit(traits), scales = traits.block_elements == columns ? 1 : columns / 32;
-    const int64_t field_bytes = field_bits(traits) > 0 ? 4 * std::max<int64_t>(2, ceil_div(field_bits(traits), 8)) : 0;
-    return tile_rows * (columns * traits.code_bits / 8 + scales * (traits.has_minimum ? 4 : 2) + field_bytes);
-}
-
-// Tiles must hold a format exactly, and grow it by no more than mxfp4's seventeenth. f32 would lose bits.
-bool fits_tiles(Format format) {
-    const std::optional<BlockTraits> traits = block_traits(format);
-    if (!traits) return format == Format::f16 || format == Format::bf16;
-    return !traits->has_grid && field_bits(*traits) <= 32 &&
-           17 * bytes_of_unit(*traits) <= 18 * stored_bytes(format, tile_rows * columns_of_unit(*traits));
-}
 
 // Pages hold evenly spaced levels around zero, in fields that divide 16 bits.
 bool fits_pages(Format format) {
@@ -51,7 +22,7 @@ Layout choose_layout(const TensorType& type, Use use, const Target& target) {
     const bool matrix = use == Use::matrix && type.rank() == 2;
     const bool stack = (use == Use::experts || use == Use::heads) && type.rank() == 3 && type.size(0) <= max_experts &&
                        type.size(1) % tile_rows == 0;
-    const bool tiled = (matrix || stack) && target.has_tuned_products() && fits_tiles(type.format) &&
+    const bool tiled = (matrix || stack) && target.has_tuned_products() && find_tile_format(type.format) &&
                        !type.shape[0].is_symbol() && type.width() % 4 == 0 && type.width() <= max_columns &&
                        type.elements({}) / type.width() <= max_rows;
     return tiled ? tiles_layout : Layout::plain;
@@ -66,23 +37,16 @@ int64_t layout_bytes(const TensorType& type) {
 
 WeightTiles::WeightTiles(const TensorType& type)
     : format(type.format), experts(type.rank() == 3 ? type.size(0) : 1), rows(type.size(-2)), columns(type.width()) {
-    const std::optional<BlockTraits> traits = block_traits(format);
-    unit_columns = traits ? columns_of_unit(*traits) : slab_columns;
-    unit_bytes = traits ? bytes_of_unit(*traits) : stored_bytes(format, tile_rows * unit_columns);
+    const TileFormat& kind = *find_tile_format(format);
+    unit_columns = kind.unit_columns, unit_bytes = kind.unit_bytes;
     tiles = ceil_div(rows, tile_rows);
     units = ceil_div(columns, unit_columns);
 }
 
 void WeightTiles::define_format(Source& source, std::string_view name) const {
-    std::string type = "HalfTiles";
-    if (const std::optional<BlockTraits> t = block_traits(format))
-        type = fmt::format("BlockTiles<{}, {}, {}, {}, {}, {}, {}, {}, LevelTable<{}u>, {}>", t->block_elements,
-                           t->group_elements, t->code_bits, t->code_zero, t->has_minimum, t->group_scale_bits,
-                           t->signed_group_scales, t->group_minimum_bits,
-                           fmt::join(std::bit_cast<std::array<uint32_t, 4>>(t->table), "u, "),
-                           unit_columns / slab_columns);
-    source.include("weight_tiles.cuh");
-    source.line(fmt::format("using {0} = {1}; static_assert({0}::BYTES == {2});", name, type, unit_bytes));
+    const TileFormat& kind = *find_tile_format(format);
+    source.include(kind.file);
+    source.line(fmt::format("using {0} = {1}; static_assert({0}::BYTES == {2});", name, kind.type, unit_bytes));
 }
 
 void WeightTiles::define_matrix(Source& source, std::string_view name) const {
@@ -109,10 +73,12 @@ void CachePages::define(Source& source, std::string_view name) const {
 Launch repack_launch(const WeightTiles& matrix) {
     Source source;
     matrix.define_format(source, "Tiles");
-    if (is_quantized(matrix.format)) source.line(print_cuda_accessor(matrix.format));
-    source.line(fmt::format("#define QUANTIZED_SOURCE {:d}", is_quantized(matrix.format)));
-    source.set("SOURCE_BF16", matrix.format == Format::bf16);
-    return source.set("SOURCE_BLOCK_BYTES", info(matrix.format).block_bytes).launch("repack", 32 * tile_rows);
+    const std::optional<BlockTraits> traits = block_traits(matrix.format);
+    if (traits) source.line(print_cuda_accessor(matrix.format)).set("GROUP_ELEMENTS", traits->group_elements);
+    source.line(fmt::format("#define QUANTIZED_SOURCE {:d}", traits.has_value()));
+    source.line(fmt::format("#define GRID_SOURCE {:d}", traits && traits->has_grid));
+    source.set("SOURCE_BF16", matrix.format == Format::bf16).set("BLOCK_ELEMENTS", info(matrix.format).block_elements);
+    return source.set("BLOCK_BYTES", info(matrix.format).block_bytes).launch("repack", 32 * tile_rows);
 }
 
 }  // namespace skiff::cuda

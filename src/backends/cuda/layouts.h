@@ -3,11 +3,12 @@
 #pragma once
 
 #include "backends/cuda/launch.h"
+#include "backends/cuda/tile_formats.h"
 
 namespace skiff::cuda {
 
 constexpr Layout tiles_layout{1}, pages_layout{2};
-constexpr int64_t tile_rows = 16, slab_columns = 128, group_tokens = 16;
+constexpr int64_t group_tokens = 16;
 
 Layout choose_layout(const TensorType& type, Use use, const Target& target);
 int64_t layout_bytes(const TensorType& type);  // of one that is not plain

@@ -26,7 +26,7 @@ Status apply_forced_architecture(Target& target) {
 
 }  // namespace
 
-Result<std::unique_ptr<NvidiaGpu>> NvidiaGpu::open(int index, bool reference_attention, bool reference_kernels) {
+Result<std::unique_ptr<NvidiaGpu>> NvidiaGpu::open(int index, const DeviceOptions& options) {
     SKIFF_TRY(load_driver());
     int version = 0;
     SKIFF_TRY(driver().check(driver().version(&version), "asking for its version"));
@@ -39,8 +39,9 @@ Result<std::unique_ptr<NvidiaGpu>> NvidiaGpu::open(int index, bool reference_att
                     architecture,
                     gpu->attribute(Attribute::multiprocessors),
                     gpu->attribute(Attribute::shared_bytes_per_block),
-                    reference_attention,
-                    reference_kernels};
+                    options.reference_attention,
+                    options.reference_kernels,
+                    options.deterministic};
     SKIFF_TRY(apply_forced_architecture(gpu->target_));
     SKIFF_TRY(gpu->open_context());
     return gpu;

@@ -2,12 +2,13 @@
 
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/gpu.h"
+#include "device/registry.h"
 
 namespace skiff::cuda {
 
 class NvidiaGpu : public Gpu {
 public:
-    static Result<std::unique_ptr<NvidiaGpu>> open(int index, bool reference_attention, bool reference_kernels);
+    static Result<std::unique_ptr<NvidiaGpu>> open(int index, const DeviceOptions& options);
 
     const Target& target() const { return target_; }
 

@@ -1,6 +1,7 @@
 #include "backends/cuda/product.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backends/cuda/select.h"
 #include "base/numeric.h"
@@ -55,6 +56,14 @@ std::optional<Product> Product::describe(const Node& node, const Bounds& bounds)
 
 int64_t Product::unit_bytes() const { return std::ranges::max(matrices, {}, &WeightTiles::unit_bytes).unit_bytes; }
 
+int64_t Product::table_bytes() const {
+    std::set<Format> formats;
+    int64_t bytes = 0;
+    for (const WeightTiles& matrix : matrices)
+        if (formats.insert(matrix.format).second) bytes += find_tile_format(matrix.format)->table_bytes;
+    return bytes;
+}
+
 int64_t Product::blocks(int64_t block_tiles) const {
     int64_t count = 0;
     for (int i = 0; i < outputs; i++) count += ceil_div(matrices[i].tiles, block_tiles);
@@ -96,9 +105,11 @@ void Product::add_operands(Launch& launch) const {
 std::optional<Kernel> select_product(const Node& node, const Bounds& bounds, const Target& target) {
     const std::optional<Product> product = Product::describe(node, bounds);
     if (!product) return std::nullopt;
+    const Target rest = target.beside_static(product->table_bytes());
+    if (target.deterministic) return select_gemm(*product, rest);
     std::optional<Kernel> kernel =
-        product->experts ? select_expert_matvec(*product, target) : select_matvec(*product, target);
-    return kernel ? kernel : select_gemm(*product, target);
+        product->experts ? select_expert_matvec(*product, rest) : select_matvec(*product, rest);
+    return kernel ? kernel : select_gemm(*product, rest);
 }
 
 Kernel select_gather(const Node& node, const Bounds& bounds) {

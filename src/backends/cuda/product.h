@@ -26,7 +26,8 @@ struct Product {
     bool gated() const { return activation && matrices.size() == 2; }
     int matrices_per_output() const { return gated() ? 2 : 1; }
     int64_t columns() const { return matrices[0].columns; }
-    int64_t unit_bytes() const;  // the largest
+    int64_t unit_bytes() const;   // the largest
+    int64_t table_bytes() const;  // of all codebooks
     int64_t blocks(int64_t block_tiles) const;
 
     Source input_source() const;  // the constants that concern x

@@ -1,32 +1,17 @@
-// Sizes the kernels that write the cache and attend to it.
+// Sizes the kernels that attend to the cache.
 #include <algorithm>
 #include <bit>
 
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/select.h"
 #include "base/numeric.h"
-#include "formats/cache_rounding.h"
 
 namespace skiff::cuda {
 namespace {
 
 using op::Attention;
-using Prepare = op::PrepareAttention;
 
-constexpr int small_block_threads = 128, small_block_warps = small_block_threads / 32;
-
-// An absent `heads` gives a struct with no heads.
-void define_steps(Source& source, std::string_view name, const Prepare::Steps& steps, const Value& heads) {
-    const op::Rope rope = steps.rope.value_or(op::Rope{});
-    const int64_t size = heads ? heads.type.width() : 32;
-    source.line(fmt::format(
-        "struct {} {{ static constexpr int HEADS = {}, SIZE = {}, OUTPUT_SIZE = {}, ROTATION = {}, ROPE_OFFSET = {};\n"
-        "  static constexpr bool NORM = {}, ROPE = {}, SPLIT_HALVES = {};\n"
-        "  static constexpr float EPSILON = {}, MAGNITUDE = {}; }};",
-        name, heads ? heads.type.size(1) : 0, size, steps.rotation ? steps.rotation->width : size,
-        steps.rotation ? steps.rotation->block : 0, rope.offset, steps.norm.has_value(), steps.rope.has_value(),
-        rope.split_halves, float_literal(steps.norm ? steps.norm->epsilon : 0), float_literal(rope.magnitude)));
-}
+constexpr int merge_threads = 128, merge_warps = merge_threads / 32;
 
 struct AttentionShape {
     const Node& node;
@@ -35,6 +20,21 @@ struct AttentionShape {
     int64_t heads, group;
     int64_t tokens, sequences, sequence_tokens;  // bounds
     int64_t split_key_tokens = INT32_MAX;        // sequences with more go to attend_prompt.cu
+    int64_t segment_keys = 0;                    // of ordered_softmax.cuh
+
+    int64_t group_bytes() const { return keys.group_bytes + (op.latent_size ? 0 : values.group_bytes); }
+    // The tiles of eight rows that would hold a sequence with few queries, as a power of two.
+    int64_t wanted_row_tiles() const {
+        const int64_t rows = std::min(sequence_tokens, split_key_tokens) * group;
+        return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(rows, 8))));
+    }
+    int64_t few_query_tokens() const {
+        return std::min(tokens, sequences * std::min(sequence_tokens, split_key_tokens));
+    }
+    int64_t most_chunks(int64_t row_tiles) const {
+        return std::min(sequences * ceil_div(std::min(sequence_tokens, split_key_tokens) * group, 8 * row_tiles),
+                        ceil_div(few_query_tokens() * group, 8 * row_tiles) + sequences - 1);
+    }
 
     Source source() const {
         Source source;
@@ -46,11 +46,12 @@ struct AttentionShape {
         source.set("WINDOW", op.window).set("BIAS_HEADS", bias ? bias.type.size(1) : 0);
         source.set("SLOPES", static_cast<bool>(node.inputs[Attention::slopes]));
         source.set("SINKS", static_cast<bool>(node.inputs[Attention::sinks]));
+        source.set("SEGMENT_KEYS", segment_keys).set("LATENT", op.latent_size > 0);
         source.set("ROTATION", op.output_rotation ? op.output_rotation->block : 0);
         return source.set("OUTPUT_SIZE", node.outputs[0].type.width()).set("SPLIT_KEY_TOKENS", split_key_tokens);
     }
 
-    // Both attending kernels start with these.
+    // All attending kernels start with these.
     void add_operands(Launch& launch) const {
         const Value& bias = node.inputs[Attention::bias];
         launch.parameters = {counts(),
@@ -96,7 +97,7 @@ Launch prompt_launch(const AttentionShape& shape, int64_t tile_keys, const Targe
     const int64_t sequences = std::min(shape.sequences, shape.tokens / (shape.split_key_tokens + 1));
     launch.blocks[0] = (ceil_div(shape.tokens * shape.group, prompt_block_rows) + sequences - 1) * shape.keys.heads;
     shape.add_operands(launch);
-    launch.parameters.insert(launch.parameters.end(), {input(Attention::sinks), output(0)});
+    launch.parameters.insert(launch.parameters.end(), {input(Attention::sinks), output(0), scratch(0)});
     return launch;
 }
 
@@ -111,12 +112,11 @@ int64_t record_bytes(const AttentionShape& shape) { return (shape.values.padded_
 std::optional<SplitKeysShape> fit_split_keys(const AttentionShape& shape, const Target& target) {
     SplitKeysShape fit = {};
     // A tile of eight rows takes a register for every four elements of a value.
-    const int64_t rows = std::min(shape.sequence_tokens, shape.split_key_tokens) * shape.group;
-    const auto wanted_tiles = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(rows, 8))));
+    const int64_t wanted_tiles = shape.wanted_row_tiles();
     // Up to 64 rows, two tiles with more keys in each turn are faster, although the keys are unpacked more often.
     const int64_t most_tiles = std::min<int64_t>(wanted_tiles, wanted_tiles <= 8 ? 2 : 4);
     fit.row_tiles = std::clamp<int64_t>(512 / shape.values.padded_size, 1, most_tiles);
-    const int64_t group_bytes = shape.keys.group_bytes + (shape.op.latent_size ? 0 : shape.values.group_bytes);
+    const int64_t group_bytes = shape.group_bytes();
     fit.tile_groups = group_bytes <= 4096 && fit.row_tiles <= 2 ? 2 : 1;
     const int64_t stage_bytes = fit.tile_groups * group_bytes,
                   query_bytes = fit.row_tiles * shape.keys.padded_size * 16;
@@ -138,87 +138,73 @@ std::optional<SplitKeysShape> fit_split_keys(const AttentionShape& shape, const 
     return std::nullopt;
 }
 
-// Appends the two launches, and gives the size of the records between them.
-int64_t add_split_keys(std::vector<Launch>& launches, const AttentionShape& shape, const SplitKeysShape& fit,
-                       const Target& target) {
-    const int64_t chunk_rows = 8 * fit.row_tiles,
-                  sequence_tokens = std::min(shape.sequence_tokens, shape.split_key_tokens);
-    const int64_t tokens = std::min(shape.tokens, shape.sequences * sequence_tokens);
-    const int64_t chunks = std::min(shape.sequences * ceil_div(sequence_tokens * shape.group, chunk_rows),
-                                    ceil_div(tokens * shape.group, chunk_rows) + shape.sequences - 1);
+Launch merge_launch(const AttentionShape& shape, Source source) {
+    Launch merge = source.set("THREADS", merge_threads).launch("merge_key_splits", merge_threads);
+    merge.blocks[0] = ceil_div(shape.few_query_tokens() * shape.heads, merge_warps);
+    merge.parameters = {counts(), input(Attention::sequences), scratch(0), input(Attention::sinks), output(0)};
+    merge.read_early = {Attention::sequences};
+    return merge;
+}
+
+// The launches for sequences with few queries, and the size of the records between them.
+struct FewQueries {
+    std::vector<Launch> launches;
+    int64_t record_bytes;
+};
+
+std::optional<FewQueries> split_keys(const AttentionShape& shape, const Target& target) {
+    const std::optional<SplitKeysShape> fit = fit_split_keys(shape, target);
+    if (!fit) return std::nullopt;
+    const int64_t chunks = shape.most_chunks(fit->row_tiles);
     const int64_t target_items = std::max<int64_t>(target.multiprocessors / shape.keys.heads, 1);
     const int64_t items = shape.sequences == 1 ? std::max(target_items, chunks) : target_items + chunks;
-    const int64_t tile_keys = fit.tile_groups * group_tokens;
 
     Source common = shape.source();
-    common.set("ROW_TILES", fit.row_tiles)
-        .set("TARGET_ITEMS", target_items)
-        .set("MIN_SPLIT_KEYS", fit.warps * tile_keys);
+    common.set("ROW_TILES", fit->row_tiles).set("TARGET_ITEMS", target_items);
+    common.set("MIN_SPLIT_KEYS", fit->warps * fit->tile_groups * group_tokens);
     Source source = common;
-    source.set("LATENT", shape.op.latent_size > 0)
-        .set("WARPS", fit.warps)
-        .set("STAGES", split_keys_stages)
-        .set("TILE_GROUPS", fit.tile_groups);
-    source.set("BLOCKS_PER_SM", fit.blocks_per_sm);
-    Launch attend = source.launch("attend_split_keys", static_cast<int>(32 * fit.warps), fit.shared_bytes);
+    source.set("WARPS", fit->warps).set("STAGES", split_keys_stages).set("TILE_GROUPS", fit->tile_groups);
+    source.set("BLOCKS_PER_SM", fit->blocks_per_sm);
+    Launch attend = source.launch("attend_split_keys", static_cast<int>(32 * fit->warps), fit->shared_bytes);
     attend.blocks[0] = items * shape.keys.heads;
     shape.add_operands(attend);
     attend.parameters.push_back(scratch(0));
+    return FewQueries{{attend, merge_launch(shape, common)},
+                      attend.blocks[0] * 8 * fit->row_tiles * record_bytes(shape)};
+}
 
-    Launch merge = common.set("THREADS", small_block_threads).launch("merge_key_splits", small_block_threads);
-    merge.blocks[0] = ceil_div(tokens * shape.heads, small_block_warps);
-    merge.parameters = {counts(), input(Attention::sequences), scratch(0), input(Attention::sinks), output(0)};
-    merge.read_early = {Attention::sequences};
-    launches.insert(launches.end(), {attend, merge});
-    return attend.blocks[0] * chunk_rows * record_bytes(shape);
+std::optional<FewQueries> in_order(const AttentionShape& shape, int64_t tile_keys, const Target& target) {
+    constexpr int64_t warps = 4, most_record_bytes = 32 << 20;
+    // A tile of rows takes 16 registers for each span of a warp.
+    const int64_t spans = ceil_div(shape.values.padded_size, 32 * warps), tile_groups = tile_keys / group_tokens;
+    const int64_t row_tiles = std::clamp<int64_t>(4 / spans, 1, shape.wanted_row_tiles());
+    const int64_t stage_bytes = tile_groups * shape.group_bytes() + 16;
+    const int64_t fixed_bytes = row_tiles * (shape.keys.padded_size * 16 + tile_groups * 256 + 128);
+    // Whether a head fits must not depend on the batch.
+    if (stage_bytes + fixed_bytes / row_tiles * std::max<int64_t>(4 / spans, 1) > target.shared_bytes)
+        return std::nullopt;
+    const int64_t stages = std::min<int64_t>((target.shared_bytes - fixed_bytes) / stage_bytes, 2);
+    const int64_t shared_bytes = fixed_bytes + stages * stage_bytes;
+    const int64_t blocks_per_sm =
+        std::min<int64_t>((target.shared_bytes + 1024) / (shared_bytes + 1024), row_tiles * spans == 1 ? 5 : 2);
+    const int64_t item_bytes = shape.keys.heads * 8 * row_tiles * record_bytes(shape);
+    const int64_t items = std::max(most_record_bytes / item_bytes, shape.most_chunks(row_tiles));
+
+    Source common = shape.source();
+    common.set("ROW_TILES", row_tiles)
+        .set("TARGET_ITEMS", most_record_bytes / item_bytes)
+        .set("MIN_SPLIT_KEYS", tile_keys);
+    Source source = common;
+    source.set("TILE_KEYS", tile_keys).set("STAGES", stages).set("BLOCKS_PER_SM", blocks_per_sm);
+    Launch attend = source.launch("attend_in_order", 32 * warps, shared_bytes);
+    attend.blocks[0] =
+        std::max<int64_t>(blocks_per_sm * target.multiprocessors / shape.keys.heads, 1) * shape.keys.heads;
+    shape.add_operands(attend);
+    attend.parameters.push_back(scratch(0));
+    return FewQueries{{attend, merge_launch(shape, common)}, items * item_bytes};
 }
 
 }  // namespace
-
-Kernel select_cache_write(const Node& node, const Bounds& bounds) {
-    // A lone write is a PrepareAttention with keys only, and nothing to do to them or to their guides.
-    const Prepare* fused = node.as<Prepare>();
-    const Prepare steps = fused ? *fused : Prepare{};
-    const auto slot_of = [&](int slot) -> int {
-        if (fused) return slot;
-        if (slot == Prepare::queries) return node.inputs[op::CacheWrite::queries] ? op::CacheWrite::queries : -1;
-        if (slot == Prepare::keys) return op::CacheWrite::x;
-        if (slot == Prepare::slots) return op::CacheWrite::slots;
-        return slot == Prepare::key_cache ? op::CacheWrite::cache : -1;
-    };
-    const auto operand = [&](int slot) { return slot_of(slot) >= 0 ? node.inputs[slot_of(slot)] : Value{}; };
-
-    Source source;
-    CachePages(operand(Prepare::key_cache).type).define(source, "KeyPages");
-    CachePages(operand(fused ? Prepare::value_cache : Prepare::key_cache).type).define(source, "ValuePages");
-    const Value queries = operand(Prepare::queries), prepared = fused ? queries : Value{};
-    define_steps(source, "Query", steps.query, prepared);
-    define_steps(source, "Guide", steps.query, !fused || fused->guided ? queries : Value{});
-    source.set("MAX_GUIDES", CacheRounding::max_guides).set("GUIDE_LIMIT", CacheRounding::guide_limit);
-    source.set("PLAIN_WEIGHT", CacheRounding::plain_weight).set("MOVES", CacheRounding::moves);
-    source.set("IGNORED_GAIN_BITS", CacheRounding::ignored_gain_bits);
-    source.set("FINENESS", CacheRounding{*block_traits(Format::q4_0)}.fineness());
-    define_steps(source, "Key", steps.key, operand(Prepare::keys));
-    define_steps(source, "Value", steps.value, operand(Prepare::values));
-    const Value frequencies = operand(Prepare::frequencies);
-    source.set("ROPE_PAIRS", frequencies ? frequencies.type.size(0) : 1);
-    source.set("ROPE_AXES", frequencies ? frequencies.type.width() : 1);
-    const Dim tokens = operand(Prepare::keys).type.shape[0];
-    source.count("token_count", tokens).set("THREADS", small_block_threads);
-
-    Launch launch = source.launch("prepare_attention", small_block_threads);
-    int64_t heads = 0;
-    for (const Value& x : {prepared, operand(Prepare::keys), operand(Prepare::values)})
-        if (x) heads += x.type.size(1);
-    launch.blocks[0] = ceil_div(tokens.bound(bounds) * heads, small_block_warps);
-    launch.parameters = {counts()};
-    for (int slot = 0; slot < Prepare::input_count; slot++) {
-        launch.parameters.push_back(slot_of(slot) >= 0 ? input(slot_of(slot)) : number(0));
-        if (slot >= Prepare::slots && slot_of(slot) >= 0) launch.read_early.push_back(slot_of(slot));
-    }
-    launch.parameters.push_back(output(0));
-    return {std::string(op_name(node.op)), 0, std::vector{launch}};
-}
 
 std::optional<Kernel> select_attention(const Node& node, const Bounds& bounds, const Target& target) {
     const TensorType& queries = node.inputs[Attention::queries].type;
@@ -233,18 +219,22 @@ std::optional<Kernel> select_attention(const Node& node, const Bounds& bounds, c
     // The kernels rotate what they hold, which must be whole blocks.
     if (op.output_rotation && shape.values.head_size % op.output_rotation->block != 0) return std::nullopt;
 
-    std::vector<Launch> launches;
     const std::optional<int64_t> tile_keys = prompt_tile_keys(shape, target);
     // Until a sequence's rows fill a quarter of the multiprocessors, splitting its keys is faster.
     if (tile_keys)
         shape.split_key_tokens =
             std::clamp<int64_t>(target.multiprocessors / 4 * prompt_block_rows / shape.heads, 32, 128);
-    const std::optional<SplitKeysShape> fit = fit_split_keys(shape, target);
-    if (!fit) return std::nullopt;
-    const int64_t scratch_bytes = add_split_keys(launches, shape, *fit, target);
-    if (shape.sequence_tokens <= shape.split_key_tokens) return Kernel{"attend_split_keys", scratch_bytes, launches};
-    launches.push_back(prompt_launch(shape, *tile_keys, target));
-    return Kernel{"attend_prompt", scratch_bytes, launches};
+    // Longer segments make one sequence wait for one block, and shorter ones make prompts stop to fold.
+    if (target.deterministic) shape.segment_keys = 1024;
+    std::optional<FewQueries> few =
+        target.deterministic ? in_order(shape, tile_keys.value_or(page_tokens), target) : split_keys(shape, target);
+    if (!few) return std::nullopt;
+    if (shape.sequence_tokens <= shape.split_key_tokens)
+        return Kernel{few->launches[0].entry, few->record_bytes, few->launches};
+    const Launch& prompt = few->launches.emplace_back(prompt_launch(shape, *tile_keys, target));
+    const int64_t parked_bytes =
+        target.deterministic ? prompt.blocks[0] * prompt_block_rows * (shape.values.padded_size + 8) * 4 : 0;
+    return Kernel{"attend_prompt", std::max(few->record_bytes, parked_bytes), few->launches};
 }
 
 }  // namespace skiff::cuda

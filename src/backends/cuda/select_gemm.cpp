@@ -15,14 +15,15 @@ struct GemmShape {
     int64_t block_tokens, warp_tiles, splits;
     int64_t chunk_steps, token_stages, weight_stages, blocks_per_sm, shared_bytes;
     int64_t token_blocks, row_blocks;
+    int64_t folds = 1;
 };
 
 int64_t pairs_of(const Product& product) { return product.tokens * product.slots; }
 int64_t most_experts_used(const Product& product) { return std::min(product.experts, pairs_of(product)); }
 
 std::optional<GemmShape> fit(const Product& product, const Target& target, int64_t block_tokens, int64_t warp_tiles,
-                             int64_t splits) {
-    GemmShape shape = {block_tokens, warp_tiles, splits};
+                             int64_t splits, int64_t folds) {
+    GemmShape shape = {.block_tokens = block_tokens, .warp_tiles = warp_tiles, .splits = splits, .folds = folds};
     const bool narrow = block_tokens <= 64;
     shape.chunk_steps = narrow ? 8 : 4;
     // Each expert may end in a block that it does not fill.
@@ -56,20 +57,31 @@ int64_t estimate(const Product& product, const GemmShape& shape, const Target& t
     return waves * (columns / 64 * chunk + ends);
 }
 
-std::optional<GemmShape> choose(const Product& product, const Target& target) {
+// With `parts`, only shapes that sum the columns in so many: as splits, or as folds in one block.
+std::optional<GemmShape> choose(const Product& product, const Target& target, std::optional<int64_t> parts = {}) {
     std::optional<GemmShape> best;
     for (const int64_t block_tokens : {16, 32, 64, 128, 256}) {
         for (int64_t warp_tiles = product.matrices_per_output(); warp_tiles <= 2; warp_tiles++) {
             if (block_tokens * warp_tiles > 256) continue;  // registers
             for (const int64_t splits : {1, 2, 3, 4, 5, 6, 8}) {
                 if (splits > (product.experts ? 1 : ceil_div(product.columns(), column_step))) break;
-                const std::optional<GemmShape> shape = fit(product, target, block_tokens, warp_tiles, splits);
+                const int64_t folds = parts && splits == 1 ? *parts : 1;
+                if ((parts && splits * folds != *parts) || (folds > 1 && block_tokens * warp_tiles > 128)) continue;
+                const std::optional<GemmShape> shape = fit(product, target, block_tokens, warp_tiles, splits, folds);
                 if (shape && (!best || estimate(product, *shape, target) < estimate(product, *best, target)))
                     best = shape;
             }
         }
     }
     return best;
+}
+
+// The order of sums must not depend on the tokens, so all take the one that suits a batch of generation.
+std::optional<GemmShape> choose_for_any_batch(const Product& product, const Target& target) {
+    Product usual = product;
+    usual.tokens = 32;
+    const std::optional<GemmShape> shape = choose(usual, target);
+    return shape ? choose(product, target, shape->splits) : std::nullopt;
 }
 
 // The parts of the kernel's scratch.
@@ -80,22 +92,26 @@ struct Staging {
                             ? round_up(pairs_of(product), 8) + 8 * most_experts_used(product) + shape.block_tokens
                             : shape.token_blocks * shape.block_tokens),
           padded_columns(round_up(product.columns(), column_step)),
-          split_blocks(shape.splits > 1 ? shape.token_blocks * shape.row_blocks : 0) {
+          counters((is_present(product.mix) ? product.tokens
+                    : shape.splits > 1      ? shape.token_blocks
+                                            : 0) *
+                   shape.row_blocks) {
         const auto take = [&](int64_t size) {
             return scratch(std::exchange(bytes, bytes + round_up(size, tensor_alignment)));
         };
         tokens = take(padded_tokens * padded_columns * 2);
         factors = take(padded_tokens * 4);
-        arrivals = take(split_blocks * 4);
-        partial_sums =
-            take(split_blocks * shape.splits * warps * shape.warp_tiles * tile_rows * shape.block_tokens * 4);
+        arrivals = take(counters * 4);
+        partial_sums = take(4 * (is_present(product.mix) ? pairs_of(product) * product.matrices[0].rows
+                                                         : counters * shape.splits * warps * shape.warp_tiles *
+                                                               tile_rows * shape.block_tokens));
         if (!product.experts) return;
         places = take(pairs_of(product) * 4);
         output_rows = take(padded_tokens * 4);
         runs = take(shape.token_blocks * 16);
     }
 
-    int64_t padded_tokens, padded_columns, split_blocks, bytes = 0;
+    int64_t padded_tokens, padded_columns, counters, bytes = 0;
     Parameter tokens, factors, arrivals, partial_sums, places = number(0), output_rows = number(0), runs = number(0);
 };
 
@@ -108,7 +124,8 @@ Launch group_launch(const Product& product, const GemmShape& shape, const Stagin
 
 Launch stage_launch(const Product& product, const Staging& staging, const Target& target) {
     // A thread takes 16 columns, or 32 of long rows when there are tokens enough to fill the GPU.
-    const int64_t thread_columns = staging.padded_columns > 4096 && product.tokens > target.multiprocessors ? 32 : 16;
+    const int64_t thread_columns =
+        staging.padded_columns > 4096 && product.tokens > target.multiprocessors && !target.deterministic ? 32 : 16;
     const auto threads =
         static_cast<int>(std::min<int64_t>(round_up(staging.padded_columns / thread_columns, 32), 1024));
     Source source = product.input_source();
@@ -116,7 +133,7 @@ Launch stage_launch(const Product& product, const Staging& staging, const Target
     Launch launch = source.set("THREADS", threads).launch("stage_tokens", threads);
     launch.blocks[0] = product.tokens * product.rows_per_token;
     launch.parameters = {counts(),        product.x,        product.norm_weight,           staging.tokens,
-                         staging.factors, staging.arrivals, number(staging.padded_tokens), number(staging.split_blocks),
+                         staging.factors, staging.arrivals, number(staging.padded_tokens), number(staging.counters),
                          staging.places};
     return launch;
 }
@@ -125,6 +142,7 @@ Launch gemm_launch(const Product& product, const GemmShape& shape, const Staging
     Source source = product.source();
     if (target.has_wgmma()) source.line(print_wgmma_from_registers(static_cast<int>(shape.block_tokens), false, false));
     source.set("BLOCK_TOKENS", shape.block_tokens).set("WARP_TILES", shape.warp_tiles).set("SPLITS", shape.splits);
+    source.set("FOLDS", shape.folds).set("MIXED", is_present(product.mix));
     source.set("CHUNK_STEPS", shape.chunk_steps).set("TOKEN_STAGES", shape.token_stages);
     source.set("WEIGHT_STAGES", shape.weight_stages).set("UNIT_BYTES", product.unit_bytes());
     source.set("READ_ONCE", shape.token_blocks == 1).set("BLOCKS_PER_SM", shape.blocks_per_sm);
@@ -138,7 +156,8 @@ Launch gemm_launch(const Product& product, const GemmShape& shape, const Staging
                          number(staging.padded_tokens),
                          staging.partial_sums,
                          staging.runs,
-                         staging.output_rows};
+                         staging.output_rows,
+                         product.mix};
     product.add_operands(launch);
     return launch;
 }
@@ -146,9 +165,8 @@ Launch gemm_launch(const Product& product, const GemmShape& shape, const Staging
 }  // namespace
 
 std::optional<Kernel> select_gemm(const Product& product, const Target& target) {
-    // A token's slots lie in different blocks, which cannot add them up in a fixed order.
-    if (is_present(product.mix)) return std::nullopt;
-    const std::optional<GemmShape> shape = choose(product, target);
+    const std::optional<GemmShape> shape =
+        target.deterministic ? choose_for_any_batch(product, target) : choose(product, target);
     if (!shape) return std::nullopt;
     const Staging staging(product, *shape);
     std::vector<Launch> launches;

@@ -138,6 +138,7 @@ void Sweep::declare(Flags& flags) {
     flags.value("-fa, --flash-attn", "on|off,...", "off selects the plain attention kernel (default: on)",
                 list_of(reference_attention_, parse_reference_attention));
     flags.allow_bare("on");
+    flags.toggle("--deterministic", deterministic_help, deterministic_);
 }
 
 Result<std::vector<Setup>> Sweep::setups() const {
@@ -145,6 +146,7 @@ Result<std::vector<Setup>> Sweep::setups() const {
     for (const std::string& path : paths_) all.emplace_back(Setup{downloads_}).source.path = path;
     for (const std::string& name : repositories_) all.emplace_back(Setup{downloads_}).source.repository = name;
     if (all.empty()) all.push_back({downloads_});  // opening it says what is missing
+    for (Setup& setup : all) setup.context.options.deterministic = deterministic_;
 
     SKIFF_TRY(multiply(all, devices_, [](Setup& s, const std::string& name) { s.context.options.device = name; }));
     SKIFF_TRY(multiply(all, gpu_layers_, [](Setup& s, int64_t count) { s.context.gpu_layers = count; }));

@@ -42,6 +42,7 @@ private:
     std::vector<Case> pairs_;
     std::vector<Format> key_formats_, value_formats_;
     std::vector<bool> reference_attention_;
+    bool deterministic_ = false;
 };
 
 // One item of a list: "5", "1-4", "0-512+128" or "1-64*2".

@@ -1,8 +1,12 @@
 // Formats whose blocks hold indices into a codebook of four or eight values, an octet, with signs or a shift beside
 // them. Group scales are odd numbers.
+//
+// Beyond accessor.h, each gives index(block, quad) and signs(block, quad), whose lowest bits are those that
+// formats/grid.h describes for the quad's octet.
 #pragma once
 
 #include "formats/blocks/accessor.h"
+#include "formats/grid.h"
 
 namespace skiff::blocks {
 
@@ -31,6 +35,12 @@ struct ScaleOver {
     }
 };
 
+template <auto& GRID, GridSigns SIGNS>
+struct WithGrid {
+    static constexpr auto& grid = GRID;
+    static constexpr GridSigns grid_signs = SIGNS;
+};
+
 // Tells a reader that each odd quad asks for the same entry as the one before it.
 struct Octets {
     static constexpr bool has_octets = true;
@@ -51,13 +61,13 @@ Word<B> mirrored(Word<B> codes, Word<B> signs) {
     return (codes ^ ((signs << BITS) - signs)) + signs;
 }
 
-// Applies a quad's signs, from nibbles that follow each other from byte `start`.
+// Applies a quad's signs, from its octet's eight.
 template <uint32_t BITS, class B>
-Word<B> with_signs(Word<B> codes, const B& block, uint32_t start, Place<B> quad) {
+Word<B> with_signs(Word<B> codes, Word<B> eight_bits, Place<B> quad) {
     if constexpr (HasByteLanes<B>)
-        return B::mirrored(codes, BITS, block.u8(start + quad / 2u), quad % 2u);
+        return B::mirrored(codes, BITS, eight_bits, quad % 2u);
     else
-        return mirrored<BITS, B>(codes, spread_bits<B>(nibble(block, start, quad)));
+        return mirrored<BITS, B>(codes, spread_bits<B>(eight_bits >> (quad % 2u * 4u) & 15u));
 }
 
 // Applies a quad's signs, from its octet's seven. The eighth makes their count even.
@@ -98,7 +108,7 @@ Word<B> iq2_codes(const B& block, Word<B> index, Word<B> signs, Place<B> quad) {
         if constexpr (SIGNS == 7)
             return with_even_signs<B>(magnitudes, signs, quad);
         else
-            return mirrored<7, B>(magnitudes, spread_bits<B>(signs >> (quad % 2u * 4u) & 15u));
+            return with_signs<7, B>(magnitudes, signs, quad);
     }
 }
 
@@ -110,7 +120,7 @@ Word<B> iq1_codes(const B& block, Word<B> index, Word<B> lowered, Place<B> quad)
 }
 
 // f16 scale; each octet's low index byte; for each group 16 bits: four times three more, a scale and the shift's sign.
-struct Iq1S : ScaleOver<8>, Octets {
+struct Iq1S : ScaleOver<8>, Octets, WithGrid<codebooks::iq1_grid, GridSigns::group_shift> {
     static constexpr Format format = Format::iq1_s;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 50,
@@ -125,16 +135,22 @@ struct Iq1S : ScaleOver<8>, Octets {
         return odd_scale<B>(block.u16(34u + group * 2u) >> 12u & 7u);
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u8(2u + quad / 2u) | (block.u16(34u + quad / 8u * 2u) >> (quad / 2u % 4u * 3u) & 7u) << 8u;
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return block.u16(34u + quad / 8u * 2u) >> 15u;
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> extra = block.u16(34u + quad / 8u * 2u);
-        const Word<B> index = block.u8(2u + quad / 2u) | (extra >> (quad / 2u % 4u * 3u) & 7u) << 8u;
-        return iq1_codes(block, index, extra >> 15u, quad);
+        return iq1_codes(block, index(block, quad), signs(block, quad), quad);
     }
 };
 
 // Each octet's low index byte; its nibble of three more bits and the shift's sign; then four times 16 bits, with four
 // group scales below a nibble of the f16 scale.
-struct Iq1M : Octets {
+struct Iq1M : Octets, WithGrid<codebooks::iq1_grid, GridSigns::octet_shift> {
     static constexpr Format format = Format::iq1_m;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 56,
@@ -155,9 +171,16 @@ struct Iq1M : Octets {
         return odd_scale<B>(block.u16(48u + group / 4u * 2u) >> (group % 4u * 3u) & 7u);
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u8(quad / 2u) | (nibble(block, 32u, quad / 2u) & 7u) << 8u;
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return nibble(block, 32u, quad / 2u) >> 3u;
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> extra = nibble(block, 32u, quad / 2u);
-        return iq1_codes(block, block.u8(quad / 2u) | (extra & 7u) << 8u, extra >> 3u, quad);
+        return iq1_codes(block, index(block, quad), signs(block, quad), quad);
     }
     static void set_scale(std::byte* block, float scale) {
         for (int i = 0; i < 4; i++) {
@@ -168,7 +191,7 @@ struct Iq1M : Octets {
 };
 
 // f16 scale; for each group four indices, then a word of four times seven signs and a scale.
-struct Iq2Xxs : ScaleOver<8>, Octets {
+struct Iq2Xxs : ScaleOver<8>, Octets, WithGrid<codebooks::iq2_xxs_grid, GridSigns::even> {
     static constexpr Format format = Format::iq2_xxs;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 66,
@@ -183,15 +206,21 @@ struct Iq2Xxs : ScaleOver<8>, Octets {
         return odd_scale<B>(block.u8(9u + group * 8u) >> 4u);
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u8(2u + quad / 8u * 8u + quad / 2u % 4u);
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return block.u32(6u + quad / 8u * 8u) >> (quad / 2u % 4u * 7u);
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Place<B> start = 2u + quad / 8u * 8u, octet = quad / 2u % 4u;
-        const Word<B> index = block.u8(start + octet);
-        return iq2_codes<codebooks::iq2_xxs_grid, 7>(block, index, block.u32(start + 4u) >> (octet * 7u), quad);
+        return iq2_codes<grid, 7>(block, index(block, quad), signs(block, quad), quad);
     }
 };
 
 // f16 scale; for each octet nine bits of index and seven signs; a nibble of scale for each group.
-struct Iq2Xs : ScaleOver<8>, Octets {
+struct Iq2Xs : ScaleOver<8>, Octets, WithGrid<codebooks::iq2_xs_grid, GridSigns::even> {
     static constexpr Format format = Format::iq2_xs;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 74,
@@ -206,14 +235,21 @@ struct Iq2Xs : ScaleOver<8>, Octets {
         return odd_scale<B>(nibble(block, 66u, group));
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u16(2u + quad / 2u * 2u) & 511u;
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return block.u16(2u + quad / 2u * 2u) >> 9u;
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> octet = block.u16(2u + quad / 2u * 2u);
-        return iq2_codes<codebooks::iq2_xs_grid, 7>(block, octet & 511u, octet >> 9u, quad);
+        return iq2_codes<grid, 7>(block, index(block, quad), signs(block, quad), quad);
     }
 };
 
 // f16 scale; each octet's low index byte; its eight signs; its two more index bits; a nibble of scale for each group.
-struct Iq2S : ScaleOver<8>, Octets {
+struct Iq2S : ScaleOver<8>, Octets, WithGrid<codebooks::iq2_s_grid, GridSigns::all> {
     static constexpr Format format = Format::iq2_s;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 82,
@@ -228,15 +264,21 @@ struct Iq2S : ScaleOver<8>, Octets {
         return odd_scale<B>(nibble(block, 74u, group));
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u8(2u + quad / 2u) | (block.u8(66u + quad / 8u) >> (quad / 2u % 4u * 2u) & 3u) << 8u;
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return block.u8(34u + quad / 2u);
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> high = block.u8(66u + quad / 8u) >> (quad / 2u % 4u * 2u) & 3u;
-        const Word<B> index = block.u8(2u + quad / 2u) | high << 8u;
-        return iq2_codes<codebooks::iq2_s_grid, 8>(block, index, block.u8(34u + quad / 2u), quad);
+        return iq2_codes<grid, 8>(block, index(block, quad), signs(block, quad), quad);
     }
 };
 
 // f16 scale; each quad's index; for each group a word of four times seven signs and a scale.
-struct Iq3Xxs : ScaleOver<4> {
+struct Iq3Xxs : ScaleOver<4>, WithGrid<codebooks::iq3_xxs_grid, GridSigns::even> {
     static constexpr Format format = Format::iq3_xxs;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 98,
@@ -251,14 +293,22 @@ struct Iq3Xxs : ScaleOver<4> {
         return odd_scale<B>(block.u8(69u + group * 4u) >> 4u);
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u8(2u + quad);
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return block.u32(66u + quad / 8u * 4u) >> (quad / 2u % 4u * 7u);
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> magnitudes = block.entry(grid_words<codebooks::iq3_xxs_grid, 1, 64, 255>, block.u8(2u + quad));
-        return with_even_signs<B>(magnitudes, block.u32(66u + quad / 8u * 4u) >> (quad / 2u % 4u * 7u), quad);
+        const Word<B> magnitudes = block.entry(grid_words<grid, 1, 64, 255>, index(block, quad));
+        return with_even_signs<B>(magnitudes, signs(block, quad), quad);
     }
 };
 
 // f16 scale; each quad's low index byte; its ninth index bit; its four signs; a nibble of scale for each group.
-struct Iq3S : ScaleAt<0> {
+struct Iq3S : ScaleAt<0>, WithGrid<codebooks::iq3_s_grid, GridSigns::all> {
     static constexpr Format format = Format::iq3_s;
     static constexpr BlockTraits traits = {.block_elements = 256,
                                            .block_bytes = 110,
@@ -273,9 +323,17 @@ struct Iq3S : ScaleAt<0> {
         return odd_scale<B>(nibble(block, 106u, group));
     }
     template <class B>
+    static Word<B> index(const B& block, Place<B> quad) {
+        return block.u8(2u + quad) | (block.u8(66u + quad / 8u) >> (quad % 8u) & 1u) << 8u;
+    }
+    template <class B>
+    static Word<B> signs(const B& block, Place<B> quad) {
+        return block.u8(74u + quad / 2u);
+    }
+    template <class B>
     static Word<B> codes(const B& block, Place<B> quad) {
-        const Word<B> index = block.u8(2u + quad) | (block.u8(66u + quad / 8u) >> (quad % 8u) & 1u) << 8u;
-        return with_signs<5>(block.entry(grid_words<codebooks::iq3_s_grid, 1, 16, 255>, index), block, 74u, quad);
+        return with_signs<5, B>(block.entry(grid_words<grid, 1, 16, 255>, index(block, quad)), signs(block, quad),
+                                quad);
     }
 };
 

@@ -139,6 +139,14 @@ Run Matrix::load(Index row, U32 column) const {
     return is_quantized(format_) ? load_coded(row, column).values() : load_floats(row, column);
 }
 
+Run Matrix::load_spread(Index row, U32 column, int stride) const {
+    Run values;
+    for (int quad = 0; quad < run_length / 4; quad++)
+        for (const U32 word : words_.load4(row * width_ + (column + quad * stride)))
+            values.push_back(float_from_bits(word));
+    return values;
+}
+
 CodedRun Matrix::load_coded(Index row, U32 column) const {
     if (strips_) {
         const Index first = chunk_position(U32(row), column / Strips::chunk_columns);

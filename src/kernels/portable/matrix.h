@@ -62,6 +62,8 @@ public:
     // `column` is a multiple of run_length below the width. Elements past the width are zero.
     Run load(Index row, U32 column) const;
     CodedRun load_coded(Index row, U32 column) const;  // of a block format
+    // Of f32 rows whose width is a multiple of four: the run's quads lie `stride` columns apart, all within the row.
+    Run load_spread(Index row, U32 column, int stride) const;
     // Reads nothing and gives zeros unless `wanted` holds and the column is below the width.
     Run load_or_zeros(Bool wanted, Index row, U32 column) const;
     // As load(), for values within the range of f16.

@@ -24,13 +24,13 @@ Argument units_of(const Job& job, int slot) {
 F32 leading_bits(F32 value) { return float_from_bits((bits_of(value) + 0x1000u) & 0xffffe000u); }
 
 void add_float_runs(const Array<F32>& sums, const Matrix& x, const std::vector<Index>& x_rows, const Matrix& weight,
-                    const std::vector<Index>& weight_rows, U32 column) {
+                    const std::vector<Index>& weight_rows, const std::function<Run(const Matrix&, Index)>& load) {
     std::vector<Run> weights;
     weights.reserve(weight_rows.size());
-    for (const Index row : weight_rows) weights.push_back(weight.load(row, column));
+    for (const Index row : weight_rows) weights.push_back(load(weight, row));
     int at = 0;
     for (const Index row : x_rows) {
-        const Run values = x.load(row, column);
+        const Run values = load(x, row);
         for (const Run& run : weights) {
             F32 sum = 0;
             for (int i = 0; i < run_length; i++) sum = fma(values[i], run[i], sum);
@@ -62,9 +62,16 @@ std::vector<F32> team_products(const Job& job, int team_size, const Matrix& x, c
                                const Matrix& weight, const std::vector<Index>& weight_rows) {
     const int count = static_cast<int>(x_rows.size() * weight_rows.size());
     const Array<F32> sums(count, 0);
-    const auto add_runs = is_quantized(weight.format()) && !job.gpu.plain_weights ? add_integer_runs : add_float_runs;
-    loop(invocation() % team_size * run_length, x.width(), team_size * run_length,
-         [&](U32 column) { add_runs(sums, x, x_rows, weight, weight_rows, column); });
+    const U32 member = invocation() % team_size;
+    // A run of f32 takes four loads, which are whole lines only if the members' quads are neighbours.
+    const bool spreads = weight.format() == Format::f32 && x.width() % (team_size * run_length) == 0;
+    loop(member * (spreads ? 4 : run_length), x.width(), team_size * run_length, [&](U32 column) {
+        if (is_quantized(weight.format()) && !job.gpu.plain_weights)
+            return add_integer_runs(sums, x, x_rows, weight, weight_rows, column);
+        add_float_runs(sums, x, x_rows, weight, weight_rows, [&](const Matrix& matrix, Index row) {
+            return spreads ? matrix.load_spread(row, column, 4 * team_size) : matrix.load(row, column);
+        });
+    });
     std::vector<F32> totals;
     totals.reserve(count);
     for (int i = 0; i < count; i++) totals.push_back(sums[i]);

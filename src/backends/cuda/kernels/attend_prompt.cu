@@ -4,9 +4,12 @@
 // global memory at any depth. Two more take 64 rows each. They use the tensor cores in turn, and each does its softmax
 // while the other one's products, and its own product with the previous values, run.
 //
+// With SEGMENT_KEYS it follows ordered_softmax.cuh, and the folded sums wait in global memory.
+//
 // From the host, beyond attention_rows.cuh: TILE_KEYS and STAGES.
 #include "attention_rows.cuh"
 #include "hadamard.cuh"
+#include "ordered_softmax.cuh"
 #include "warpgroup.cuh"
 
 constexpr int GROUP_THREADS = 128, THREADS = 3 * GROUP_THREADS, BLOCK_ROWS = 128, ROW_WARPS = 8;
@@ -36,6 +39,8 @@ static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
 struct BlockWork {
     Sequence sequence;  // without tokens if the block has no work
     int first_row, last_row, cache_head, first_key, end_key;
+
+    DEVICE int first_tile() const { return SEGMENT_KEYS > 0 ? first_key / TILE_KEYS * TILE_KEYS : first_key; }
 };
 
 // The last rows see the most keys, so they go first.
@@ -61,7 +66,7 @@ DEVICE BlockWork find_work(const Sequence* sequences, int count) {
     return {};
 }
 
-// Moves tiles from the cache into a ring. Keys from end_key on become zeros, whatever their slots hold.
+// Moves tiles from the cache into a ring. Keys outside the block's become zeros, whatever their slots hold.
 template <class Pages>
 class Unpacker {
 public:
@@ -69,6 +74,7 @@ public:
         : cache_(cache),
           pages_(page_table + work.sequence.first_entry),
           head_(work.cache_head),
+          first_key_(SEGMENT_KEYS > 0 && WINDOW ? work.first_key : 0),
           end_key_(work.end_key) {}
 
     // Starts reading the tile that deliver() will get next.
@@ -81,7 +87,7 @@ public:
         Barrier& filled = ring.filled[cursor.stage];
         ring.used[cursor.stage].wait(cursor.phase ^ 1);
 #if BULK_COPY
-        if (!Pages::QUANTIZED && Pages::WHOLE && start + TILE_KEYS <= end_key_) {
+        if (!Pages::QUANTIZED && Pages::WHOLE && start >= first_key_ && start + TILE_KEYS <= end_key_) {
             if (threadIdx.x > 0) return filled.arrive();
             filled.arrive_expecting(sizeof tile);
             UNROLL for (int page = 0; page < TILE_PAGES; page++) filled.bulk_copy<false>(
@@ -118,9 +124,9 @@ private:
     }
     DEVICE void load(int start, int i, uint4& piece, u32& scale) const {
         const int key = start + threadIdx.x % TILE_KEYS, token = threadIdx.x % GROUP_TOKENS;
-        const char* group = group_of(max(min(key, end_key_ - 1), 0));
+        const char* group = group_of(max(min(key, end_key_ - 1), first_key_));
         piece = {}, scale = 0;
-        if (key >= end_key_ || key_of(i) >= TILE_KEYS) return;
+        if (u32(key) < u32(first_key_) || key >= end_key_ || key_of(i) >= TILE_KEYS) return;
         piece = __ldcg(reinterpret_cast<const uint4*>(group + Pages::piece_offset(token, piece_of(i))));
         if (Pages::QUANTIZED)
             scale = __ldcg(reinterpret_cast<const u16*>(
@@ -129,7 +135,7 @@ private:
 
     const char* cache_;
     const int* pages_;
-    int head_, end_key_;
+    int head_, first_key_, end_key_;
     uint4 pieces_[KEPT];
     u32 scales_[KEPT];
 };
@@ -139,9 +145,9 @@ DEVICE void unpack_tiles(const BlockWork& work, const char* keys, const char* va
     Shared& shared = shared_memory<Shared>();
     Unpacker<KeyPages> key_unpacker(keys, page_table, work);
     Unpacker<ValuePages> value_unpacker(values, page_table, work);
-    key_unpacker.request(work.first_key), value_unpacker.request(work.first_key);
+    key_unpacker.request(work.first_tile()), value_unpacker.request(work.first_tile());
     RingCursor<STAGES> cursor;
-    for (int start = work.first_key; start < work.end_key; start += TILE_KEYS, cursor.advance()) {
+    for (int start = work.first_tile(); start < work.end_key; start += TILE_KEYS, cursor.advance()) {
         key_unpacker.deliver(start, shared.keys, cursor);
         key_unpacker.request(start + TILE_KEYS);
         value_unpacker.deliver(start, shared.values, cursor);
@@ -224,7 +230,6 @@ public:
             UNROLL for (int i = 0; i < SCORES; i++) if (!rows_[i / 2 % 2].sees(key_of(i))) scores_[i] =
                 minus_infinity();
 
-        constexpr float UNIT = ONLY_SCALED ? SCALE * LOG2_E : 1;
         UNROLL for (int r = 0; r < 2; r++) {
             float tops[2] = {scores_[2 * r], scores_[2 * r + 1]};
             UNROLL for (int i = 4; i < SCORES; i += 4) UNROLL for (int e = 0; e < 2; e++) tops[e] =
@@ -232,16 +237,15 @@ public:
             float top = fmaxf(tops[0], tops[1]);
             UNROLL for (int distance = 1; distance < 4; distance *= 2) top =
                 fmaxf(top, __shfl_xor_sync(ALL_LANES, top, distance));
-            top *= UNIT;
-            const float reference = top - references_[r] > WEIGHT_LIMIT ? top - HEADROOM : references_[r];
-            shrinks_[r] = fast_exp2(references_[r] - reference), references_[r] = reference;
+            shrinks_[r] = raise_reference(references_[r], top);
         }
         float totals[4] = {};
         UNROLL for (int i = 0; i < SCORES; i++) {
-            scores_[i] = fast_exp2(fmaf(scores_[i], UNIT, -references_[i / 2 % 2]));
+            scores_[i] = weight_of(scores_[i], references_[i / 2 % 2]);
             totals[i % 4] += scores_[i];
         }
-        UNROLL for (int r = 0; r < 2; r++) totals_[r] = totals_[r] * shrinks_[r] + totals[2 * r] + totals[2 * r + 1];
+        UNROLL for (int r = 0; r < 2; r++) totals_[r] =
+            totals_[r] * shrinks_[r] + (SEGMENT_KEYS > 0 ? -0.0f : totals[2 * r] + totals[2 * r + 1]);
         pin(scores_);
     }
 
@@ -252,6 +256,35 @@ public:
             UNROLL for (int i = 0; i < SUMS; i++) sums_[i] *= shrinks_[i / 2 % 2];
         UNROLL for (int i = 0; i < SCORES; i += 2) weights_[i / 8][i / 2 % 4] =
             pack<ValuePages::BF16>(scores_[i], scores_[i + 1]);
+        if (SEGMENT_KEYS > 0) {
+            float totals[4] = {totals_[0], 0, totals_[1], 0};
+            UNROLL for (const auto& step : weights_)
+                mma<ValuePages::BF16>(totals, step, ONES<ValuePages::BF16>, ONES<ValuePages::BF16>);
+            totals_[0] = totals[0], totals_[1] = totals[2];
+        }
+    }
+
+    // Folds the segment into those before it, which lie in `parked`. Unless it is the last, the result goes there too.
+    DEVICE void end_segment(float4* parked, bool is_first, bool is_last) {
+        constexpr int STRIDE = 32 * ROW_WARPS;
+        pin(sums_);
+        if (!is_first) {
+            float4 rows = __ldcg(parked + SUMS / 4 * STRIDE);
+            const Fold folds[2] = {{rows.x, references_[0]}, {rows.y, references_[1]}};
+            references_[0] = rows.x, references_[1] = rows.y;
+            totals_[0] = folds[0](rows.z, totals_[0]), totals_[1] = folds[1](rows.w, totals_[1]);
+            UNROLL for (int i = 0; i < SUMS; i += 4) {
+                const float4 v = __ldcg(parked + i / 4 * STRIDE);
+                const float earlier[4] = {v.x, v.y, v.z, v.w};
+                UNROLL for (int e = 0; e < 4; e++) sums_[i + e] = folds[e / 2](earlier[e], sums_[i + e]);
+            }
+        }
+        if (is_last) return;
+        UNROLL for (int i = 0; i < SUMS; i += 4)
+            __stcg(parked + i / 4 * STRIDE, {sums_[i], sums_[i + 1], sums_[i + 2], sums_[i + 3]});
+        __stcg(parked + SUMS / 4 * STRIDE, {references_[0], references_[1], totals_[0], totals_[1]});
+        UNROLL for (float& sum : sums_) sum = 0;
+        UNROLL for (int r = 0; r < 2; r++) references_[r] = LOWEST, totals_[r] = 0;
     }
 
     DEVICE void write(float* y, const float* sinks) {
@@ -259,13 +292,12 @@ public:
         rotate_back();
         UNROLL for (int r = 0; r < 2; r++) {
             float total = totals_[r];
-            UNROLL for (int distance = 1; distance < 4; distance *= 2) total +=
+            UNROLL for (int distance = 1; SEGMENT_KEYS == 0 && distance < 4; distance *= 2) total +=
                 __shfl_xor_sync(ALL_LANES, total, distance);
             const int row = first_row_ + lane_id() / 4 + 8 * r;
             if (row > work_.last_row) continue;
             const u64 query = work_.sequence.query(row, work_.cache_head);
-            const float factor =
-                normalizer(references_[r], total, sinks, query % HEADS) / sqrtf(ROTATION ? ROTATION : 1);
+            const float factor = normalizer(references_[r], total, sinks, query % HEADS);
             UNROLL for (int j = 0; j < SUMS / 4; j++) {
                 const int i = 4 * j + 2 * r, element = 8 * j + lane_id() % 4 * 2;
                 float* to = y + query * OUTPUT_SIZE + element;
@@ -283,7 +315,8 @@ public:
 private:
     static constexpr int SCORES = TILE_KEYS / 2, SUMS = ValuePages::PADDED_SIZE / 2;
 
-    // The Walsh-Hadamard transform without its factor. A column's bit 0 is e, bits 1 and 2 are t, and the rest j.
+    // The Walsh-Hadamard transform, in the order of hadamard(). A column's bit 0 is e, bits 1 and 2 are t, and the rest
+    // j.
     DEVICE void rotate_back() {
         if constexpr (ROTATION > 0) {
             UNROLL for (int i = 0; i < SUMS; i += 2) butterfly(sums_[i], sums_[i + 1]);
@@ -291,6 +324,7 @@ private:
                 butterfly_across_lanes(sums_[i], 2);
             UNROLL for (int distance = 4; distance < ROTATION / 2; distance *= 2)
                 UNROLL for (int i = 0; i < SUMS; i++) if (!(i & distance)) butterfly(sums_[i], sums_[i + distance]);
+            UNROLL for (float& sum : sums_) sum *= 1 / sqrtf(ROTATION);
         }
     }
 
@@ -303,7 +337,7 @@ private:
 };
 
 DEVICE void attend_rows(const BlockWork& work, int warp, const float* queries, const ScoreTerms& terms,
-                        const float* sinks, float* y) {
+                        const float* sinks, float* y, float4* parked) {
     Shared& shared = shared_memory<Shared>();
     PromptRows rows(work, warp, terms);
     const int half = warp / 4;
@@ -325,26 +359,40 @@ DEVICE void attend_rows(const BlockWork& work, int warp, const float* queries, c
             rows.start_weighted_sum(shared.values.tiles[value_cursor.stage]);
         };
 
-        start_scores();
-        pass_turn(half);
-        wait_for_products<0>();
-        release(shared.keys.used[0]), key_cursor.advance();
-        rows.weigh(work.first_key);
-        rows.take_weights();
-        for (int start = work.first_key + TILE_KEYS; start < work.end_key; start += TILE_KEYS) {
+        const auto attend = [&](int first, int end) {
             start_scores();
-            start_weighted_sum();
             pass_turn(half);
-            wait_for_products<1>();
+            wait_for_products<0>();
             release(shared.keys.used[key_cursor.stage]), key_cursor.advance();
-            rows.weigh(start);
+            rows.weigh(first);
+            rows.take_weights();
+            for (int start = first + TILE_KEYS; start < end; start += TILE_KEYS) {
+                start_scores();
+                start_weighted_sum();
+                pass_turn(half);
+                wait_for_products<1>();
+                release(shared.keys.used[key_cursor.stage]), key_cursor.advance();
+                rows.weigh(start);
+                wait_for_products<0>();
+                release(shared.values.used[value_cursor.stage]), value_cursor.advance();
+                rows.take_weights();
+            }
+            start_weighted_sum();
             wait_for_products<0>();
             release(shared.values.used[value_cursor.stage]), value_cursor.advance();
-            rows.take_weights();
+        };
+
+        if constexpr (SEGMENT_KEYS > 0) {
+            parked += (u64(blockIdx.x) * (ValuePages::OCTETS + 1) * ROW_WARPS + warp) * 32 + lane_id();
+            for (int first = work.first_tile(), end; first < work.end_key; first = end) {
+                end = min(round_up(first + 1, SEGMENT_KEYS), work.end_key);
+                attend(first, end);
+                rows.end_segment(parked, first == work.first_tile(), end == work.end_key);
+            }
+        } else {
+            attend(work.first_key, work.end_key);
         }
         if (half == 0) wait_for_turn(half);  // takes the turn that the other half passed last
-        start_weighted_sum();
-        wait_for_products<0>();
     }
     rows.write(y, sinks);
 }
@@ -352,7 +400,7 @@ DEVICE void attend_rows(const BlockWork& work, int warp, const float* queries, c
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attend_prompt(const int* counts, const float* queries, const char* keys, const char* values,
                   const Sequence* sequences, const int* page_table, const float* bias, u64 bias_width,
-                  const float* slopes, const float* sinks, float* y) {
+                  const float* slopes, const float* sinks, float* y, float4* parked) {
     Shared& shared = shared_memory<Shared>();
     const BlockWork work = find_work(sequences, sequence_count(counts));
     if (threadIdx.x == 0) {
@@ -378,6 +426,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #if WGMMA
         asm volatile("setmaxnreg.inc.sync.aligned.u32 200;");
 #endif
-        attend_rows(work, warp - 4, queries, {bias, bias_width, slopes}, sinks, y);
+        attend_rows(work, warp - 4, queries, {bias, bias_width, slopes}, sinks, y, parked);
     }
 }

@@ -6,10 +6,11 @@
 //
 // From the host, beyond key_splits.cuh: LATENT, WARPS, STAGES, TILE_GROUPS and BLOCKS_PER_SM.
 #include "async_copy.cuh"
+#include "cache_operands.cuh"
 #include "key_splits.cuh"
 
 constexpr int THREADS = 32 * WARPS, TILE_KEYS = TILE_GROUPS * GROUP_TOKENS;
-constexpr int KEY_STEPS = KeyPages::OCTETS / 2, VALUE_TILES = ValuePages::OCTETS / 2;
+constexpr int VALUE_TILES = ValuePages::OCTETS / 2;
 
 constexpr u32 KEY_BYTES = TILE_GROUPS * KeyPages::GROUP_BYTES,
               VALUE_BYTES = LATENT ? 0 : TILE_GROUPS * ValuePages::GROUP_BYTES;
@@ -27,37 +28,10 @@ struct Shared {
         Stage stages[STAGES];
         float records[CHUNK_ROWS][RECORD_FLOATS];
     } warps[WARPS];
-    uint2 queries[KEY_STEPS][ROW_TILES][32];  // B operands
+    QueryOperands<ROW_TILES> queries;
     Barrier filled[WARPS][STAGES];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
-
-// Calls use(step, a) with the A operand of each 16 elements of a group: [key][element] for keys, and with TRANSPOSED
-// [element][key] for values. `keep` masks this lane's keys 2t, 2t + 1 and 2t + 8, 2t + 9, because a weight of zero
-// would not hide a NaN in an unused slot.
-template <class Pages, bool TRANSPOSED, class Use>
-DEVICE void for_each_operand(const char* group, uint2 keep, Use use) {
-    const int lane = lane_id(), g = lane / 4;
-    const u32 rows = shared_address(group) + Pages::piece_offset(lane % 16, 0);
-    u32 units[2];
-    Pair scales[2] = {}, a[4];
-    UNROLL for (int octet = 0; octet < Pages::OCTETS; octet++) {
-        if (Pages::QUANTIZED && octet % 4 == 0) {
-            const uint2 four = *reinterpret_cast<const uint2*>(
-                group + Pages::scale_offset(TRANSPOSED ? lane % 4 * 2 : g / 2 * 2, octet / 4));
-            const u32 own = g % 2 ? 0x3232 : 0x1010;
-            scales[0] = TRANSPOSED ? four.x & keep.x : __byte_perm(four.x, 0, own);
-            scales[1] = TRANSPOSED ? four.y & keep.y : __byte_perm(four.y, 0, own);
-        }
-        if (octet % Pages::PIECE_OCTETS == 0) {
-            load_matrices<TRANSPOSED>(units, rows + octet / Pages::PIECE_OCTETS * 128);
-            if (TRANSPOSED && !Pages::QUANTIZED) units[0] &= keep.x, units[1] &= keep.y;
-        }
-        UNROLL for (int run = 0; run < 2; run++) a[TRANSPOSED ? 2 * run + octet % 2 : octet % 2 * 2 + run] =
-            Pages::values(units[run], octet % Pages::PIECE_OCTETS, scales[run]);
-        if (octet % 2) use(octet / 2, a);
-    }
-}
 
 // One warp's running softmax. Element e of a fragment belongs to row 2t + e % 2 of its tile.
 struct RunningRows {
@@ -95,9 +69,7 @@ struct RunningRows {
             totals[tile][0] += first, totals[tile][1] += second;
             weights[tile][run] = transpose_matrix(pack<ValuePages::BF16>(first, second));
         }
-        const auto keep = [&](int key) { return stored_keys > key + 1 ? ~0u : stored_keys > key ? 0xffffu : 0; };
-        const int key = lane_id() % 4 * 2;
-        for_each_operand<ValuePages, true>(values, {keep(key), keep(key + 8)}, [&](int step, const Pair(&a)[4]) {
+        for_each_operand<ValuePages, true>(values, 0, keep_first(stored_keys), [&](int step, const Pair(&a)[4]) {
             UNROLL for (int tile = 0; tile < ROW_TILES; tile++)
                 mma<ValuePages::BF16>(sums[tile][step], a, weights[tile][0], weights[tile][1]);
         });
@@ -116,20 +88,6 @@ struct RunningRows {
         }
     }
 };
-
-DEVICE void load_queries(const float* queries, const Sequence& sequence, int first_row, int cache_head) {
-    constexpr int OPERANDS = KEY_STEPS * ROW_TILES * 32, EACH = ceil_div(OPERANDS, THREADS);
-    UNROLL for (int i = 0; i < EACH; i++) {
-        const int operand = i * THREADS + threadIdx.x, lane = operand % 32;
-        const int row = min(first_row + operand / 32 % ROW_TILES * 8 + lane / 4, sequence.rows() - 1);
-        const float* query = queries + sequence.query(row, cache_head) * KeyPages::HEAD_SIZE;
-        const auto at = [&](int element) { return element < KeyPages::HEAD_SIZE ? __ldcg(query + element) : 0; };
-        const int element = operand / (32 * ROW_TILES) * 16 + lane % 4 * 2;
-        const uint2 b = {pack<KeyPages::BF16>(at(element), at(element + 1)),
-                         pack<KeyPages::BF16>(at(element + 8), at(element + 9))};
-        if (operand < OPERANDS) (&shared_memory<Shared>().queries[0][0][0])[operand] = b;
-    }
-}
 
 // Joins the records of the first `warps` warps into the block's.
 DEVICE void merge_warps(float* records, int rows, int warps) {
@@ -203,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     wait_for_inputs();
     let_next_kernel_start();
     UNROLL for (int stage = 0; stage < STAGES; stage++) fetch_next(stage);
-    load_queries(queries, sequence, first_row, cache_head);
+    shared.queries.load<THREADS>(queries, sequence, first_row, cache_head);
     QueryRow query_rows[ROW_TILES][2];
     UNROLL for (int tile = 0; tile < ROW_TILES; tile++) UNROLL for (int e = 0; e < 2; e++) query_rows[tile][e].load(
         sequence, min(first_row + 8 * tile + lane % 4 * 2 + e, last_row), cache_head, {bias, bias_width, slopes});
@@ -216,14 +174,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const Stage& stage = shared.warps[warp].stages[ring.stage];
         shared.filled[warp][ring.stage].wait(ring.phase);
         float scores[TILE_GROUPS][ROW_TILES][4] = {};
-        UNROLL for (int group = 0; group < TILE_GROUPS; group++) {
-            for_each_operand<KeyPages, false>(stage.keys(group), {}, [&](int step, const Pair(&a)[4]) {
-                UNROLL for (int tile = 0; tile < ROW_TILES; tile++) {
-                    const uint2 b = shared.queries[step][tile][lane];
-                    mma<KeyPages::BF16>(scores[group][tile], a, b.x, b.y);
-                }
-            });
-        }
+        UNROLL for (int group = 0; group < TILE_GROUPS; group++)
+            shared.queries.multiply(scores[group], stage.keys(group));
         const auto for_each_score = [&](auto change) {
             UNROLL for (int group = 0; group < TILE_GROUPS; group++) UNROLL for (int tile = 0; tile < ROW_TILES; tile++)
                 UNROLL for (int e = 0; e < 4; e++) change(scores[group][tile][e], query_rows[tile][e % 2],

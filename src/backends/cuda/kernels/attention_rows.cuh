@@ -4,7 +4,8 @@
 // Scores are in powers of two.
 //
 // From the host: KeyPages, ValuePages, HEADS, SCALE, CAUSAL, WINDOW, SOFT_CAP, BIAS_HEADS (0 without a bias),
-// SLOPES, SINKS, ROTATION, OUTPUT_SIZE, SPLIT_KEY_TOKENS and sequence_count().
+// SLOPES, SINKS, ROTATION, OUTPUT_SIZE, SPLIT_KEY_TOKENS, SEGMENT_KEYS (0 unless ordered_softmax.cuh applies) and
+// sequence_count().
 #pragma once
 
 #include "cache_pages.cuh"
@@ -17,6 +18,16 @@ constexpr bool ONLY_SCALED = SOFT_CAP == 0 && BIAS_HEADS == 0 && !SLOPES && SCAL
 // until a weight would pass 2^14.
 constexpr float HEADROOM = 8, WEIGHT_LIMIT = 14;
 
+// These two take a score, or if ONLY_SCALED the product itself. Roundings are spelled out, so that all kernels agree.
+constexpr float SCORE_UNIT = ONLY_SCALED ? SCALE * LOG2_E : 1;
+DEVICE float weight_of(float score, float reference) { return fast_exp2(__fmaf_rn(score, SCORE_UNIT, -reference)); }
+// Makes room for scores up to `top`, and gives what to multiply earlier sums by.
+DEVICE float raise_reference(float& reference, float top) {
+    const float before = reference, score = __fmul_rn(top, SCORE_UNIT);
+    if (score - before > WEIGHT_LIMIT) reference = score - HEADROOM;
+    return fast_exp2(before - reference);
+}
+
 struct __align__(16) Sequence {
     int first_token, token_count, length, first_entry;
 
@@ -28,7 +39,7 @@ struct __align__(16) Sequence {
     }
     DEVICE int first_key(int row) const { return WINDOW ? max(position(row) - WINDOW + 1, 0) : 0; }
     DEVICE int end_key(int row) const { return CAUSAL ? max(position(row) + 1, 0) : length; }
-    // Sequences with few queries go to attend_split_keys.cu, the others to attend_prompt.cu.
+    // Sequences with few queries go to attend_split_keys.cu or attend_in_order.cu, the others to attend_prompt.cu.
     DEVICE bool has_few_queries() const { return token_count <= SPLIT_KEY_TOKENS; }
 };
 
@@ -54,16 +65,16 @@ public:
     // Of a key that the row sees; for another the result means nothing.
     DEVICE float score(float product, int key) const {
         if (ONLY_SCALED) return product * (SCALE * LOG2_E);
-        float score = product * SCALE;
-        if constexpr (SOFT_CAP != 0) score = SOFT_CAP * tanhf(score / SOFT_CAP);
+        float score = __fmul_rn(product, SCALE);
+        if constexpr (SOFT_CAP != 0) score = __fmul_rn(SOFT_CAP, tanhf(score / SOFT_CAP));
         if (BIAS_HEADS > 0) {
             const float bias = sees(key) ? __ldcg(bias_ + key) : 0;
             if (bias == minus_infinity()) return bias;
-            score += slope_ * bias;
+            score = __fmaf_rn(slope_, bias, score);
         } else if (SLOPES) {
-            score -= slope_ * abs(position_ - key);
+            score = __fmaf_rn(-slope_, abs(position_ - key), score);
         }
-        return score * LOG2_E;
+        return __fmul_rn(score, LOG2_E);
     }
 
 private:
@@ -75,7 +86,7 @@ private:
 // What to multiply a row's weighted sum by, when its weights are 2^(score - reference) and add up to `total`.
 DEVICE float normalizer(float reference, float total, const float* sinks, int head) {
     if (total == 0) return 0;
-    return 1 / (SINKS ? total + fast_exp2(__ldcg(sinks + head) * LOG2_E - reference) : total);
+    return 1 / (SINKS ? total + fast_exp2(__fmaf_rn(__ldcg(sinks + head), LOG2_E, -reference)) : total);
 }
 
 // Lane i's share of the sequence table, from `first` on. Past its end lie sequences without tokens.

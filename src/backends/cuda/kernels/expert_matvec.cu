@@ -56,6 +56,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if (lane == 0) prefetch_bytes(unit, Tiles::BYTES);
     }
     if (NORM_WEIGHT && 32 * threadIdx.x < COLUMNS) prefetch_line(norm_weight + 32 * threadIdx.x);
+    Tiles::prepare();
     wait_for_inputs();
 
     const auto row_of = [&](int item) {
@@ -80,6 +81,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
     float squares = 0, column_factor = 0;
     RingCursor<STAGES> ring;
+    LaneOperands operands;
     for (int item = first_item; item < end_item; item++, ring.advance()) {
         const int tile = item % BLOCK_TILES, slot = slot_of(item), next_column = item - tile + BLOCK_TILES;
         const float* row_factors = Matrix::row_factors(weights_of(item), __shfl_sync(ALL_LANES, experts, slot));
@@ -91,10 +93,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             column_factor = column.convert(0, shared.activations[warp]) * __shfl_sync(ALL_LANES, shares, slot);
             if (next_column < end_item) column.load(row_of(next_column), norm_weight, unit_of(next_column), 1);
             __syncwarp();
+            operands.load(shared.activations[warp]);
         }
         shared.filled[warp][ring.stage].wait(ring.phase);
         float sums[4];
-        multiply_unit<Tiles>(sums, shared.rings[warp][ring.stage], shared.activations[warp]);
+        multiply_unit<Tiles>(sums, shared.rings[warp][ring.stage], operands);
         if (lane % 4 == 0) {
             float2& rows = reinterpret_cast<float2*>(shared.sums[warp][tile])[lane / 4];
             rows = {rows.x + sums[0] * column_factor * factors.x, rows.y + sums[2] * column_factor * factors.y};

@@ -7,6 +7,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     gather(const int* counts, const char* table, const int* indices, float* y) {
     using Tiles = Matrix::Format;
     let_next_kernel_start();
+    Tiles::prepare();
     wait_for_inputs();
     if (blockIdx.x >= token_count(counts)) return;
     const int index = __ldcg(indices + blockIdx.x), row = index % TILE_ROWS, t = threadIdx.x % 4;

@@ -5,9 +5,12 @@
 // other one's products run.
 //
 // With EXPERTS, the tokens are grouped by group_tokens.cu, and a block takes one run of them and its expert's weights.
+// With MIXED too, a slot's product waits in global memory, and the block that ends a token's last one adds them up.
 //
-// From the host, beyond product_epilogue.cuh: EXPERTS, BLOCK_TOKENS, WARP_TILES, SPLITS, CHUNK_STEPS, TOKEN_STAGES,
-// WEIGHT_STAGES, UNIT_BYTES, READ_ONCE, BLOCKS_PER_SM and token_count().
+// With FOLDS above 1, one block sums the parts that so many splits would have, and adds them up as they would.
+//
+// From the host, beyond product_epilogue.cuh: EXPERTS, SLOTS, MIXED, BLOCK_TOKENS, WARP_TILES, SPLITS, FOLDS,
+// CHUNK_STEPS, TOKEN_STAGES, WEIGHT_STAGES, UNIT_BYTES, READ_ONCE, BLOCKS_PER_SM and token_count().
 #include "product_epilogue.cuh"
 #include "token_runs.cuh"
 #include "warpgroup.cuh"
@@ -35,6 +38,7 @@ struct Staged {
     u32* arrivals;
     const int* output_rows;  // with EXPERTS, of each staged token
     TokenRun run;            // this block's
+    const float* mix;
 };
 
 // Adds up the splits in a fixed order. True in the block that arrives last, which then holds the whole sums.
@@ -85,7 +89,7 @@ DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& 
                 const int token = first_token + (first + i) / 2 * 8 + i % 2;
                 factors[i] = __ldcg(staged.token_factors + token);
                 output_rows[i] = EXPERTS ? __ldcg(staged.output_rows + token) : token;
-                if (!RESIDUAL || token >= tokens) continue;
+                if (!RESIDUAL || MIXED || token >= tokens) continue;
                 const float* from = residual + u64(token) * Matrix::ROWS + row;
                 carried[i] = Matrix::ROWS % 2 == 0 ? __ldcg(reinterpret_cast<const float2*>(from))
                                                    : float2{__ldcg(from), __ldcg(from + second_row)};
@@ -94,7 +98,7 @@ DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& 
                 const int token = first_token + (first + i) / 2 * 8 + i % 2, at = (first + i) / 2 * 4 + i % 2;
                 const float2 rows = {finishers[0](own[at], up[at], factors[i]) + carried[i].x,
                                      finishers[1](own[at + 2], up[at + 2], factors[i]) + carried[i].y};
-                float* to = product.y + u64(output_rows[i]) * Matrix::ROWS + row;
+                float* to = (MIXED ? &staged.partial_sums->x : product.y) + u64(output_rows[i]) * Matrix::ROWS + row;
                 if (token >= tokens) continue;
                 if (Matrix::ROWS % 2 == 0) {
                     *reinterpret_cast<float2*>(to) = rows;
@@ -104,6 +108,44 @@ DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& 
                 }
             }
         }
+    }
+}
+
+// Gives this block's rows of the weighted sum, for each token whose other slots have all been written.
+template <class Matrix>
+DEVICE void mix_slots(float* y, int block, const Staged& staged, const float* residual) {
+    constexpr int BLOCK_QUADS = WARPS * OUTPUT_TILES * TILE_ROWS / 4, QUADS = Matrix::ROWS / 4;
+    constexpr int TOKENS_AT_ONCE = THREADS / BLOCK_QUADS, BATCH = SLOTS <= 8 ? 2 : 1;
+    Shared& shared = shared_memory<Shared>();
+    int* complete_tokens = reinterpret_cast<int*>(shared.tokens);
+    if (threadIdx.x == 0) shared.arrived_before = 0;
+    __syncthreads();
+    if (const int place = staged.run.first + threadIdx.x; place < staged.run.end) {
+        const int token = __ldcg(staged.output_rows + place) / SLOTS;
+        __threadfence();
+        if (atomicAdd(staged.arrivals + token * gridDim.x + block, 1) == SLOTS - 1) {
+            __threadfence();
+            complete_tokens[atomicAdd(&shared.arrived_before, 1)] = token;
+        }
+    }
+    __syncthreads();
+
+    const int count = shared.arrived_before, quad = block * BLOCK_QUADS + threadIdx.x % BLOCK_QUADS;
+    for (int first = threadIdx.x / BLOCK_QUADS; first < count && quad < QUADS; first += BATCH * TOKENS_AT_ONCE) {
+        u64 tokens[BATCH];
+        float4 sums[BATCH] = {};
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            const u64 token = tokens[i] = complete_tokens[min(first + i * TOKENS_AT_ONCE, count - 1)];
+            float4& sum = sums[i];
+            if (RESIDUAL) sum = __ldcg(reinterpret_cast<const float4*>(residual) + token * QUADS + quad);
+            _Pragma("unroll 16") for (int slot = 0; slot < SLOTS; slot++) {
+                const float share = __ldcg(staged.mix + token * SLOTS + slot);
+                const float4 v = __ldcg(staged.partial_sums + (token * SLOTS + slot) * QUADS + quad);
+                sum = {sum.x + share * v.x, sum.y + share * v.y, sum.z + share * v.z, sum.w + share * v.w};
+            }
+        }
+        UNROLL for (int i = 0; i < BATCH; i++) if (first + i * TOKENS_AT_ONCE < count) reinterpret_cast<float4*>(
+            y)[tokens[i] * QUADS + quad] = sums[i];
     }
 }
 
@@ -144,12 +186,14 @@ DEVICE void multiply_block(const Product& product, int block, const Staged& stag
     if (warp == 0) Barrier::init_for_copies(shared.tokens_filled);
     __syncthreads();
     UNROLL for (int stage = 0; stage < WEIGHT_STAGES; stage++) fetch_weights(first_unit + stage, stage);
+    Tiles::prepare();
     wait_for_inputs();
     let_next_kernel_start();
     if (warp == 0)
         for (int i = 0; i < TOKEN_STAGES - REFILL_LAG; i++) fetch_tokens();
 
-    float sums[WARP_TILES][SUMS] = {};
+    float sums[WARP_TILES][SUMS] = {}, folded[WARP_TILES][SUMS] = {};
+    int folds = 0;
     RingCursor<WEIGHT_STAGES> weight_ring;
     RingCursor<TOKEN_STAGES> token_ring;
     for (int unit = first_unit; unit < end_unit; unit++, weight_ring.advance()) {
@@ -181,21 +225,28 @@ DEVICE void multiply_block(const Product& product, int block, const Staged& stag
             UNROLL for (int i = 0; i < WARP_TILES; i++) pin(sums[i]);
             if (lane == 0) shared.tokens_used[token_ring.stage].arrive();
         }
+        if (FOLDS > 1 && unit + 1 == (folds + 1) * Matrix::UNITS / FOLDS) {
+            UNROLL for (int i = 0; i < WARP_TILES; i++) UNROLL for (int j = 0; j < SUMS; j++) folded[i][j] +=
+                sums[i][j],
+                sums[i][j] = 0;
+            folds++;
+        }
     }
     if (SPLITS > 1 && !join_splits(sums, staged)) return;
-    write_outputs<Matrix>(sums, product, first_tile, staged, residual);
+    write_outputs<Matrix>(FOLDS > 1 ? folded : sums, product, first_tile, staged, residual);
+    if constexpr (MIXED) mix_slots<Matrix>(product.y, block, staged, residual);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const int* counts, const char* staged_tokens, const float* token_factors, u32* arrivals, u64 padded_tokens,
-         float4* partial_sums, const TokenRun* runs, const int* output_rows, const float* residual,
+         float4* partial_sums, const TokenRun* runs, const int* output_rows, const float* mix, const float* residual,
          PRODUCT_PARAMETERS) {
     // Blocks that run together share the larger operand: a matrix's rows, or an expert's tokens.
     const int row_block = EXPERTS ? blockIdx.x : blockIdx.y, first_token = blockIdx.x * BLOCK_TOKENS;
     if (EXPERTS) wait_for_inputs();
     const TokenRun run = EXPERTS ? load_run(runs + blockIdx.y) : TokenRun{0, first_token, token_count(counts)};
     if (run.first >= run.end) return wait_for_inputs();
-    const Staged staged = {staged_tokens, token_factors, padded_tokens, partial_sums, arrivals, output_rows, run};
+    const Staged staged = {staged_tokens, token_factors, padded_tokens, partial_sums, arrivals, output_rows, run, mix};
     with_product<WARPS * OUTPUT_TILES>(row_block, PRODUCT_ARGUMENTS,
                                        [&](auto matrix, const Product& product, int block) {
                                            multiply_block<decltype(matrix)>(product, block, staged, residual);

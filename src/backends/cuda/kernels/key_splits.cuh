@@ -2,7 +2,8 @@
 // of attend_split_keys.cu and merge_key_splits.cu works the deal out from the sequence table.
 //
 // An item is a chunk of a sequence's rows with one split of its keys, for every cache head. About TARGET_ITEMS are
-// shared out in proportion to work, so that one long sequence among short ones still fills the GPU.
+// shared out in proportion to work, so that one long sequence among short ones still fills the GPU. With SEGMENT_KEYS,
+// each segment is a split if that makes no more than TARGET_ITEMS, and otherwise no sequence is split.
 //
 // From the host, beyond attention_rows.cuh: ROW_TILES, TARGET_ITEMS and MIN_SPLIT_KEYS.
 #pragma once
@@ -29,6 +30,7 @@ template <bool BY_TOKEN>
 DEVICE Share find_share(const Sequence* sequences, int count, int wanted) {
     const auto chunks_of = [](const Sequence& s) { return s.has_few_queries() ? ceil_div(s.rows(), CHUNK_ROWS) : 0; };
     const auto shares_of = [](const Sequence& s) {
+        if constexpr (SEGMENT_KEYS > 0) return max(ceil_div(s.length, SEGMENT_KEYS) - s.first_key(0) / SEGMENT_KEYS, 1);
         return max(ceil_div(s.length - s.first_key(0), MIN_SPLIT_KEYS), 1);
     };
     float work = 0;
@@ -42,7 +44,8 @@ DEVICE Share find_share(const Sequence* sequences, int count, int wanted) {
     for (int first = 0; first < count; first += 32) {
         const Sequence sequence = lane_sequence(sequences, count, first);
         const int shares = shares_of(sequence);
-        const int splits = min(max(int(float(shares) * TARGET_ITEMS / fmaxf(work, 1)), 1), shares);
+        const int splits = SEGMENT_KEYS > 0 ? (work <= TARGET_ITEMS ? shares : 1)
+                                            : min(max(int(float(shares) * TARGET_ITEMS / fmaxf(work, 1)), 1), shares);
         const int items = chunks_of(sequence) * splits, tokens = sequence.has_few_queries() ? sequence.token_count : 0;
         const int end_item = items_before + inclusive_sum_across_lanes(items);
         const int end_token = BY_TOKEN ? tokens_before + inclusive_sum_across_lanes(tokens) : 0;

@@ -32,15 +32,20 @@ DEVICE void multiply_rows(const Product& product, int block, const int* counts, 
     const int first_item = warp * ITEMS / WARPS, end_item = (warp + 1) * ITEMS / WARPS;
     const int first_column = first_item / ROUND_TILES, end_column = ceil_div(end_item, ROUND_TILES);
 
-    int fetch_item = first_item, fetch_round = first_item < end_item ? 0 : ROUNDS;
+    // Lane i works out the address of every 32nd unit, which keeps that arithmetic out of the loop.
+    const int round_items = end_item - first_item;
+    int fetched = 0;
+    u64 own_unit;
     const auto fetch_next = [&](int stage) {
-        if (fetch_round == ROUNDS) return;
-        const int tile = fetch_item % ROUND_TILES;
-        const char* weights = GATED && tile >= TILES ? product.weights[MATRICES - 1] : product.weights[0];
-        const char* unit =
-            Matrix::unit(weights, (block * ROUNDS + fetch_round) * TILES + tile % TILES, fetch_item / ROUND_TILES);
+        if (fetched == ROUNDS * round_items) return;
+        if (fetched % 32 == 0) {
+            const int round = ROUNDS > 1 ? (fetched + lane) / round_items : 0;
+            const int item = first_item + fetched + lane - round * round_items, tile = item % ROUND_TILES;
+            const char* weights = GATED && tile >= TILES ? product.weights[MATRICES - 1] : product.weights[0];
+            own_unit = u64(Matrix::unit(weights, (block * ROUNDS + round) * TILES + tile % TILES, item / ROUND_TILES));
+        }
+        const auto unit = reinterpret_cast<const char*>(__shfl_sync(ALL_LANES, own_unit, fetched++));
         shared.filled[warp][stage].warp_copy<true>({{shared.rings[warp][stage], unit, Tiles::BYTES}});
-        if (++fetch_item == end_item) fetch_item = first_item, fetch_round++;
     };
     Barrier::init_for_copies(shared.filled[warp]);
     let_next_kernel_start();
@@ -48,6 +53,7 @@ DEVICE void multiply_rows(const Product& product, int block, const int* counts, 
     if (NORM_WEIGHT && 32 * (block * THREADS + threadIdx.x) < COLUMNS)
         prefetch_line(norm_weight + 32 * (block * THREADS + threadIdx.x));
     const int tokens = token_count(counts);
+    Tiles::prepare();
     wait_for_inputs();
 
     constexpr int OUTPUTS = TILES * TILE_ROWS * TOKENS, EACH = ceil_div(OUTPUTS, THREADS);
@@ -85,17 +91,19 @@ DEVICE void multiply_rows(const Product& product, int block, const int* counts, 
             if (LOAD_AHEAD && column + 1 < end_column) next.load(x, norm_weight, column + 1, tokens);
             __syncwarp();
 
-            for (int tile = begin; tile < end; tile++, ring.advance()) {
+            LaneOperands operands;
+            operands.load(shared.activations[warp]);
+            int own_sums = (begin * TOKENS + 2 * t % TOKENS) * TILE_ROWS + 2 * g;
+            for (int tile = begin; tile < end; tile++, own_sums += TOKENS * TILE_ROWS, ring.advance()) {
                 shared.filled[warp][ring.stage].wait(ring.phase);
+                float2* rows = reinterpret_cast<float2*>(&shared.sums[warp][0][0][0] + own_sums);
+                const float2 before[2] = {rows[0], rows[TOKENS > 1 ? TILE_ROWS / 2 : 0]};
                 float sums[4];
-                multiply_unit<Tiles>(sums, shared.rings[warp][ring.stage], shared.activations[warp]);
-                UNROLL for (int e = 0; e < 2; e++) {
-                    if (e >= TOKENS || 2 * t >= TOKENS) continue;
-                    float2& rows = reinterpret_cast<float2*>(shared.sums[warp][tile][2 * t + e])[g];
-                    rows = {rows.x + sums[e] * factors[e], rows.y + sums[e + 2] * factors[e]};
-                }
+                multiply_unit<Tiles>(sums, shared.rings[warp][ring.stage], operands);
                 __syncwarp();
                 fetch_next(ring.stage);
+                UNROLL for (int e = 0; e < 2; e++) if (e < TOKENS && 2 * t < TOKENS) rows[e * TILE_ROWS / 2] = {
+                    before[e].x + sums[e] * factors[e], before[e].y + sums[e + 2] * factors[e]};
             }
         }
         if (NORM) {

@@ -50,15 +50,24 @@ struct ColumnLoad {
     }
 };
 
+// A lane's part of them, in registers.
+struct LaneOperands {
+    uint4 steps[SLAB_STEPS];
+
+    DEVICE void load(const UnitOperands& operands) {
+        UNROLL for (int i = 0; i < SLAB_STEPS; i++) steps[i] = operands[i][lane_id() / 4 % TOKENS][lane_id() % 4];
+    }
+};
+
 template <class Tiles>
-DEVICE void multiply_unit(float (&sums)[4], const char* unit, const UnitOperands& operands) {
+DEVICE void multiply_unit(float (&sums)[4], const char* unit, const LaneOperands& operands) {
     const int lane = lane_id();
     float chains[2][4] = {};  // two, so that an mma need not wait for the one before
     UNROLL for (int part = 0; part < Tiles::SLABS; part++) {
         typename Tiles::Slab slab;
         slab.load(unit, part, lane);
         UNROLL for (int step = 0; step < SLAB_STEPS; step += 2) {
-            const uint4 b = operands[(part * SLAB_STEPS + step) / 2][lane / 4 % TOKENS][lane % 4];
+            const uint4 b = operands.steps[(part * SLAB_STEPS + step) / 2];
             Pair a[4];
             slab.fragment(step, a);
             mma(chains[0], a, b.x, b.y);

@@ -1,9 +1,10 @@
-// Joins the splits of attend_split_keys.cu in a fixed order, adds the sink and rotates the result back.
+// Joins the splits of the keys in a fixed order, adds the sink and rotates the result back.
 // One warp for each head of each query token; a lane holds the elements lane + 32 * i.
 //
 // From the host, beyond key_splits.cuh: THREADS.
 #include "hadamard.cuh"
 #include "key_splits.cuh"
+#include "ordered_softmax.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     merge_key_splits(const int* counts, const Sequence* sequences, const float* records, const float* sinks, float* y) {
@@ -28,6 +29,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             weights[j] = __ldcg(reinterpret_cast<const float2*>(record + REFERENCE_AT));
             UNROLL for (int i = 0; i < COUNT; i++) if (lane + 32 * i < ValuePages::HEAD_SIZE) parts[j][i] =
                 __ldcg(record + lane + 32 * i);
+        }
+        if (SEGMENT_KEYS > 0) {
+            UNROLL for (int j = 0; j < BATCH; j++) {
+                const Fold fold(reference, weights[j].x);
+                total = fold(total, weights[j].y);
+                UNROLL for (int i = 0; i < COUNT; i++) sums[i] = fold(sums[i], parts[j][i]);
+            }
+            continue;
         }
         UNROLL for (const float2& weight : weights) top = fmaxf(top, weight.x);
         const float shrink = fast_exp2(reference - top);

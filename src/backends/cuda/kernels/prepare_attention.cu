@@ -2,8 +2,9 @@
 // rounding into the cache. One warp for each head of each token; a lane holds the elements lane + 32 * i.
 //
 // From the host: the structs Query, Key, Value and Guide with the constants used below (HEADS is 0 for an absent one),
-// KeyPages, ValuePages, ROPE_PAIRS, ROPE_AXES, THREADS, token_count() and the constants of formats/cache_rounding.h.
-// Guide describes the queries if they guide the keys' rounding. A key's warp then prepares its group of them again.
+// KeyPages, ValuePages, ROPE_PAIRS, ROPE_AXES, KEY_PARTS, THREADS, token_count() and the constants of
+// formats/cache_rounding.h. Guide describes the queries if they guide the keys' rounding. A key's warp then prepares
+// its group of them again. That takes long, so with KEY_PARTS above 1 each block of a key has a warp of its own.
 #include "cache_pages.cuh"
 #include "hadamard.cuh"
 
@@ -52,12 +53,13 @@ public:
             values[i] = 0;
             if (element >= Steps::SIZE) continue;
             const float own = __ldcg(x + element);
-            squares += own * own;
-            values[i] = own * turns_[i].cosine + (Steps::ROPE ? __ldcg(x + partners_[i]) * turns_[i].sine : 0);
+            squares = __fmaf_rn(own, own, squares);
+            values[i] = __fmul_rn(own, turns_[i].cosine);
+            if (Steps::ROPE) values[i] = __fmaf_rn(__ldcg(x + partners_[i]), turns_[i].sine, values[i]);
         }
         if (Steps::NORM) {
             const float factor = rsqrtf(warp_sum(squares) / Steps::SIZE + Steps::EPSILON);
-            UNROLL for (float& value : values) value *= factor;
+            UNROLL for (float& value : values) value = __fmul_rn(value, factor);
         }
     }
 
@@ -67,6 +69,7 @@ private:
 };
 
 constexpr int GROUP = Guide::HEADS / Key::HEADS, GUIDES = GROUP < MAX_GUIDES ? GROUP : MAX_GUIDES;
+constexpr int KEY_BLOCKS = Head<Key>::COUNT / KEY_PARTS;  // of one warp
 
 DEVICE float reciprocal_or_zero(float value) { return value != 0 ? __frcp_rn(value) : 0; }
 
@@ -76,14 +79,15 @@ struct NoGuides {
 
 class Guides {
 public:
-    DEVICE Guides(Head<Guide>& query, const float* group) {
+    DEVICE Guides(Head<Guide>& query, const float* group, int part) {
+        float sums[COUNT][Head<Guide>::COUNT] = {};
         _Pragma("unroll 2") for (int first = 0; first < GROUP; first += COUNT) {
             UNROLL for (int g = 0; g < COUNT; g++) if (first + g < GROUP) {
                 query.turn(group + (first + g) * Guide::SIZE);
-                UNROLL for (int i = 0; i < BLOCKS; i++) sums_[g][i] += query.values[i];
+                UNROLL for (int i = 0; i < query.COUNT; i++) sums[g][i] += query.values[i];
             }
         }
-        UNROLL for (auto& sum : sums_) hadamard<Guide::ROTATION>(sum);
+        UNROLL for (int g = 0; g < COUNT; g++) part_of_hadamard<Guide::ROTATION>(sums_[g], sums[g], part);
     }
 
     // This lane's code of four bits, for a value that lies at `level` - 0.5 among them.
@@ -113,8 +117,8 @@ public:
     }
 
 private:
-    static constexpr int COUNT = GUIDES > 0 ? GUIDES : 1, BLOCKS = Head<Guide>::COUNT;
-    float sums_[COUNT][BLOCKS] = {};
+    static constexpr int COUNT = GUIDES > 0 ? GUIDES : 1;
+    float sums_[COUNT][KEY_BLOCKS] = {};
 };
 
 // Rounds a block exactly as the encoders in formats/ do. Gives this lane's unsigned code.
@@ -132,18 +136,20 @@ DEVICE u32 encode_block(float value, const Guidance& guidance, int block, float&
 }
 
 template <class Pages, int COUNT, class Guidance = NoGuides>
-DEVICE void append(char* cache, int slot, int head, const float (&values)[COUNT], const Guidance& guidance = {}) {
+DEVICE void append(char* cache, int slot, int head, const float (&values)[COUNT], int part = 0,
+                   const Guidance& guidance = {}) {
     const int lane = lane_id(), token = slot % GROUP_TOKENS;
     char* group = cache + Pages::group_offset(slot / PAGE_TOKENS, head, slot);
-    UNROLL for (int i = 0; i < ceil_div(Pages::PADDED_SIZE, 32); i++) {
-        const int element = lane + 32 * i, octet = element / 8, field = octet % Pages::PIECE_OCTETS;
+    UNROLL for (int i = 0; i < min(COUNT, ceil_div(Pages::PADDED_SIZE, 32)); i++) {
+        const int block = part * COUNT + i, element = lane + 32 * block, octet = element / 8,
+                  field = octet % Pages::PIECE_OCTETS;
         u32 unit;
         if constexpr (Pages::QUANTIZED) {
             float scale;
             unit = encode_block<Pages::CODE_BITS>(values[i], guidance, i, scale) << field * Pages::CODE_BITS;
             UNROLL for (int other = 1; other < Pages::PIECE_OCTETS; other *= 2) unit |=
                 __shfl_xor_sync(ALL_LANES, unit, 8 * other);
-            if (lane == 0) *reinterpret_cast<u16*>(group + Pages::scale_offset(token, i)) = pack(scale, 0);
+            if (lane == 0) *reinterpret_cast<u16*>(group + Pages::scale_offset(token, block)) = pack(scale, 0);
         } else {
             unit = pack<Pages::BF16>(element < Pages::HEAD_SIZE ? values[i] : 0, 0);
         }
@@ -156,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     prepare_attention(const int* counts, const float* queries, const float* keys, const float* values, char* key_cache,
                       char* value_cache, const int* slots, const float* query_norm, const float* key_norm,
                       const int* positions, const float* frequencies, float* prepared_queries) {
-    constexpr int HEADS = Query::HEADS + Key::HEADS + Value::HEADS;
+    constexpr int HEADS = Query::HEADS + Key::HEADS * KEY_PARTS + Value::HEADS;
     const u64 index = u64(blockIdx.x) * (THREADS / 32) + warp_id(), token = index / HEADS;
     int head = index % HEADS;
     let_next_kernel_start();
@@ -181,17 +187,23 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         }
     }
     head -= Query::HEADS;
-    if (head < Key::HEADS) {
+    if (head < Key::HEADS * KEY_PARTS) {
         if constexpr (GUIDES > 0) {
+            const int part = head % KEY_PARTS;
+            head /= KEY_PARTS;
             Head<Guide> query(query_norm, positions + token * ROPE_AXES, frequencies);
-            const auto key = transformed(Key{}, keys, key_norm);
-            const Guides guides(query, queries + (token * Guide::HEADS + head * GROUP) * Guide::SIZE);
-            return append<KeyPages>(key_cache, slot, head, key.values, guides);
+            Head<Key> key(key_norm, positions + token * ROPE_AXES, frequencies);
+            wait_for_inputs();
+            key.turn(keys + (token * Key::HEADS + head) * Key::SIZE);
+            const Guides guides(query, queries + (token * Guide::HEADS + head * GROUP) * Guide::SIZE, part);
+            float blocks[KEY_BLOCKS];
+            part_of_hadamard<Key::ROTATION>(blocks, key.values, part);
+            return append<KeyPages>(key_cache, slot, head, blocks, part, guides);
         } else {
             return append<KeyPages>(key_cache, slot, head, transformed(Key{}, keys, key_norm).values);
         }
     }
-    head -= Key::HEADS;
+    head -= Key::HEADS * KEY_PARTS;
     if constexpr (Value::HEADS > 0)
         append<ValuePages>(value_cache, slot, head, transformed(Value{}, values, nullptr).values);
 }
