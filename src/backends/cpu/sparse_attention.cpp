@@ -164,7 +164,8 @@ private:
     int64_t scores_at_, capacity_;  // in floats
 };
 
-// A block is up to tile_heads heads of one token that share a cache head. With few blocks, each one's keys are split.
+// A block is up to tile_heads heads of one token that share a cache head. Its keys are split by their number alone, so
+// that the result does not depend on the batch. With few blocks, different threads take the splits.
 class SparseAttentionTask {
 public:
     SparseAttentionTask(const Machine& machine, const Node& node, const Bounds& bounds)
@@ -177,33 +178,51 @@ public:
         blocks_per_token_ = heads_ / sharing_ * ceil_div(sharing_, tile_heads);
         stride_ = stride_for(std::max(width_, op_.value_size));
         const int64_t blocks = queries.shape[0].bound(bounds) * blocks_per_token_;
-        splits_ = std::clamp<int64_t>(wanted_items / std::max<int64_t>(blocks, 1), 1, most_splits);
+        splits_ = std::clamp<int64_t>(wanted_items / blocks_per_token_, 1, most_splits);
+        shares_splits_ = 2 * blocks <= wanted_items;
         states_at_ = machine.threads * Workspace::floats(stride_);
-        states_ = splits_ > 1 ? blocks * splits_ : machine.threads;
+        states_ = (shares_splits_ ? blocks : machine.threads) * splits_;
     }
 
     int64_t scratch_bytes() const { return (states_at_ + states_ * state_floats()) * int64_t{sizeof(float)}; }
 
     void operator()(const Call& call) const {
         const int64_t blocks = call.size(call.output_type().shape[0]) * blocks_per_token_;
+        if (!shares_splits_) {
+            return call.pool().for_each(blocks, [&](int64_t i, int thread) {
+                const Block block = block_at(call, i);
+                for (int64_t split = 0; split < block.splits; split++)
+                    attend(call, block, split, thread, state(call, thread * splits_ + split));
+                write(call, block, thread * splits_);
+            });
+        }
         call.pool().for_each(blocks * splits_, [&](int64_t item, int thread) {
-            const Block block = block_at(item / splits_);
-            attend(call, block, item % splits_, thread, state(call, splits_ > 1 ? item : thread));
-            if (splits_ == 1) write(call, block, thread);
+            const Block block = block_at(call, item / splits_);
+            if (item % splits_ < block.splits) attend(call, block, item % splits_, thread, state(call, item));
         });
-        if (splits_ > 1) call.pool().for_each(blocks, [&](int64_t i, int) { write(call, block_at(i), i * splits_); });
+        call.pool().for_each(blocks, [&](int64_t i, int) { write(call, block_at(call, i), i * splits_); });
     }
 
 private:
     struct Block {
-        int64_t token, cache_head, first_head, heads;
+        int64_t token, cache_head, first_head, heads, splits;
+        TokenPlace place;
     };
 
-    Block block_at(int64_t index) const {
+    Block block_at(const Call& call, int64_t index) const {
+        constexpr int64_t least_split_keys = 4 * tile_keys;
         const int64_t parts = ceil_div(sharing_, tile_heads), own = index % blocks_per_token_;
-        const int64_t skipped = own % parts * tile_heads;
-        return {index / blocks_per_token_, own / parts, own / parts * sharing_ + skipped,
-                std::min(tile_heads, sharing_ - skipped)};
+        const int64_t skipped = own % parts * tile_heads, token = index / blocks_per_token_;
+        const TokenPlace place = locate_token(call, op_.sequences, token);
+        int64_t keys = call.input(op_.keys) ? (place.position + 1) / op_.tokens_per_entry : 0;
+        if (call.input(op_.chosen)) keys = std::min(keys, call.input_type(op_.chosen).width() * op_.run);
+        if (call.input(op_.recent)) keys += std::min(op_.window, place.position + 1);
+        return {token,
+                own / parts,
+                own / parts * sharing_ + skipped,
+                std::min(tile_heads, sharing_ - skipped),
+                std::clamp<int64_t>(keys / least_split_keys, 1, splits_),
+                place};
     }
 
     int64_t state_floats() const { return (2 + stride_) * tile_heads; }
@@ -214,11 +233,11 @@ private:
 
     // Calls visit(entry) for one split's share of the first set of keys.
     template <class Visit>
-    void for_entries(const Call& call, int64_t token, int64_t visible, int64_t split, const Visit& visit) const {
+    void for_entries(const Call& call, const Block& block, int64_t visible, int64_t split, const Visit& visit) const {
         const int32_t* chosen = call.input<int32_t>(op_.chosen);
         const int64_t whole_runs = visible / op_.run, count = chosen ? call.input_type(op_.chosen).width() : whole_runs;
-        for (int64_t i = split * count / splits_; i < (split + 1) * count / splits_; i++) {
-            const int64_t number = chosen ? chosen[token * count + i] : i;
+        for (int64_t i = split * count / block.splits; i < (split + 1) * count / block.splits; i++) {
+            const int64_t number = chosen ? chosen[block.token * count + i] : i;
             if (number < 0 || number >= whole_runs) continue;
             for (int64_t entry = number * op_.run; entry < (number + 1) * op_.run; entry++) visit(entry);
         }
@@ -226,7 +245,7 @@ private:
     }
 
     void attend(const Call& call, const Block& block, int64_t split, int thread, const RunningSoftmax& softmax) const {
-        const TokenPlace place = locate_token(call, op_.sequences, block.token);
+        const TokenPlace& place = block.place;
         const Workspace space(call, thread, stride_);
         const float* queries = call.input(op_.queries) + (block.token * heads_ + block.first_head) * width_;
         KeyTile tile = space.meet(queries, block.heads, width_, op_.scale, stride_);
@@ -257,13 +276,13 @@ private:
             const PlaneRows keys(call, op_.keys, op_.page_table, place.first_entry, block.cache_head);
             const PlaneRows values(call, has_values ? op_.values : op_.keys, op_.page_table, place.first_entry,
                                    block.cache_head);
-            for_entries(call, block.token, (place.position + 1) / op_.tokens_per_entry, split,
+            for_entries(call, block, (place.position + 1) / op_.tokens_per_entry, split,
                         [&](int64_t entry) { add(keys, values, entry); });
         }
         if (call.input(op_.recent)) {
             const PlaneRows recent(call, op_.recent, op_.recent_table, place.first_entry, block.cache_head);
             const int64_t count = std::min(op_.window, place.position + 1), first = place.position + 1 - count;
-            for (int64_t i = split * count / splits_; i < (split + 1) * count / splits_; i++)
+            for (int64_t i = split * count / block.splits; i < (split + 1) * count / block.splits; i++)
                 add(recent, recent, first + i);
         }
         if (tile.count > 0) flush();
@@ -276,14 +295,14 @@ private:
         for (int64_t head = 0; head < block.heads; head++) {
             const float sink = sinks ? sinks[block.first_head + head] : -INFINITY;
             float highest = sink;
-            for (int64_t split = 0; split < splits_; split++)
+            for (int64_t split = 0; split < block.splits; split++)
                 highest = std::max(highest, state(call, first_state + split).maxima[head]);
             const std::span y(call.output() + (block.token * heads_ + block.first_head + head) * op_.value_size,
                               op_.value_size);
             std::ranges::fill(y, 0.0f);
             if (highest == -INFINITY) continue;
             float total = std::exp(sink - highest);
-            for (int64_t split = 0; split < splits_; split++) {
+            for (int64_t split = 0; split < block.splits; split++) {
                 const RunningSoftmax part = state(call, first_state + split);
                 const float kept = std::exp(part.maxima[head] - highest);
                 total += kept * part.totals[head];
@@ -297,6 +316,7 @@ private:
     SparseAttention op_;
     int64_t heads_, width_, sharing_, blocks_per_token_, stride_, splits_;
     int64_t states_at_, states_;  // after the threads' workspaces
+    bool shares_splits_;
 };
 
 }  // namespace
