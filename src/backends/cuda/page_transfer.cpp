@@ -33,31 +33,37 @@ private:
     int64_t token_, group_at_, run_bytes_;
 };
 
-// A block of `Bits` bits to a code fills this many pieces, each with `fields` octets.
+// A block's codes between its pieces and GGUF's order. A spill moves millions, so no code is taken alone.
 template <int Bits>
 struct BlockPieces {
-    static constexpr int fields = 16 / Bits, count = CacheBlock::size / (fields * piece_units);
+    static constexpr int count = Bits / 4;
 
-    static CacheBlock gather(const std::byte* page, const RowPlaces& places, int64_t index) {
-        CacheBlock block = {load_unaligned<uint16_t>(page + places.scale(index))};
-        uint8_t* code = block.codes.data();
+    static void gather(const std::byte* page, const RowPlaces& places, int64_t index, std::byte* block) {
+        std::memcpy(block, page + places.scale(index), 2);
         for (int i = 0; i < count; i++) {
-            const auto piece = load_unaligned<Piece>(page + places.piece(index * count + i));
-            for (int field = 0; field < fields; field++)
-                for (const uint16_t unit : piece) *code++ = unit >> field * Bits & ((1 << Bits) - 1);
+            Piece piece = load_unaligned<Piece>(page + places.piece(index * count + i));
+            std::array<uint8_t, piece_bytes> bytes;
+            for (uint16_t& unit : piece) unit = recoded(unit);
+            for (int j = 0; j < piece_units; j++) bytes[j] = piece[j];
+            for (int j = 0; j < piece_units; j++) bytes[piece_units + j] = piece[j] >> 8;
+            store_unaligned(block + 2 + i * piece_bytes, bytes);
         }
-        return block;
     }
 
-    static void scatter(const CacheBlock& block, std::byte* page, const RowPlaces& places, int64_t index) {
-        store_unaligned(page + places.scale(index), block.scale);
-        const uint8_t* code = block.codes.data();
+    static void scatter(const std::byte* block, std::byte* page, const RowPlaces& places, int64_t index) {
+        std::memcpy(page + places.scale(index), block, 2);
         for (int i = 0; i < count; i++) {
-            Piece piece = {};
-            for (int field = 0; field < fields; field++)
-                for (uint16_t& unit : piece) unit |= *code++ << field * Bits;
+            const auto bytes = load_unaligned<std::array<uint8_t, piece_bytes>>(block + 2 + i * piece_bytes);
+            Piece piece;
+            for (int j = 0; j < piece_units; j++) piece[j] = recoded(bytes[j] | bytes[piece_units + j] << 8);
             store_unaligned(page + places.piece(index * count + i), piece);
         }
+    }
+
+private:
+    // Between a unit and GGUF's bytes j and j + 8, either way: those are signed, or hold the elements 16 apart.
+    static uint16_t recoded(uint16_t unit) {
+        return Bits == 8 ? unit ^ 0x8080 : (unit & 0xf00f) | (unit >> 4 & 0x00f0) | (unit << 4 & 0x0f00);
     }
 };
 
@@ -69,7 +75,6 @@ void page_to_plain(const TensorType& type, const std::byte* page, std::byte* pla
     const CachePages pages(type);
     const int bits = element_bits(type.format), block_bytes = info(type.format).block_bytes;
     const int64_t row_bytes = stored_bytes(type.format, pages.head_size);
-    const std::optional<BlockTraits> traits = block_traits(type.format);
     const auto gather = bits == 4 ? BlockPieces<4>::gather : BlockPieces<8>::gather;
     for (int64_t row = 0; row < pages.heads * page_tokens; row++, plain += row_bytes) {
         const RowPlaces places(pages, bits, row);
@@ -79,7 +84,7 @@ void page_to_plain(const TensorType& type, const std::byte* page, std::byte* pla
                             std::min<int64_t>(piece_bytes, row_bytes - at));
         } else {
             for (int64_t block = 0; block < pages.head_size / CacheBlock::size; block++)
-                gather(page, places, block).write(*traits, plain + block * block_bytes);
+                gather(page, places, block, plain + block * block_bytes);
         }
     }
 }
@@ -88,7 +93,6 @@ void page_from_plain(const TensorType& type, const std::byte* plain, std::byte* 
     const CachePages pages(type);
     const int bits = element_bits(type.format), block_bytes = info(type.format).block_bytes;
     const int64_t row_bytes = stored_bytes(type.format, pages.head_size);
-    const std::optional<BlockTraits> traits = block_traits(type.format);
     const auto scatter = bits == 4 ? BlockPieces<4>::scatter : BlockPieces<8>::scatter;
     std::fill_n(page, pages.heads * (page_tokens / group_tokens) * pages.group_bytes, std::byte{});
     for (int64_t row = 0; row < pages.heads * page_tokens; row++, plain += row_bytes) {
@@ -99,7 +103,7 @@ void page_from_plain(const TensorType& type, const std::byte* plain, std::byte* 
                             std::min<int64_t>(piece_bytes, row_bytes - at));
         } else {
             for (int64_t block = 0; block < pages.head_size / CacheBlock::size; block++)
-                scatter(CacheBlock::read(*traits, plain + block * block_bytes), page, places, block);
+                scatter(plain + block * block_bytes, page, places, block);
         }
     }
 }
