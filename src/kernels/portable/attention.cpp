@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "kernels/portable/flash_dots.h"
+#include "kernels/portable/flash_runs.h"
 #include "kernels/portable/kernels.h"
 
 namespace skiff::portable {
@@ -14,8 +15,13 @@ static_assert(flash_keys == page_tokens);
 struct PagedSizes : FlashSizes {
     int64_t cache_heads, sharing;  // `sharing` heads read each cache head
     int64_t bands;                 // an upper bound
-    bool on_tiles, on_row_dots;
+    bool on_tiles, on_row_dots, on_runs;
+
+    int rows() const { return on_runs ? RunBand::rows : band_rows(); }
 };
+
+// Each four rows decode the keys again, which matrix tiles soon beat.
+int64_t most_run_rows(const Job& job) { return job.gpu.matrix_tiles ? 8 : 32; }
 
 PagedSizes sizes_for(const Job& job) {
     const int64_t heads = job.output().size(1), tokens = job.output().shape[0].bound(job.bounds);
@@ -30,6 +36,8 @@ PagedSizes sizes_for(const Job& job) {
     const int64_t wanted_rows = tuning.band_rows ? std::min<int64_t>(all_rows, tuning.band_rows) : all_rows;
     if (is_few && DottedBand::suits(job, job.input(Attention::keys), values)) {
         sizes.on_row_dots = true;
+    } else if (all_rows <= most_run_rows(job) && RunBand::suits(job, job.input(Attention::keys), values)) {
+        sizes.on_runs = true;
     } else if (const auto rows = TiledBand::choose_rows(job, job.input(Attention::keys), values, wanted_rows)) {
         sizes.on_tiles = true;
         sizes.team_rows = *rows / flash_teams;
@@ -38,7 +46,7 @@ PagedSizes sizes_for(const Job& job) {
     }
     if (sizes.band_rows() <= tile_size && is_few) sizes.head_parts = tuning.head_parts;
     const int64_t sequences = job.input(Attention::sequences).shape[0].bound(job.bounds);
-    sizes.bands = tokens * sizes.sharing / sizes.band_rows() + sequences;
+    sizes.bands = tokens * sizes.sharing / sizes.rows() + sequences;
 
     if (!job.gpu.reference_attention) {
         const int64_t busy = std::max<int64_t>((sizes.bands - sequences) * sizes.cache_heads, sizes.cache_heads);
@@ -67,9 +75,11 @@ public:
           launch_(job,
                   sizes.on_tiles      ? "attention_tiles"
                   : sizes.on_row_dots ? "attention_dots"
+                  : sizes.on_runs     ? "attention_runs"
                                       : "attention",
                   sizes.on_tiles      ? TiledBand::group_size(sizes, job.gpu.subgroup_size)
                   : sizes.on_row_dots ? DottedBand::group_size
+                  : sizes.on_runs     ? RunBand::group_size(job, job.input(Attention::keys))
                                       : flash_group_size),
           keys_(launch_, job, Attention::keys),
           values_(op.latent_size ? keys_ : Matrix(launch_, job, Attention::values)),
@@ -81,6 +91,8 @@ public:
             tiled_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
         else if (sizes.on_row_dots)
             dotted_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
+        else if (sizes.on_runs)
+            runs_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
         else
             flash_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks);
     }
@@ -97,7 +109,7 @@ public:
 private:
     // Numbering each sequence's bands from here leaves room for all of them, with no prefix sum.
     U32 first_band_of(U32 sequence) const {
-        return sequences_[sequence * 4] * sizes_.sharing / sizes_.band_rows() + sequence;
+        return sequences_[sequence * 4] * sizes_.sharing / sizes_.rows() + sequence;
     }
 
     Band find_band(U32 sequence_count) const {
@@ -105,14 +117,14 @@ private:
         Var<U32> sequence(0);
         loop(1, sequence_count, 1, [&](U32 next) { sequence = choose(first_band_of(next) <= number, next, sequence); });
         const auto [first_token, token_count, length, first_entry] = sequences_.load4(sequence * 4);
-        const U32 first_row = (number - first_band_of(sequence)) * sizes_.band_rows();
+        const U32 first_row = (number - first_band_of(sequence)) * sizes_.rows();
         return {.first_token = first_token,
                 .first_position = length - token_count,
                 .length = length,
                 .first_entry = first_entry,
                 .cache_head = workgroup_index() % sizes_.cache_heads,
                 .first_row = first_row,
-                .end_row = min(first_row + sizes_.band_rows(), token_count * sizes_.sharing)};
+                .end_row = min(first_row + sizes_.rows(), token_count * sizes_.sharing)};
     }
 
     FlashRow row_at(const Band& band, U32 place) const {
@@ -131,7 +143,7 @@ private:
 
     void attend(const Band& band) const {
         const U32 first_key = U32(first_visible(row_at(band, 0)));
-        const U32 end_key = U32(max(end_visible(band, row_at(band, sizes_.band_rows())), 0));
+        const U32 end_key = U32(max(end_visible(band, row_at(band, sizes_.rows())), 0));
         const auto own_row = [&](U32 place) { return row_at(band, place); };
         // Splits take the pages in turn. `meet` gets a page's first row in the planes, its first key and its scores.
         const auto walk = [&](const auto& meet) {
@@ -153,6 +165,7 @@ private:
         };
         if (tiled_) return tiled_->attend(own_row, walk_pages);
         if (dotted_) return dotted_->attend(own_row, walk_pages);
+        if (runs_) return runs_->attend(own_row, walk_pages);
         flash_->attend(own_row, [&](const FlashBand::Meet& meet) {
             walk([&](Index page_row, U32 page_key, const auto& score) {
                 const auto load = [&](const Matrix& cache, U32 key, U32 column) {
@@ -190,6 +203,7 @@ private:
     std::optional<FlashBand> flash_;
     std::optional<TiledBand> tiled_;
     std::optional<DottedBand> dotted_;
+    std::optional<RunBand> runs_;
     Matrix keys_, values_;
     Input<U32> sequences_, page_table_;
     std::optional<Input<F32>> bias_, slopes_;

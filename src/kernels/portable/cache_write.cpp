@@ -6,8 +6,6 @@
 namespace skiff::portable {
 namespace {
 
-using Halves = std::vector<U32>;  // 16 bits in each
-
 constexpr int block_size = CacheBlock::size;
 
 Bool is_nan(F32 value) { return (bits_of(value) & 0x7fffffff) > 0x7f800000; }
@@ -19,27 +17,31 @@ U32 to_bf16(F32 value) {
     return choose(is_nan(value), bits >> 16 | 0x40, (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-// The first value that no other beats.
-F32 best_of(const std::vector<F32>& values, Bool (*beats)(F32, F32)) {
-    F32 best = values[0];
-    for (size_t i = 1; i < values.size(); i++) best = choose(beats(values[i], best), values[i], best);
-    return best;
-}
-
 F32 reciprocal_or_zero(F32 scale) { return choose(scale != 0, 1 / scale, 0); }
 I32 clamp_to_int(F32 value, int low, int high) { return I32(min(max(value, low), high)); }
 I32 magnitude(I32 value) { return max(value, 0 - value); }
 
-// The levels that one block's values are rounded to.
+// Of a team's values, the first of those with the largest magnitude.
+F32 extreme_of_team(F32 value) {
+    const F32 largest = team_reduce(Reduction::max, block_size, abs(value));
+    const U32 rank = (block_size - invocation() % block_size) * 2 + (bits_of(value) >> 31);
+    const U32 first = U32(team_reduce(Reduction::max, block_size, F32(choose(abs(value) == largest, rank, 0))));
+    return float_from_bits(bits_of(largest) | first << 31);
+}
+
+// The levels that one block's values are rounded to. A team has the block, with one element in each invocation.
 class Levels {
 public:
-    Levels(Format format, const std::vector<F32>& values) : rounding_{*block_traits(format)} {
+    Levels(Format format, F32 value) : rounding_{*block_traits(format)} {
         if (rounding_.traits.has_minimum) {
-            lowest_ = best_of(values, [](F32 a, F32 b) { return a < b; });
-            scale_ = (best_of(values, [](F32 a, F32 b) { return a > b; }) - lowest_) / rounding_.top_code();
+            std::vector<F32> ends = {-value, value};
+            team_reduce(Reduction::max, block_size, ends);
+            lowest_ = -ends[0];
+            scale_ = (ends[1] - lowest_) / rounding_.top_code();
+        } else if (has_bytes()) {
+            scale_ = team_reduce(Reduction::max, block_size, abs(value)) / 127;
         } else {
-            const F32 extreme = best_of(values, [](F32 a, F32 b) { return abs(a) > abs(b); });
-            scale_ = has_bytes() ? abs(extreme) / 127 : extreme / rounding_.lowest_level();
+            scale_ = extreme_of_team(value) / rounding_.lowest_level();
         }
         inverse_ = reciprocal_or_zero(scale_);
     }
@@ -54,7 +56,6 @@ public:
         return code;
     }
 
-    // A team has the block, with one element in each invocation.
     I32 guided_code(F32 value, const std::vector<I32>& guides) const {
         const int plain_weight = CacheRounding::plain_weight * static_cast<int>(guides.size());
         const I32 element = I32(invocation() % block_size), place = place_of(value);
@@ -79,21 +80,21 @@ public:
         return code;
     }
 
-    // As CacheBlock::write().
-    Halves pack(const std::vector<U32>& codes) const {
-        Halves block = {to_f16(scale_)};
-        if (rounding_.traits.has_minimum) block.push_back(to_f16(lowest_));
-        for (int first = 0; rounding_.traits.code_bits == 5 && first < block_size; first += 16) {
-            U32 fifth_bits = 0;
-            for (int i = 0; i < 16; i++) fifth_bits = fifth_bits | codes[first + i] >> 4 << i;
-            block.push_back(fifth_bits);
-        }
-        const auto byte = [&](int i) {
-            return has_bytes() ? codes[i] ^ 128 : (codes[i] & 15) | (codes[i + 16] & 15) << 4;
+    // The 16 bits at that place of the block, as CacheBlock::write() leaves it.
+    U32 half_at(U32 place, const std::function<U32(U32)>& code) const {
+        const BlockTraits& traits = rounding_.traits;
+        const int header = CacheBlock::header_bytes(traits) / 2, codes_at = header + (traits.code_bits == 5 ? 2 : 0);
+        const U32 first = (max(place, codes_at) - codes_at) * 2;
+        const auto byte = [&](U32 i) {
+            return has_bytes() ? code(i) ^ 128 : (code(i) & 15) | (code(i + 16) & 15) << 4;
         };
-        for (int i = 0; i < (has_bytes() ? block_size : block_size / 2); i += 2)
-            block.push_back(byte(i) | byte(i + 1) << 8);
-        return block;
+        U32 half = byte(first) | byte(first + 1) << 8;
+        if (traits.code_bits == 5) {
+            U32 fifth_bits = 0;
+            for (int i = 0; i < 16; i++) fifth_bits = fifth_bits | code((place + header) % 2 * 16 + i) >> 4 << i;
+            half = choose(place < codes_at, fifth_bits, half);
+        }
+        return choose(place < header, to_f16(choose(place == 0, scale_, lowest_)), half);
     }
 
 private:
@@ -113,24 +114,6 @@ private:
     CacheRounding rounding_;
     F32 lowest_ = 0, scale_ = 0, inverse_ = 0;
 };
-
-std::vector<F32> block_values(Format format, U32 block, const std::function<F32(U32)>& element) {
-    const int count = info(format).block_elements;
-    std::vector<F32> values;
-    values.reserve(count);
-    for (int i = 0; i < count; i++) values.push_back(element(block * count + i));
-    return values;
-}
-
-Halves encode_block(Format format, const std::vector<F32>& values) {
-    if (format == Format::f32) return {bits_of(values[0]) & 0xffff, bits_of(values[0]) >> 16};
-    if (!is_quantized(format)) return {format == Format::f16 ? to_f16(values[0]) : to_bf16(values[0])};
-    const Levels levels(format, values);
-    std::vector<U32> codes;
-    codes.reserve(values.size());
-    for (const F32 value : values) codes.emplace_back(levels.nearest_code(value));
-    return levels.pack(codes);
-}
 
 // An invocation's element of each guide. A team has the block.
 std::vector<I32> guides_from(int64_t queries, const std::function<F32(int64_t query)>& element) {
@@ -152,22 +135,6 @@ std::vector<I32> guides_from(int64_t queries, const std::function<F32(int64_t qu
     return guides;
 }
 
-// A workgroup for each head of each token.
-PortableLaunch write_guided_keys(const Job& job) {
-    using op::CacheWrite;
-    const TensorType& type = job.input(CacheWrite::x);
-    const int64_t heads = type.size(1);
-    Launch launch(job, "cache_write", type.width() > 64 ? 128 : 64);
-    const Input<F32> x = launch.input<F32>(CacheWrite::x), queries = launch.input<F32>(CacheWrite::queries);
-    const CacheWriter cache(launch, job, CacheWrite::cache, CacheWrite::slots);
-    const U32 row = workgroup_index();
-    when(row / heads < launch.real_size(type.shape[0]), [&] {
-        cache.write_guided(row, queries, job.input(CacheWrite::queries).size(1),
-                           [&](U32 column) { return x[Index(row) * type.width() + column]; });
-    });
-    return launch.finish(type.shape[0].bound(job.bounds) * heads);
-}
-
 }  // namespace
 
 CacheWriter::CacheWriter(Launch& launch, const Job& job, int cache_slot, int slots_slot)
@@ -176,55 +143,59 @@ CacheWriter::CacheWriter(Launch& launch, const Job& job, int cache_slot, int slo
       cache_(launch.bind<Output<U32>>({Argument::input, cache_slot})) {}
 
 // Neighbours may share a word, even across tokens, so all stores are of halves.
-void CacheWriter::store(U32 slot, U32 head, U32 block, const std::vector<U32>& halves) const {
+void CacheWriter::store(U32 slot, U32 head, U32 place, U32 half) const {
     const Index row = (Index(slot / page_tokens) * type_.size(1) + head) * page_tokens + slot % page_tokens;
-    const Index destination = (row * row_blocks() + block) * halves.size();
-    when(slot != UINT32_MAX, [&] {
-        for (size_t i = 0; i < halves.size(); i++) cache_.store_half(destination + i, halves[i]);
-    });
+    when(slot != UINT32_MAX,
+         [&] { cache_.store_half(row * (stored_bytes(type_.format, type_.width()) / 2) + place, half); });
 }
 
-void CacheWriter::write_block(U32 slot, U32 head, U32 block, const std::function<F32(U32)>& element) const {
-    store(slot, head, block, encode_block(type_.format, block_values(type_.format, block, element)));
-}
-
-// A team for each block. Those past the head's end repeat its last one, and write nothing.
-void CacheWriter::write_guided(U32 row, const Input<F32>& queries, int64_t query_heads,
-                               const std::function<F32(U32)>& element) const {
-    const int64_t heads = type_.size(1), width = type_.width(), group = query_heads / heads;
-    const U32 slot = slot_of(row / heads), member = invocation() % block_size;
+void CacheWriter::write_head(U32 slot, U32 head, const std::function<F32(U32)>& element, int64_t queries,
+                             const std::function<F32(int64_t, U32)>& query_element) const {
+    const Format format = type_.format;
+    const int64_t width = type_.width(), block_halves = info(format).block_bytes / 2;
+    if (!is_quantized(format)) {
+        return loop(invocation(), width * block_halves, workgroup_size(), [&](U32 place) {
+            const F32 value = element(place / block_halves);
+            store(slot, head, place,
+                  format == Format::f32   ? bits_of(value) >> place % 2 * 16 & 0xffff
+                  : format == Format::f16 ? to_f16(value)
+                                          : to_bf16(value));
+        });
+    }
+    // A team for each block. Those past the head's end repeat its last one, and write nothing.
+    const U32 member = invocation() % block_size;
     const Shared<U32> codes(static_cast<int>(round_up(width, workgroup_size())));
     loop(0, width, workgroup_size(), [&](U32 first) {
-        const U32 own = first + invocation(), block = min(own / block_size, row_blocks() - 1);
+        const U32 own = first + invocation(), block = min(own, width - 1) / block_size;
         const U32 column = block * block_size + member;
-        const std::vector<I32> guides =
-            guides_from(group, [&](int64_t query) { return queries[(Index(row) * group + query) * width + column]; });
-        const Levels levels(type_.format, block_values(type_.format, block, element));
-        codes[own] = U32(levels.guided_code(element(column), guides));
+        const F32 value = element(column);
+        const Levels levels(format, value);
+        const auto guide_element = [&](int64_t query) { return query_element(query, column); };
+        codes[own] = U32(queries > 0 ? levels.guided_code(value, guides_from(queries, guide_element))
+                                     : levels.nearest_code(value));
         barrier();
-        when(member == 0 && own < width, [&] {
-            std::vector<U32> found;
-            // The place is aligned for every invocation, since PoCL's compiler moves the load above the condition.
-            for (int i = 0; i < block_size; i += 4)
-                for (const U32 code : codes.load4(block * block_size + i)) found.push_back(code);
-            store(slot, row % heads, block, levels.pack(found));
-        });
+        const U32 half =
+            levels.half_at(min(member, block_halves - 1), [&](U32 i) { return codes[own - member + i].get(); });
+        when(member < block_halves && own < width, [&] { store(slot, head, block * block_halves + member, half); });
     });
 }
 
-// Without queries, one invocation for each block.
-Launches build(const op::CacheWrite& /*op*/, const Job& job) {
-    if (job.has(op::CacheWrite::queries)) return {write_guided_keys(job)};
-    Launch launch(job, "cache_write", 64);
-    const Input<F32> x = launch.input<F32>(op::CacheWrite::x);
-    const CacheWriter cache(launch, job, op::CacheWrite::cache, op::CacheWrite::slots);
-    const TensorType& type = job.input(op::CacheWrite::x);
-    const int64_t heads = type.size(1);
-    return {launch.for_each(type.shape[0], heads * cache.row_blocks(), [&](Index block) {
-        const Index row = block / cache.row_blocks();
-        cache.write_block(cache.slot_of(row / heads), U32(row % heads), U32(block % cache.row_blocks()),
-                          [&](U32 column) { return x[row * type.width() + column]; });
-    })};
+// A workgroup for each head of each token.
+Launches build(const op::CacheWrite& op, const Job& job) {
+    const TensorType& type = job.input(op.x);
+    const int64_t heads = type.size(1), width = type.width();
+    Launch launch(job, "cache_write", width > 64 ? 128 : 64);
+    const Input<F32> x = launch.input<F32>(op.x);
+    const auto queries = launch.optional_input<F32>(op.queries);
+    const int64_t group = queries ? job.input(op.queries).size(1) / heads : 0;
+    const CacheWriter cache(launch, job, op.cache, op.slots);
+    const U32 row = workgroup_index();
+    when(row / heads < launch.real_size(type.shape[0]), [&] {
+        cache.write_head(
+            cache.slot_of(row / heads), row % heads, [&](U32 column) { return x[Index(row) * width + column]; }, group,
+            [&](int64_t query, U32 column) { return (*queries)[(Index(row) * group + query) * width + column]; });
+    });
+    return {launch.finish(type.shape[0].bound(job.bounds) * heads)};
 }
 
 }  // namespace skiff::portable

@@ -134,20 +134,23 @@ RopeStep::RopeStep(const op::Rope& op, Launch& launch, const Job& job, int posit
       pairs_(job.input(frequencies_slot).size(0)),
       axes_(job.input(frequencies_slot).width()) {}
 
-F32 RopeStep::apply(Index token, U32 column, const std::function<F32(U32)>& element) const {
-    Var<F32> result(element(column));
-    const U32 within = column - op_.offset;  // wraps around before the offset
-    when(within < 2 * pairs_, [&] {
-        const int64_t distance = op_.split_halves ? pairs_ : 1;
-        const U32 pair = op_.split_halves ? within % pairs_ : within / 2;
-        const Bool is_first = op_.split_halves ? within < pairs_ : within % 2 == 0;
-        const F32 partner = element(choose(is_first, column + distance, column - distance));
-        Var<F32> angle(0);
-        loop(0, axes_, 1,
-             [&](U32 axis) { angle += F32(positions_[token * axes_ + axis]) * frequencies_[pair * axes_ + axis]; });
-        result = fma(result, cos(angle), choose(is_first, -partner, partner) * sin(angle)) * op_.magnitude;
-    });
-    return result;
+Turn RopeStep::turn(Index token, U32 column) const {
+    const U32 offset_column = column - op_.offset;  // wraps around before the offset
+    const Bool applies = offset_column < 2 * pairs_;
+    const U32 within = choose(applies, offset_column, 0);
+    const int64_t distance = op_.split_halves ? pairs_ : 1;
+    const U32 pair = op_.split_halves ? within % pairs_ : within / 2;
+    const Bool is_first = op_.split_halves ? within < pairs_ : within % 2 == 0;
+    F32 angle = 0;
+    for (int64_t axis = 0; axis < axes_; axis++)
+        angle = angle + F32(positions_[token * axes_ + axis]) * frequencies_[pair * axes_ + axis];
+    const F32 sine = sin(angle);
+    return {applies,
+            column,
+            choose(applies, choose(is_first, column + distance, column - distance), column),
+            cos(angle),
+            choose(is_first, -sine, sine),
+            op_.magnitude};
 }
 
 Launches build(const op::Rope& op, const Job& job) {
@@ -158,8 +161,9 @@ Launches build(const op::Rope& op, const Job& job) {
     const TensorType& heads = job.output();
     return {launch.for_each(heads.shape[0], heads.inner_elements(), [&](Index element) {
         const U32 own = U32(element % heads.width());
-        output[element] =
-            rope.apply(element / heads.inner_elements(), own, [&](U32 column) { return x[element - own + column]; });
+        output[element] = rope.turn(element / heads.inner_elements(), own).apply([&](U32 column) {
+            return x[element - own + column];
+        });
     })};
 }
 

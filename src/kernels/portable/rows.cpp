@@ -55,13 +55,20 @@ F32 sum_over_row(int64_t width, const std::function<F32(U32)>& term) {
 }
 
 float transform_blocks(const Shared<F32>& values, int64_t count, int64_t block) {
-    for (int distance = 1; distance < block; distance *= 2) {
+    // An invocation takes four values through two stages, or the two of a last, odd one.
+    for (int distance = 1; distance < block; distance *= 4) {
+        const int size = 2 * distance < block ? 4 : 2;
         barrier();
-        loop(invocation(), count / 2, workgroup_size(), [&](U32 butterfly) {
-            const U32 low = butterfly / distance * (2 * distance) + butterfly % distance;
-            const F32 a = values[low], b = values[low + distance];
-            values[low] = a + b;
-            values[low + distance] = a - b;
+        loop(invocation(), count / size, workgroup_size(), [&](U32 item) {
+            const U32 first = item / distance * (size * distance) + item % distance;
+            std::vector<F32> own;
+            own.reserve(size);
+            for (int i = 0; i < size; i++) own.push_back(values[first + i * distance]);
+            for (int step = 1; step < size; step *= 2)
+                for (int i = 0; i < size; i++)
+                    if (!(i & step))
+                        std::tie(own[i], own[i + step]) = std::pair(own[i] + own[i + step], own[i] - own[i + step]);
+            for (int i = 0; i < size; i++) values[first + i * distance] = own[i];
         });
     }
     barrier();
@@ -82,7 +89,7 @@ Launches build(const op::Sum& /*op*/, const Job& job) {
 Launches build(const op::Norm& op, const Job& job) { return {normalize(op, job)}; }
 Launches build(const op::ResidualNorm& op, const Job& job) { return {normalize(op.norm, job)}; }
 
-// A workgroup holds one block or several in its memory, and each invocation does one butterfly of every stage.
+// A workgroup holds one block or several in its memory.
 Launches build(const op::Hadamard& op, const Job& job) {
     const TensorType& type = job.input(op::Hadamard::x);
     const int span = static_cast<int>(std::max<int64_t>(op.block, 256));

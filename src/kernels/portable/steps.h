@@ -14,11 +14,24 @@ F32 sum_over_row(int64_t width, const std::function<F32(U32)>& term);
 // It begins and ends with a barrier.
 float transform_blocks(const Shared<F32>& values, int64_t count, int64_t block);
 
+// What rope does to one column of any head of a token.
+struct Turn {
+    Bool applies;
+    U32 column, partner;
+    F32 cosine, sine;
+    float magnitude;
+
+    // For the head whose columns `element` gives.
+    F32 apply(const std::function<F32(U32)>& element) const {
+        const F32 own = element(column);
+        return choose(applies, fma(own, cosine, element(partner) * sine) * magnitude, own);
+    }
+};
+
 class RopeStep {
 public:
     RopeStep(const op::Rope& op, Launch& launch, const Job& job, int positions_slot, int frequencies_slot);
-    // One column of the result, for the head whose columns `element` gives.
-    F32 apply(Index token, U32 column, const std::function<F32(U32)>& element) const;
+    Turn turn(Index token, U32 column) const;
 
 private:
     const op::Rope& op_;
@@ -31,17 +44,13 @@ class CacheWriter {
 public:
     CacheWriter(Launch& launch, const Job& job, int cache_slot, int slots_slot);
 
-    int64_t row_blocks() const { return type_.width() / info(type_.format).block_elements; }
     U32 slot_of(Index token) const { return U32(slots_[token]); }
-    // Encodes one block of a head, whose columns `element` gives.
-    void write_block(U32 slot, U32 head, U32 block, const std::function<F32(U32)>& element) const;
-    // Encodes a whole head, guided by its token's queries. `row` counts the heads of all tokens. The whole workgroup
-    // must reach it.
-    void write_guided(U32 row, const Input<F32>& queries, int64_t query_heads,
-                      const std::function<F32(U32)>& element) const;
+    // Encodes a head, whose columns `element` gives, guided by so many queries. The whole workgroup must reach it.
+    void write_head(U32 slot, U32 head, const std::function<F32(U32 column)>& element, int64_t queries,
+                    const std::function<F32(int64_t query, U32 column)>& query_element) const;
 
 private:
-    void store(U32 slot, U32 head, U32 block, const std::vector<U32>& halves) const;
+    void store(U32 slot, U32 head, U32 place, U32 half) const;
 
     const TensorType& type_;
     Input<I32> slots_;
