@@ -59,7 +59,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
-    cache = max(options.clients * (options.prompt + options.tokens + 128), options.long_prompt + 128)
+    # Room for every answer, so that nothing spills unless --model has a smaller -c.
+    answers = (options.rounds + 1) * (options.tokens + 128)
+    cache = options.clients * (options.prompt + answers) + options.long_prompt + 1024
     flags = ["-np", options.clients, "-c", cache, *shlex.split(options.model or "")]
     with nullcontext(Client(options.address)) if options.address else Server(options.skiff, flags) as server:
         draw = random.Random(1)

@@ -110,7 +110,7 @@ private:
         if (record.options.threads == 0) record.options.threads = usable_cores();
         Unverified unverified;
         for (const Case& job : cases_) {
-            Result<Timing> timing = time_case(workload, job);
+            Result<Timing> timing = time_case(workload, job, record.on_cpu);
             if (!timing) return timing.error().within(job.name());
             memory.sample();
             record.job = job;
@@ -133,11 +133,14 @@ private:
         return unverified;
     }
 
-    Result<Timing> time_case(Workload& workload, const Case& job) const {
+    Result<Timing> time_case(Workload& workload, const Case& job, bool on_cpu) const {
         log_message(LogLevel::info, "{}: running", job.name());
         SKIFF_TRY(workload.move_to(job.depth));
         std::this_thread::sleep_for(std::chrono::seconds(delay_seconds_));
         if (warm_up_) SKIFF_TRY(workload.warm_up(job));
+        // Under graphics drivers, a GPU that idled while kernels were compiled takes this long to raise its clocks.
+        const auto settled = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+        while (warm_up_ && !on_cpu && std::chrono::steady_clock::now() < settled) SKIFF_TRY(workload.warm_up(job));
         return workload.time(job, repetitions_);
     }
 
