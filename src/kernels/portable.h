@@ -48,6 +48,7 @@ struct GpuTraits {
     bool reference_attention = false;
     bool matrix_tiles = true;    // whether it has matrix units that the printer can reach
     bool plain_weights = false;  // rules out the layout of strips.h, and integer products
+    bool deterministic = false;  // with reference_attention, rules out what is chosen by the size of a step
     int row_dot_lanes = 0;       // the size of the subgroups that have row_dots.h, if any do
     Tuning tuning;
 };

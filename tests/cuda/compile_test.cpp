@@ -272,21 +272,22 @@ TEST(Selecting, DeterministicSumsHaveTheSamePartsForAnyBatch) {
         std::vector<int64_t> all;
         for (const Launch& launch : launches_for(target, {}, one_sequence(tokens))) {
             if (launch.entry == "gemm") all.push_back(constant_of(launch, "SPLITS") * constant_of(launch, "FOLDS"));
-            if (launch.entry == "stage_tokens") all.push_back(constant_of(launch, "THREADS"));
+            if (launch.entry == "matvec_in_order") all.push_back(constant_of(launch, "PARTS"));
             if (launch.entry == "attend_in_order") all.push_back(constant_of(launch, "TILE_KEYS"));
         }
         return all;
     };
     EXPECT_NE(parts(target_of(90), 32), parts(target_of(90), 2048));
     for (const Target& target : {deterministic(target_of(90)), deterministic(target_of(86))}) {
-        EXPECT_EQ(parts(target, 1).size(), 9);
+        EXPECT_EQ(parts(target, 1).size(), 5);
         for (const int64_t tokens : {2, 32, 200, 2048}) EXPECT_EQ(parts(target, tokens), parts(target, 1));
     }
 }
 
 TEST_F(Compiling, DeterministicKernels) {
     const Target target = deterministic(target_of(90));
-    compile_all(launches_for(target, {}, one_sequence(512)), target);
+    const Block block = {.width = 2048, .hidden = 768, .cache_heads = 4, .experts = 128};
+    for (const int64_t tokens : {1, 512}) compile_all(launches_for(target, block, one_sequence(tokens)), target);
 }
 
 TEST_F(Compiling, AFaultySourceIsAnError) {

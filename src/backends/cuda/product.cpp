@@ -106,9 +106,10 @@ std::optional<Kernel> select_product(const Node& node, const Bounds& bounds, con
     const std::optional<Product> product = Product::describe(node, bounds);
     if (!product) return std::nullopt;
     const Target rest = target.beside_static(product->table_bytes());
-    if (target.deterministic) return select_gemm(*product, rest);
-    std::optional<Kernel> kernel =
-        product->experts ? select_expert_matvec(*product, rest) : select_matvec(*product, rest);
+    const auto for_few_tokens = target.deterministic ? select_matvec_in_order
+                                : product->experts   ? select_expert_matvec
+                                                     : select_matvec;
+    const std::optional<Kernel> kernel = for_few_tokens(*product, rest);
     return kernel ? kernel : select_gemm(*product, rest);
 }
 

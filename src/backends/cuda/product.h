@@ -5,6 +5,8 @@
 
 namespace skiff::cuda {
 
+constexpr int64_t column_step = 2 * slab_columns;  // whole units of every format
+
 struct Product {
     // Absent if the kernels lack something that the node asks for.
     static std::optional<Product> describe(const Node& node, const Bounds& bounds);
@@ -37,9 +39,13 @@ struct Product {
 
 inline bool is_present(const Parameter& parameter) { return std::holds_alternative<Argument>(parameter); }
 
+// In how many parts the columns are summed when that must not depend on the tokens: as suits a batch of generation.
+int64_t parts_for_any_batch(const Product& product, const Target& target);
+
 // Each is absent when the product does not suit it.
 std::optional<Kernel> select_matvec(const Product& product, const Target& target);
 std::optional<Kernel> select_expert_matvec(const Product& product, const Target& target);
+std::optional<Kernel> select_matvec_in_order(const Product& product, const Target& target);
 std::optional<Kernel> select_gemm(const Product& product, const Target& target);
 
 }  // namespace skiff::cuda

@@ -10,13 +10,13 @@ namespace {
 
 GpuTraits traits_of(const Target& target) {
     constexpr int64_t static_shared_bytes = 48 << 10;
-    // Splits of the keys and the use of tiles are what portable kernels choose by the size of a step.
     return {.subgroup_size = 32,
             .compute_units = target.multiprocessors,
             .workgroup_memory_bytes = static_shared_bytes,
             .reference_attention = target.reference_attention || target.deterministic,
-            .matrix_tiles = target.features >= 80 && !target.deterministic,
-            .plain_weights = target.reference_kernels};
+            .matrix_tiles = target.features >= 80,
+            .plain_weights = target.reference_kernels,
+            .deterministic = target.deterministic};
 }
 
 bool is_in(const Node& node, int slot, Layout layout) { return node.inputs[slot].type.layout == layout; }

@@ -225,7 +225,7 @@ std::optional<Kernel> select_attention(const Node& node, const Bounds& bounds, c
         shape.split_key_tokens =
             std::clamp<int64_t>(target.multiprocessors / 4 * prompt_block_rows / shape.heads, 32, 128);
     // Longer segments make one sequence wait for one block, and shorter ones make prompts stop to fold.
-    if (target.deterministic) shape.segment_keys = 1024;
+    if (target.deterministic) shape.segment_keys = 512;
     std::optional<FewQueries> few =
         target.deterministic ? in_order(shape, tile_keys.value_or(page_tokens), target) : split_keys(shape, target);
     if (!few) return std::nullopt;

@@ -9,7 +9,6 @@ namespace skiff::cuda {
 namespace {
 
 constexpr int64_t warps = 8;
-constexpr int64_t column_step = 2 * slab_columns;  // whole units of every format
 
 struct GemmShape {
     int64_t block_tokens, warp_tiles, splits;
@@ -76,14 +75,6 @@ std::optional<GemmShape> choose(const Product& product, const Target& target, st
     return best;
 }
 
-// The order of sums must not depend on the tokens, so all take the one that suits a batch of generation.
-std::optional<GemmShape> choose_for_any_batch(const Product& product, const Target& target) {
-    Product usual = product;
-    usual.tokens = 32;
-    const std::optional<GemmShape> shape = choose(usual, target);
-    return shape ? choose(product, target, shape->splits) : std::nullopt;
-}
-
 // The parts of the kernel's scratch.
 struct Staging {
     Staging(const Product& product, const GemmShape& shape)
@@ -124,8 +115,7 @@ Launch group_launch(const Product& product, const GemmShape& shape, const Stagin
 
 Launch stage_launch(const Product& product, const Staging& staging, const Target& target) {
     // A thread takes 16 columns, or 32 of long rows when there are tokens enough to fill the GPU.
-    const int64_t thread_columns =
-        staging.padded_columns > 4096 && product.tokens > target.multiprocessors && !target.deterministic ? 32 : 16;
+    const int64_t thread_columns = staging.padded_columns > 4096 && product.tokens > target.multiprocessors ? 32 : 16;
     const auto threads =
         static_cast<int>(std::min<int64_t>(round_up(staging.padded_columns / thread_columns, 32), 1024));
     Source source = product.input_source();
@@ -164,9 +154,16 @@ Launch gemm_launch(const Product& product, const GemmShape& shape, const Staging
 
 }  // namespace
 
+int64_t parts_for_any_batch(const Product& product, const Target& target) {
+    Product usual = product;
+    usual.tokens = 32;
+    const std::optional<GemmShape> shape = choose(usual, target);
+    return shape ? shape->splits : 1;
+}
+
 std::optional<Kernel> select_gemm(const Product& product, const Target& target) {
     const std::optional<GemmShape> shape =
-        target.deterministic ? choose_for_any_batch(product, target) : choose(product, target);
+        target.deterministic ? choose(product, target, parts_for_any_batch(product, target)) : choose(product, target);
     if (!shape) return std::nullopt;
     const Staging staging(product, *shape);
     std::vector<Launch> launches;

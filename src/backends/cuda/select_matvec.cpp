@@ -1,4 +1,4 @@
-// Sizes matvec.cu and expert_matvec.cu.
+// Sizes matvec.cu, expert_matvec.cu and matvec_in_order.cu.
 #include <algorithm>
 #include <bit>
 
@@ -20,6 +20,12 @@ int64_t ring_stages(int64_t warps, int64_t unit_bytes, int64_t free_bytes) {
 // Blocks that start early would otherwise pair up on some multiprocessors and leave others idle.
 int64_t enough_to_stay_alone(int64_t bytes, const Target& target) {
     return std::max<int64_t>(bytes, target.half_shared_bytes() + 1024);
+}
+
+// With more slots than this, many would read the same expert.
+bool slots_read_alone(const Product& product) {
+    return product.tokens * product.slots <= std::max(2 * product.slots, product.experts / 2) &&
+           (!is_present(product.mix) || product.slots <= 32);
 }
 
 }  // namespace
@@ -54,11 +60,9 @@ std::optional<Kernel> select_matvec(const Product& product, const Target& target
 }
 
 std::optional<Kernel> select_expert_matvec(const Product& product, const Target& target) {
-    // With more slots than this, many would read the same expert.
-    const int64_t pairs = product.tokens * product.slots;
+    if (!slots_read_alone(product)) return std::nullopt;
     const bool mixed = is_present(product.mix);
-    if (pairs > std::max(2 * product.slots, product.experts / 2) || (mixed && product.slots > 32)) return std::nullopt;
-    const int64_t outputs = mixed ? product.tokens : pairs;
+    const int64_t outputs = product.tokens * (mixed ? 1 : product.slots);
 
     for (int64_t warps = 16; warps >= 4; warps /= 2) {
         int64_t tiles = 1;
@@ -81,6 +85,35 @@ std::optional<Kernel> select_expert_matvec(const Product& product, const Target&
         return Kernel{"expert_matvec", 0, std::vector{launch}};
     }
     return std::nullopt;
+}
+
+std::optional<Kernel> select_matvec_in_order(const Product& product, const Target& target) {
+    constexpr int64_t warps = 16, piece_columns = 512, most_warp_pieces = 4;
+    if (product.experts ? !slots_read_alone(product) : product.tokens > most_tokens) return std::nullopt;
+    const bool mixed = is_present(product.mix);
+    const auto tokens = static_cast<int64_t>(product.experts ? 1 : std::bit_ceil<uint64_t>(product.tokens));
+    const int64_t outputs = !product.experts ? 1 : product.tokens * (mixed ? 1 : product.slots);
+    const int64_t parts = mixed ? product.slots : parts_for_any_batch(product, target);
+    const int64_t rows = mixed ? product.slots : tokens, columns = round_up(product.columns(), column_step);
+    const int64_t pieces = rows * ceil_div(columns, piece_columns);
+    if (pieces > warps * most_warp_pieces) return std::nullopt;
+
+    int64_t tiles = 1;
+    while (product.blocks(tiles) > product.outputs && outputs * product.blocks(tiles) > target.multiprocessors) tiles++;
+    const int64_t chains = tiles * product.matrices_per_output() * parts, rings = std::min(chains, warps);
+    const int64_t fixed_bytes = rows * (2 * columns + 4) + 8 * pieces + chains * tokens * tile_rows * 4 + 16;
+    const int64_t stages = ring_stages(rings, product.unit_bytes(), target.shared_bytes - fixed_bytes);
+    if (stages < 2) return std::nullopt;
+
+    Source source = product.source();
+    source.set("PADDED_COLUMNS", columns).set("MIXED", mixed).set("TOKENS", tokens).set("PARTS", parts);
+    source.set("TILES", tiles).set("WARPS", warps).set("STAGES", stages).set("STAGE_BYTES", product.unit_bytes());
+    const int64_t bytes = fixed_bytes + stages * rings * (product.unit_bytes() + barrier_bytes);
+    Launch launch = source.launch("matvec_in_order", 32 * warps, enough_to_stay_alone(bytes, target));
+    launch.blocks = {product.blocks(tiles), outputs, 1};
+    launch.parameters = {counts(), product.x, product.norm_weight, product.ids, product.mix};
+    product.add_operands(launch);
+    return Kernel{"matvec_in_order", 0, std::vector{launch}};
 }
 
 }  // namespace skiff::cuda

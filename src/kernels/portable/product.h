@@ -27,7 +27,7 @@ public:
     using RowOf = std::function<Index(U32)>;
 
     // Without subgroups, four invocations would do all of it.
-    static bool suits(const GpuTraits& gpu) { return gpu.subgroup_size > 1; }
+    static bool suits(const GpuTraits& gpu) { return gpu.subgroup_size > 1 && !gpu.deterministic; }
 
     SquareProduct(Launch& launch, const Job& job);
     // Calls emit(row of x, row of the weight, product), with both rows counted within the square.

@@ -406,9 +406,9 @@ PortableLaunch pass_state(const Chunks& chunks) {
 bool scans_in_chunks(const StateScan& op, const Job& job) {
     const ScanSizes sizes(op, job.node.inputs);
     const int width = static_cast<int>(sizes.key_size);
-    return job.bounds.sequence_tokens > max_decode_tokens && !op.token_by_token && !sizes.decays_by_column() &&
-           width % RowProducts::span == 0 && RowProducts::group_size % width == 0 && job.gpu.matrix_tiles &&
-           job.gpu.subgroup_size >= RowProducts::members &&
+    return job.bounds.sequence_tokens > max_decode_tokens && !op.token_by_token && !job.gpu.deterministic &&
+           !sizes.decays_by_column() && width % RowProducts::span == 0 && RowProducts::group_size % width == 0 &&
+           job.gpu.matrix_tiles && job.gpu.subgroup_size >= RowProducts::members &&
            StatePass::memory_bytes(width) <= job.gpu.workgroup_memory_bytes;
 }
 

@@ -96,8 +96,8 @@ DEVICE void write_outputs(const float (&sums)[WARP_TILES][SUMS], const Product& 
             }
             UNROLL for (int i = 0; i < BATCH; i++) {
                 const int token = first_token + (first + i) / 2 * 8 + i % 2, at = (first + i) / 2 * 4 + i % 2;
-                const float2 rows = {finishers[0](own[at], up[at], factors[i]) + carried[i].x,
-                                     finishers[1](own[at + 2], up[at + 2], factors[i]) + carried[i].y};
+                const float2 rows = {__fadd_rn(finishers[0](own[at], up[at], factors[i]), carried[i].x),
+                                     __fadd_rn(finishers[1](own[at + 2], up[at + 2], factors[i]), carried[i].y)};
                 float* to = (MIXED ? &staged.partial_sums->x : product.y) + u64(output_rows[i]) * Matrix::ROWS + row;
                 if (token >= tokens) continue;
                 if (Matrix::ROWS % 2 == 0) {
@@ -141,7 +141,8 @@ DEVICE void mix_slots(float* y, int block, const Staged& staged, const float* re
             _Pragma("unroll 16") for (int slot = 0; slot < SLOTS; slot++) {
                 const float share = __ldcg(staged.mix + token * SLOTS + slot);
                 const float4 v = __ldcg(staged.partial_sums + (token * SLOTS + slot) * QUADS + quad);
-                sum = {sum.x + share * v.x, sum.y + share * v.y, sum.z + share * v.z, sum.w + share * v.w};
+                sum = {__fmaf_rn(share, v.x, sum.x), __fmaf_rn(share, v.y, sum.y), __fmaf_rn(share, v.z, sum.z),
+                       __fmaf_rn(share, v.w, sum.w)};
             }
         }
         UNROLL for (int i = 0; i < BATCH; i++) if (first + i * TOKENS_AT_ONCE < count) reinterpret_cast<float4*>(

@@ -67,8 +67,10 @@ public:
     }
     // `up` counts only when gated.
     DEVICE float operator()(float sum, float up, float token_factor) const {
-        return activate(sum * token_factor * factors_[0] + biases_[0],
-                        up * token_factor * factors_[MATRICES - 1] + biases_[MATRICES - 1]);
+        const auto scaled = [&](float value, int m) {
+            return __fmaf_rn(value * token_factor, factors_[m], biases_[m]);
+        };
+        return activate(scaled(sum, 0), scaled(up, MATRICES - 1));
     }
 
 private:
