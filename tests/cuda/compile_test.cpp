@@ -284,6 +284,16 @@ TEST(Selecting, DeterministicSumsHaveTheSamePartsForAnyBatch) {
     }
 }
 
+// A gated pair of f16 weights does not fit the shared memory of sm_86 for many tokens.
+TEST(Selecting, DeterministicFusionsAreTheSameForAnyBatch) {
+    const auto activates_apart = [](const Target& target, int64_t tokens) {
+        const Block block = {Format::f16, Format::f16};
+        return entries(launches_for(target, block, one_sequence(tokens))).find("elementwise") != std::string::npos;
+    };
+    EXPECT_NE(activates_apart(target_of(86), 1), activates_apart(target_of(86), 512));
+    EXPECT_EQ(activates_apart(deterministic(target_of(86)), 1), activates_apart(deterministic(target_of(86)), 512));
+}
+
 TEST_F(Compiling, DeterministicKernels) {
     const Target target = deterministic(target_of(90));
     const Block block = {.width = 2048, .hidden = 768, .cache_heads = 4, .experts = 128};

@@ -106,10 +106,14 @@ std::optional<Kernel> select_product(const Node& node, const Bounds& bounds, con
     const std::optional<Product> product = Product::describe(node, bounds);
     if (!product) return std::nullopt;
     const Target rest = target.beside_static(product->table_bytes());
-    const auto for_few_tokens = target.deterministic ? select_matvec_in_order
-                                : product->experts   ? select_expert_matvec
-                                                     : select_matvec;
-    const std::optional<Kernel> kernel = for_few_tokens(*product, rest);
+    if (target.deterministic) {
+        // A fusion rounds in its own way, so it is claimed for any number of tokens or for none.
+        const std::optional<Kernel> gemm = select_gemm(*product, rest);
+        const std::optional<Kernel> matvec = gemm ? select_matvec_in_order(*product, rest) : std::nullopt;
+        return matvec ? matvec : gemm;
+    }
+    const std::optional<Kernel> kernel =
+        product->experts ? select_expert_matvec(*product, rest) : select_matvec(*product, rest);
     return kernel ? kernel : select_gemm(*product, rest);
 }
 

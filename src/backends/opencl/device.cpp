@@ -41,7 +41,11 @@ public:
                         destination.offset, bytes);
     }
     Status fill(BufferRef destination, std::byte value, int64_t bytes) override {
-        return transfer(bytes, cl.EnqueueFillBuffer, memory_of(destination), &value, 1, destination.offset, bytes);
+        // NVIDIA's driver fills very slowly, so copies double a small start.
+        int64_t done = std::min<int64_t>(bytes, 4096);
+        SKIFF_TRY(transfer(done, cl.EnqueueFillBuffer, memory_of(destination), &value, 1, destination.offset, done));
+        for (; done < bytes; done *= 2) SKIFF_TRY(copy(destination + done, destination, std::min(done, bytes - done)));
+        return {};
     }
 
     Status launch(Plan& plan, const Bindings& bindings) override {
