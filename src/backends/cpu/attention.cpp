@@ -5,6 +5,7 @@
 // do all that, or with few blocks the segments go to different threads; the result is the same to the bit.
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/call.h"
 #include "backends/cpu/layouts.h"
@@ -64,7 +65,7 @@ public:
         const int64_t blocks = cache_heads_ * (tokens * group_ / block_rows + sequences);
         query_bytes_ = round_up(scores_.input.bytes(rows, key_width_), tensor_alignment);
         score_bytes_ = round_up(rows * score_stride * sizeof(float), tensor_alignment);
-        thread_bytes_ = query_bytes_ + score_bytes_ + 2 * partial_bytes(rows);
+        thread_bytes_ = tensor_alignment + query_bytes_ + score_bytes_ + 2 * partial_bytes(rows);
         blocks_at_ = machine.threads * thread_bytes_;
         splits_at_ = blocks_at_ + round_up(blocks * sizeof(Block), tensor_alignment);
         split_bytes_ = std::min(max_split_bytes, std::min(blocks, min_blocks_per_thread * machine.threads) *
@@ -90,6 +91,7 @@ public:
 
 private:
     struct Workspace {
+        const Block** prepared;  // whose queries these are
         std::byte* queries;
         float* scores;
         Partial segment, merged;
@@ -103,9 +105,10 @@ private:
         return {sums, reinterpret_cast<SoftmaxState*>(sums + round_up(rows, query_tile) * sum_stride_)};
     }
     Workspace workspace(const Call& call, const Block& block, int thread) const {
-        std::byte *queries = call.scratch() + thread * thread_bytes_, *partials = queries + query_bytes_ + score_bytes_;
-        return {queries, reinterpret_cast<float*>(queries + query_bytes_), partial_at(partials, block.rows),
-                partial_at(partials + partial_bytes(block.rows), block.rows)};
+        std::byte* own = call.scratch() + thread * thread_bytes_;
+        std::byte *queries = own + tensor_alignment, *partials = queries + query_bytes_ + score_bytes_;
+        return {reinterpret_cast<const Block**>(own), queries, reinterpret_cast<float*>(queries + query_bytes_),
+                partial_at(partials, block.rows), partial_at(partials + partial_bytes(block.rows), block.rows)};
     }
 
     struct Query {
@@ -154,11 +157,13 @@ private:
         const auto partial = [&](int64_t item) {
             return partial_at(call.scratch() + splits_at_ + item * partial_bytes(rows), rows);
         };
+        for (int thread = 0; thread < call.pool().size(); thread++)
+            *workspace(call, blocks[0], thread).prepared = nullptr;
         call.pool().for_each(std::ssize(blocks) * segments, [&](int64_t item, int thread) {
             const Block& block = blocks[item / segments];
             if (item % segments >= block.segments()) return;
             const Workspace space = workspace(call, block, thread);
-            prepare_queries(call, block, space.queries);
+            if (std::exchange(*space.prepared, &block) != &block) prepare_queries(call, block, space.queries);
             attend(call, block, item % segments, space, partial(item));
         });
         call.pool().for_each(std::ssize(blocks), [&](int64_t index, int thread) {
@@ -215,7 +220,7 @@ private:
         for (int64_t row = 0; row < block.rows; row++)
             result.states[row] = exponentiate(call, query(block, row), begin, end, space.scores + row * score_stride);
         for (int64_t row = block.rows; row % query_tile != 0; row++)
-            std::fill_n(space.scores + row * score_stride, end - begin, 0.0f);
+            std::fill_n(space.scores + row * score_stride, round_up(end - begin, page_tokens), 0.0f);
 
         std::fill_n(result.sums, round_up(block.rows, query_tile) * sum_stride_, 0.0f);
         for (int64_t key = begin; key < end; key += page_tokens, step++) {
@@ -246,7 +251,7 @@ private:
             bias += (own.token * type.size(1) + own.head % type.size(1)) * type.width() + begin;
         }
         return routines_.exponentiate({.scores = scores,
-                                       .count = static_cast<int>(round_up(end - begin, 16)),
+                                       .count = static_cast<int>(round_up(end - begin, page_tokens)),
                                        .visible_begin = static_cast<int>(std::clamp(own.key_begin, begin, end) - begin),
                                        .visible_end = static_cast<int>(std::clamp(own.key_end, begin, end) - begin),
                                        .soft_cap = options_.soft_cap,

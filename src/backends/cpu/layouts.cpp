@@ -133,7 +133,12 @@ void for_each_value_part(const TensorType& cache, int64_t token, const Move& mov
     for (int64_t at = 0; at < cache.width() / CacheBlock::size * traits.block_bytes; at += traits.block_bytes) {
         const int64_t codes_at = at + packing.header_bytes;
         for (int64_t half = at; half < codes_at; half += 2) move(half * page_tokens + 2 * token, half, 2, std::byte{});
-        move(codes_at * page_tokens + token * packing.code_bytes, codes_at, packing.code_bytes, flipped);
+        if (!packing.in_quads) {
+            move(codes_at * page_tokens + token * packing.code_bytes, codes_at, packing.code_bytes, flipped);
+            continue;
+        }
+        const int64_t first = codes_at * page_tokens + token % value_quads * packing.quad_bytes + token / value_quads;
+        for (int j = 0; j < packing.code_bytes; j++) move(first + 4 * j, codes_at + j, 1, flipped);
     }
 }
 

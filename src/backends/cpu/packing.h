@@ -83,11 +83,21 @@ constexpr int float_block_elements = 8;
 
 // For each of a row's blocks in turn, a page of quantized values holds all its tokens' f16 scales, then any offsets,
 // and then the rest of each token's block as a file has it, except that codes of eight bits are unsigned.
+//
+// Evenly spaced codes of four bits lie in quads instead. Word j of quad q has byte j of the tokens q, q + 16, q + 32
+// and q + 48.
+constexpr int value_quads = 16;
+
 struct ValuePacking {
+    static constexpr int quad_bytes = 4 * CacheBlock::size / 2;
+
     int header_bytes, code_bytes;  // of one token
+    bool in_quads;
 
     constexpr explicit ValuePacking(const BlockTraits& traits)
-        : header_bytes(CacheBlock::header_bytes(traits)), code_bytes(traits.block_bytes - header_bytes) {}
+        : header_bytes(CacheBlock::header_bytes(traits)),
+          code_bytes(traits.block_bytes - header_bytes),
+          in_quads(traits.code_bits == 4 && !traits.has_table()) {}
 };
 
 }  // namespace skiff::cpu

@@ -99,7 +99,7 @@ struct SoftmaxState {
 constexpr int value_columns = 64;
 constexpr int query_tile = 4;
 
-// sums[row] += weights[row] . values, for the first `tokens` of one head's page.
+// sums[row] += weights[row] . values, for the first `tokens` of one head's page. The weights of the others are 0.
 struct WeightedValues {
     const std::byte* page;
     int64_t tokens;

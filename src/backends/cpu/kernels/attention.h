@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/products.h"
+#include "backends/cpu/kernels/value_quads.h"
 
 namespace skiff::cpu {
 namespace {
@@ -50,7 +51,8 @@ inline SoftmaxState exponentiate(const ScoreRow& row) {
     for (const float* at = begin; at < end; at += lanes) maxima = larger(load(at), maxima);
     const float maximum = largest_lane(maxima), shift = maximum == -INFINITY ? 0 : maximum;
     for (float* at = begin; at < end; at += lanes) {
-        const F32 weights = exp_unchecked(load(at) - shift);
+        // Smaller ones count for nothing, and times a block's scale would be subnormal, which is slow.
+        const F32 weights = exp_unchecked(load(at) - shift, -60.0f);
         store(at, weights);
         totals += weights;
     }
@@ -209,7 +211,12 @@ inline AddValues value_sum(Format format) {
     if (format == Format::bf16) return add_values<FloatValues<Format::bf16>>;
     AddValues found = nullptr;
     blocks::All::visit(format, [&]<class Accessor>(Accessor) {
-        if constexpr (CacheBlock::suits(Accessor::traits)) found = add_values<QuantizedValues<Accessor::traits>>;
+        if constexpr (CacheBlock::suits(Accessor::traits)) {
+            if constexpr (ValuePacking(Accessor::traits).in_quads)
+                found = add_value_quads<Accessor::traits>;
+            else
+                found = add_values<QuantizedValues<Accessor::traits>>;
+        }
     });
     return found;
 }
