@@ -22,13 +22,14 @@ USES = {
     "backends/hip": ["backends/cuda"],  # but for this one, which shares CUDA's host code
     "check": ["device", "quantize"],
     "runtime": ["device"],
+    "remote": ["device"],
     "cache": ["base"],
     "layers": ["graph", "cache"],
     "models": ["layers"],
     "text": ["base"],
     "engine": ["runtime", "models", "gguf", "text"],
     "server": ["engine"],
-    "cli": ["server", "quantize", "check", "hub", "backends"],
+    "cli": ["server", "quantize", "check", "hub", "remote", "backends"],
 }
 
 

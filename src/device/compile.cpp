@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "device/arena.h"
+#include "device/remote.h"
 #include "graph/passes.h"
 
 namespace skiff {
@@ -125,7 +126,14 @@ Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& 
     return schedule;
 }
 
+Result<int64_t> measure_workspace(const Device& device, const Graph& graph, const Bounds& bounds) {
+    if (const auto* remote = dynamic_cast<const Remote*>(&device)) return remote->measure_workspace(graph, bounds);
+    SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, graph, bounds));
+    return schedule.workspace_bytes;
+}
+
 Result<std::unique_ptr<Plan>> compile(Device& device, const Graph& graph, const Bounds& bounds) {
+    if (auto* remote = dynamic_cast<Remote*>(&device)) return remote->compile(graph, bounds);
     SKIFF_ASSIGN(Schedule schedule, make_schedule(device, graph, bounds));
     return device.instantiate(std::move(schedule));
 }

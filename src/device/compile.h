@@ -13,6 +13,8 @@ bool needs_plain_caches(const Device& device, const Graph& graph);
 // An op that the device cannot run is an error: work never moves elsewhere.
 Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& bounds);
 
+// These two also serve a Remote, which makes its schedules itself.
+Result<int64_t> measure_workspace(const Device& device, const Graph& graph, const Bounds& bounds);
 Result<std::unique_ptr<Plan>> compile(Device& device, const Graph& graph, const Bounds& bounds);
 
 }  // namespace skiff

@@ -50,6 +50,15 @@ OutputTypes check(const Op& op, Inputs inputs) {
     return std::visit([&](const auto& kind) { return kind.check(inputs); }, op);
 }
 
+std::vector<int> memory_roots(const Graph& graph) {
+    std::vector<int> roots(graph.value_count());
+    std::iota(roots.begin(), roots.end(), 0);
+    for (const Node& node : graph.nodes())
+        for (int i = 0; i < std::ssize(node.outputs); i++)
+            if (const auto slot = aliased_input(node, i)) roots[node.outputs[i].id] = roots[node.inputs[*slot].id];
+    return roots;
+}
+
 Value Graph::new_value(TensorType type) {
     if (const Status valid = validate(type); !valid) set_error(valid.error());
     return status_ ? Value{value_count_++, std::move(type)} : Value{};

@@ -65,4 +65,7 @@ private:
 
 OutputTypes check(const Op& op, Inputs inputs);
 
+// By value id: the value whose memory it lies in, through views and writes in place.
+std::vector<int> memory_roots(const Graph& graph);
+
 }  // namespace skiff

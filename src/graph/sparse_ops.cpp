@@ -131,6 +131,7 @@ OutputTypes SparseAttention::check(Inputs inputs) const {
 OutputTypes NgramEmbedding::check(Inputs inputs) const {
     SKIFF_TRY(expect_matrix(inputs[table], "the table"));
     SKIFF_TRY(expect_rank(inputs[tokens], "the token list", Format::f32, 2));
+    if (inputs[table].type.shape[0].is_symbol()) return fail("the table has no fixed number of rows");
     const int64_t length = inputs[tokens].type.width(), rows = inputs[table].type.size(0);
     SKIFF_TRY(expect_within(length, "the length of n-grams", 1, max_length));
     SKIFF_TRY(expect_within(std::ssize(multipliers), "the number of multipliers", length));
