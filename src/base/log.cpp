@@ -6,7 +6,7 @@
 namespace skiff {
 namespace {
 
-std::atomic<LogLevel> threshold = LogLevel::warning;
+std::atomic<LogLevel> threshold = LogLevel::notice;
 
 }  // namespace
 

@@ -7,9 +7,9 @@
 
 namespace skiff {
 
-enum class LogLevel { debug, info, warning };
+enum class LogLevel { debug, info, notice, warning };
 
-// Messages below `level` are dropped. The default is `warning`.
+// Messages below `level` are dropped. The default is `notice`.
 void set_log_level(LogLevel level);
 bool log_enabled(LogLevel level);
 void write_log(LogLevel level, std::string_view message);

@@ -16,6 +16,7 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "device/registry.h"
+#include "engine/deployment.h"
 
 namespace skiff::cli {
 namespace {
@@ -89,9 +90,11 @@ private:
     // The context is gone when this returns, so the plain one has the device's memory to itself.
     Result<Unverified> measure(const Setup& setup, const ModelFile& file) {
         // The bandwidth is measured before the model is there, so that its buffer does not add to the peak memory.
-        SKIFF_ASSIGN(const ContextOptions options, setup.context.resolve(file));
-        SKIFF_ASSIGN(const std::unique_ptr<Device> probe, open_device(options.device, {.threads = options.threads}));
-        double& bandwidth = bandwidths_[{options.device, options.threads}];
+        SKIFF_ASSIGN(const ContextOptions options, setup.context.resolve());
+        const std::string first_device =
+            options.placement.gpu_layers == 0 ? std::string(cpu_backend_name) : listed_devices(options.device)[0];
+        SKIFF_ASSIGN(const std::unique_ptr<Device> probe, open_device(first_device, {.threads = options.threads}));
+        double& bandwidth = bandwidths_[{first_device, options.threads}];
         if (bandwidth == 0) {
             SKIFF_ASSIGN(bandwidth, probe->measure_read_bandwidth());
         }
@@ -101,12 +104,15 @@ private:
 
         Record record = {.model_name = setup.source.name(),
                          .model = context->model(),
-                         .backend = std::string(context->device().backend()),
-                         .device = context->device().description(),
                          .on_cpu = is_cpu(context->device()),
                          .options = context->options(),
-                         .gpu_layers = setup.context.gpu_layers,
                          .bandwidth = bandwidth};
+        for (const auto& device : context->devices()) {
+            record.backend.append(record.backend.empty() ? "" : "+").append(device->backend());
+            record.device.append(record.device.empty() ? "" : " + ").append(device->description());
+        }
+        // One device's bandwidth says nothing of a model that lies on others too.
+        const bool is_on_probe = context->devices().size() == 1 && context->device().backend() == probe->backend();
         if (record.options.threads == 0) record.options.threads = usable_cores();
         Unverified unverified;
         for (const Case& job : cases_) {
@@ -117,7 +123,8 @@ private:
             record.time = utc_now();
             record.nanoseconds = timing->nanoseconds;
             record.generation_bytes.reset();
-            if (job.prompt == 0) record.generation_bytes = generation_bytes(job, options.sequences, context->traffic());
+            if (job.prompt == 0 && is_on_probe)
+                record.generation_bytes = generation_bytes(job, options.sequences, context->traffic());
             record.peak_host_bytes = memory.peak_host_bytes();
             if (!record.on_cpu) record.peak_device_bytes = memory.peak_device_bytes();
 

@@ -5,6 +5,7 @@
 #include "check/sweep.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/worker_flags.h"
 
 namespace skiff::cli {
 namespace {
@@ -50,6 +51,7 @@ public:
         flags.toggle("--deterministic", "Check the kernels that this flag selects", options_.deterministic);
         flags.toggle("--list", "Show the cases' names without running them", list_);
         flags.toggle("-q, --quiet", "Show only the cases that fail, and the totals", quiet_);
+        workers_.declare(flags);
         flags.set_footer("The exit code is 1 if a case fails, or if a file has no case that could run.");
     }
 
@@ -57,6 +59,10 @@ public:
         SKIFF_ASSIGN(const std::vector<Suite> suites, select_suites());
         if (list_) return print_names(suites);
         if (record_path_) SKIFF_TRY(check_record_file(*record_path_));
+        if (record_path_ && !workers_.default_device().empty())
+            return fail("--record cannot tell whether a worker's device is hardware: check it on its own machine");
+        SKIFF_TRY(workers_.connect());
+        if (device_.empty()) device_ = workers_.default_device();
         checks::Record record;
         {
             SKIFF_ASSIGN(const auto device, open_device(device_, options_));
@@ -127,6 +133,7 @@ private:
 
     std::vector<std::string> paths_;
     std::string device_;
+    WorkerFlags workers_;
     DeviceOptions options_;
     int32_t jobs_ = 1;
     std::string filter_;

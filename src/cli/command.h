@@ -33,5 +33,6 @@ std::unique_ptr<Command> make_serve_command();
 std::unique_ptr<Command> make_split_command();
 std::unique_ptr<Command> make_tokenize_command();
 std::unique_ptr<Command> make_tune_command();
+std::unique_ptr<Command> make_worker_command();
 
 }  // namespace skiff::cli

@@ -39,11 +39,7 @@ void ContextFlags::declare(Flags& flags) {
     flags.value("--lora-scaled", "FILE:SCALE,...", "The same, each with a factor",
                 adding_adapters(options.adapters, true));
     flags.group("Device and cache");
-    flags.value("-dev, --device", "NAME", "One of those in 'skiff devices' (default: the fastest)",
-                parsing_into(options.device, parse_device));
-    flags.value("-ngl, --gpu-layers, --n-gpu-layers", "N",
-                "0 for the CPU; all, or at least the model's layers, for the GPU",
-                parsing_into(gpu_layers, parse_gpu_layers));
+    declare_placement(flags, options.device, options.placement);
     flags.value("-t, --threads", "N", "CPU threads (default: by the cores at hand)",
                 [this](const std::string& text) -> Status {
                     SKIFF_ASSIGN(options.threads, parse_threads(text));
@@ -66,51 +62,30 @@ void ContextFlags::declare(Flags& flags) {
                 parsing_into(options.reference_attention, parse_reference_attention));
     flags.allow_bare("on");
     flags.toggle("--deterministic", deterministic_help, options.deterministic);
+    workers.declare(flags);
 }
 
-Result<ContextOptions> ContextFlags::resolve(const ModelFile& file) const {
+Result<ContextOptions> ContextFlags::resolve() const {
     ContextOptions resolved = options;
     for (Adapter& adapter : resolved.adapters) {
         SKIFF_ASSIGN(ModelFile opened, ModelFile::open_gguf(adapter.path));
         adapter.file = std::make_shared<ModelFile>(std::move(opened));
     }
-    if (gpu_layers == 0) resolved.device = cpu_name;
-    if (gpu_layers <= 0) return resolved;
-
-    // Opening a device only to ask what it is takes time, so it is left to the case that depends on the answer.
-    SKIFF_ASSIGN(const std::string family, file.metadata().get_string("general.architecture", ""));
-    SKIFF_ASSIGN(const int64_t layers, file.metadata().get_int(family + ".block_count", 0));
-    if (gpu_layers >= layers) return resolved;
-    SKIFF_ASSIGN(const std::unique_ptr<Device> device, open_device(options.device));
-    if (is_cpu(*device)) return resolved;
-    return fail(
-        "-ngl {} would split the model's {} layers between the GPU and the CPU, which is not supported yet: "
-        "use -ngl 0 or -ngl all",
-        gpu_layers, layers);
+    SKIFF_TRY(workers.connect());
+    if (resolved.device.empty()) resolved.device = workers.default_list();
+    return resolved;
 }
 
 Result<std::unique_ptr<Context>> ContextFlags::load(const ModelFile& file) const {
-    SKIFF_ASSIGN(const ContextOptions resolved, resolve(file));
+    SKIFF_ASSIGN(const ContextOptions resolved, resolve());
     SKIFF_ASSIGN(std::unique_ptr<Context> context, Context::load(file, resolved));
-    if (gpu_layers > 0 && options.device.empty() && is_cpu(context->device())) {
+    if (options.placement.gpu_layers > 0 && resolved.device.empty() && is_cpu(context->device())) {
         log_message(LogLevel::warning, "-ngl has no effect, since no GPU is usable: see 'skiff devices'");
     }
     return context;
 }
 
-bool is_cpu(const Device& device) { return device.backend() == cpu_name; }
-
-Result<std::string> parse_device(std::string_view text) {
-    if (text.find_first_of(",/") != std::string_view::npos) return fail("a model cannot use several devices yet");
-    const std::string name = to_lower_ascii(text);
-    if (name == "none") return cpu_name;
-    return name == "auto" ? "" : name;
-}
-
-Result<int64_t> parse_gpu_layers(std::string_view text) {
-    if (parse_choice(text, {"all", "auto"})) return all_layers;
-    return parse_integer(text, all_layers);
-}
+bool is_cpu(const Device& device) { return device.backend() == cpu_backend_name; }
 
 Result<Format> parse_cache_format(std::string_view text) {
     std::vector<Format> formats;

@@ -68,6 +68,10 @@ void Flags::toggle(std::string_view names, std::string_view help, bool& target, 
     });
 }
 
+void Flags::toggle(std::string_view names, std::string_view help, Flag::Setter set) {
+    add(Flag::Kind::toggle, names, "", help, std::move(set));
+}
+
 void Flags::value(std::string_view names, std::string_view value_name, std::string_view help, Flag::Setter set) {
     add(Flag::Kind::value, names, value_name, help, std::move(set));
 }

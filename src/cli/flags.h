@@ -42,6 +42,14 @@ struct Flag {
     std::optional<std::string> bare_value;  // stands in for a value that is left out
 };
 
+template <class T>
+Flag::Setter parsing_into(T& target, Result<T> (*parse)(std::string_view)) {
+    return [&target, parse](const std::string& text) -> Status {
+        SKIFF_ASSIGN(target, parse(text));
+        return {};
+    };
+}
+
 // `names` lists every spelling and ends in a long one: "-ngl, --gpu-layers". Targets must outlive the parsing.
 // Where a flag is repeated, the last value counts.
 class Flags {
@@ -52,6 +60,7 @@ public:
     void set_footer(std::string_view text) { footer_ = text; }
 
     void toggle(std::string_view names, std::string_view help, bool& target, bool value = true);
+    void toggle(std::string_view names, std::string_view help, Flag::Setter set);
     void value(std::string_view names, std::string_view value_name, std::string_view help, Flag::Setter set);
     void text(std::string_view names, std::string_view value_name, std::string_view help, std::string& target);
     void text(std::string_view names, std::string_view value_name, std::string_view help,

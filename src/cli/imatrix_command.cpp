@@ -82,7 +82,7 @@ public:
         std::vector<std::string> inputs = files_of(file, source_.path);
         inputs.push_back(corpus_flags_.path);
         SKIFF_TRY(check_not_an_input(output_, inputs));
-        SKIFF_ASSIGN(ContextOptions options, context_flags_.resolve(file));
+        SKIFF_ASSIGN(ContextOptions options, context_flags_.resolve());
         if (options.context_tokens == 0) options.context_tokens = CorpusFlags::default_chunk_tokens;
         SKIFF_ASSIGN(const Tokenizer tokenizer, load_tokenizer(file));
         SKIFF_ASSIGN(const Corpus corpus, corpus_flags_.read(tokenizer, options.context_tokens));

@@ -20,6 +20,7 @@ struct CommandEntry {
 constexpr CommandEntry commands[] = {
     {"run", "Answer a prompt, or chat", make_run_command},
     {"serve", "Serve the APIs of OpenAI, Anthropic, Ollama and llama-server", make_serve_command},
+    {"worker", "Lend this machine's devices to others", make_worker_command},
     {"embed", "Turn texts into vectors", make_embed_command},
     {"rerank", "Score documents against a query", make_rerank_command},
     {"bench", "Measure the speed of prompts and generation", make_bench_command},

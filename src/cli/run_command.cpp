@@ -111,7 +111,7 @@ public:
             log_message(LogLevel::warning, "standard input is not read: add '-f -' to append it to the prompt");
         }
 
-        SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, file, tokenizer, context_flags_));
+        SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, tokenizer, context_flags_));
         SKIFF_ASSIGN(std::unique_ptr<Context> context, context_flags_.load(file));
         device_ = context->device().description();
         engine_.emplace(std::move(context), tokenizer, std::move(speculator));

@@ -180,7 +180,7 @@ private:
         settings_.template_variables = template_.template_variables();
         SKIFF_ASSIGN(server::ServedModel model, server::ServedModel::create(file, tokenizer, settings_));
         SKIFF_TRY(size_cache(file, usual_slots));
-        SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, file, tokenizer, context_flags_));
+        SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, tokenizer, context_flags_));
         SKIFF_ASSIGN(std::unique_ptr<Context> context, load(file, model));
         engine.emplace(std::move(context), tokenizer, std::move(speculator));
         SKIFF_TRY(engine->spill_to({mebibytes_to_bytes(ram_mebibytes_), mebibytes_to_bytes(disk_mebibytes_),

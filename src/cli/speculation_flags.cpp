@@ -1,5 +1,7 @@
 #include "cli/speculation_flags.h"
 
+#include "device/registry.h"
+
 namespace skiff::cli {
 namespace {
 
@@ -51,13 +53,14 @@ void SpeculationFlags::declare(Flags& flags) {
                 counting_into(options_.lookup_max_tokens));
     flags.value("-devd, --device-draft, --spec-draft-device", "NAME", "The draft model's device (default: the model's)",
                 [this](const std::string& text) -> Status {
-                    SKIFF_ASSIGN(options_.device, parse_device(text));
+                    SKIFF_ASSIGN(options_.device, parse_devices(text));
+                    if (options_.device->find(',') != std::string::npos) return fail("a draft model takes one device");
                     return {};
                 });
     flags.value("-ngld, --gpu-layers-draft, --n-gpu-layers-draft, --spec-draft-ngl", "N",
                 "0 puts the draft model on the CPU", [this](const std::string& text) -> Status {
                     SKIFF_ASSIGN(const int64_t layers, parse_gpu_layers(text));
-                    if (layers == 0) options_.device = cpu_name;
+                    if (layers == 0) options_.device = cpu_backend_name;
                     return {};
                 });
     flags.value("-ctkd, --cache-type-k-draft, --spec-draft-type-k", "TYPE", "-ctk for the draft model",
@@ -66,7 +69,7 @@ void SpeculationFlags::declare(Flags& flags) {
                 parsing_into(options_.value_format, parse_cache_format));
 }
 
-Result<Speculator> SpeculationFlags::load(const ModelSource& source, const ModelFile& file, const Tokenizer& tokenizer,
+Result<Speculator> SpeculationFlags::load(const ModelSource& source, const Tokenizer& tokenizer,
                                           ContextFlags& context) const {
     SpeculationOptions options = options_;
     if (!draft_path_.empty() && !draft_repository_.empty())
@@ -76,7 +79,7 @@ Result<Speculator> SpeculationFlags::load(const ModelSource& source, const Model
         SKIFF_ASSIGN(ModelFile draft_file, draft.open());
         options.draft_file = std::make_shared<ModelFile>(std::move(draft_file));
     }
-    SKIFF_ASSIGN(context.options, context.resolve(file));
+    SKIFF_ASSIGN(context.options, context.resolve());
     return Speculator::load(options, tokenizer, context.options);
 }
 

@@ -14,8 +14,7 @@ public:
     void declare(Flags& flags);
 
     // Call it before `context` loads the model: it adds what the drafters need there.
-    Result<Speculator> load(const ModelSource& source, const ModelFile& file, const Tokenizer& tokenizer,
-                            ContextFlags& context) const;
+    Result<Speculator> load(const ModelSource& source, const Tokenizer& tokenizer, ContextFlags& context) const;
 
 private:
     Status add_types(std::string_view list);

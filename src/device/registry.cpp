@@ -69,6 +69,15 @@ void register_backend(const Backend& backend) {
 
 const std::vector<Backend>& backends() { return registered(); }
 
+std::vector<std::string> default_devices(std::string_view backend) {
+    const auto found = std::ranges::find(backends(), backend, &Backend::name);
+    const Result<int> count = found == backends().end() ? Result<int>(0) : found->count_devices();
+    std::vector<std::string> names;
+    for (int index = 0; count && index < *count; index++)
+        if (!found->only_when_named(index)) names.push_back(fmt::format("{}{}", backend, index));
+    return names;
+}
+
 Result<std::unique_ptr<Device>> open_device(std::string_view name, DeviceOptions options) {
     SKIFF_ASSIGN(const bool reference_kernels, asks_for_reference("SKIFF_KERNELS"));
     SKIFF_ASSIGN(const bool reference_attention, asks_for_reference("SKIFF_ATTENTION"));

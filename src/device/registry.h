@@ -9,6 +9,8 @@
 
 namespace skiff {
 
+constexpr std::string_view cpu_backend_name = "cpu";
+
 struct DeviceOptions {
     int threads = 0;  // for work on the CPU; 0 picks by the cores that the process may use
     // The plain attention kernel on plain pages, for comparing. SKIFF_ATTENTION=reference sets it too.
@@ -35,6 +37,9 @@ struct Backend {
 
 void register_backend(const Backend& backend);
 const std::vector<Backend>& backends();  // by falling priority
+
+// The names of a back end's devices, less those that are used only when named.
+std::vector<std::string> default_devices(std::string_view backend);
 
 // `name` is a back end's, in any letter case, with an optional index: "cpu", "cuda", "CUDA1". Empty picks the default.
 Result<std::unique_ptr<Device>> open_device(std::string_view name, DeviceOptions options = {});

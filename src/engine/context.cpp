@@ -7,7 +7,7 @@
 #include "base/strings.h"
 #include "device/registry.h"
 #include "engine/adapters.h"
-#include "engine/sizing.h"
+#include "engine/deployment.h"
 #include "engine/trace.h"
 
 namespace skiff {
@@ -27,6 +27,10 @@ Result<ModelInfo> describe(const ModelFile& file, const TracedModel& traced) {
         model.stored_bytes += tensor.byte_size();
     }
     return model;
+}
+
+Result<TracedModel> trace_as_asked(const ModelFile& file, const ContextOptions& options) {
+    return trace_file(file, {options.key_format, options.value_format}, options.task, options.attached_file.get());
 }
 
 // The sign bit is set if the exponent is all ones. Integers and no branch, so that loops over it vectorize.
@@ -56,8 +60,7 @@ Context::Context(const ModelFile& file, ModelInfo model, const Sizing& sizing, s
 
 Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const ContextOptions& options) {
     SKIFF_TRY(check_options(options));
-    SKIFF_ASSIGN(TracedModel traced, trace_file(file, {options.key_format, options.value_format}, options.task,
-                                                options.attached_file.get()));
+    SKIFF_ASSIGN(TracedModel traced, trace_as_asked(file, options));
     return load(file, options, std::move(traced));
 }
 
@@ -65,18 +68,42 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
                                                TracedModel traced) {
     SKIFF_TRY(apply_adapters(traced, file, options.adapters));
     SKIFF_ASSIGN(ModelInfo model, describe(file, traced));
-    const DeviceOptions device_options = {options.threads, options.reference_attention, options.reference_kernels,
-                                          options.deterministic};
-    SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, device_options));
-    SKIFF_ASSIGN(const Sizing sizing, choose_sizes(traced, *device, options));
-    if (sizing.weight_budget) dynamic_cast<MappedWeights&>(*device).set_weight_budget(*sizing.weight_budget);
+    SKIFF_ASSIGN(Deployment deployment, plan_deployment(traced, options));
+    const Sizing& sizing = deployment.sizing;
+    std::vector<int64_t> workspace_bytes;
+    std::string descriptions;
+    for (const auto& device : deployment.devices) {
+        const MemoryUse& use = sizing.memory[workspace_bytes.size()];
+        if (use.weight_budget) dynamic_cast<MappedWeights&>(*device).set_weight_budget(*use.weight_budget);
+        workspace_bytes.push_back(use.working.workspace_bytes);
+        descriptions += (descriptions.empty() ? "" : " and ") + device->description();
+    }
     traced.fit_to_context(sizing.options.context_tokens);
-    log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens, {} of workspace", model.family,
-                device->description(), format_bytes(model.stored_bytes), sizing.options.context_tokens,
-                format_bytes(sizing.workspace_bytes));
+    log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens", model.family, descriptions,
+                format_bytes(model.stored_bytes), sizing.options.context_tokens);
     SKIFF_ASSIGN(std::unique_ptr<Runtime> runtime,
-                 Runtime::load(std::move(device), std::move(traced.model), sizing.limits, sizing.workspace_bytes));
+                 Runtime::load(std::move(deployment.devices), std::move(traced.model), std::move(deployment.placement),
+                               sizing.limits, workspace_bytes));
     return std::unique_ptr<Context>(new Context(file, std::move(model), sizing, std::move(runtime)));
+}
+
+Device& Context::device() {
+    for (const auto& device : devices())
+        if (device->backend() != cpu_backend_name) return *device;
+    return *devices()[0];
+}
+
+Status Context::recover() {
+    if (check_intact()) return {};
+    cache_ = Cache(cache_.shape());
+    SKIFF_TRY(runtime_->recover([this]() -> Result<ModelGraph> {
+        SKIFF_ASSIGN(TracedModel traced, trace_as_asked(*file_, options_));
+        SKIFF_TRY(apply_adapters(traced, *file_, options_.adapters));
+        traced.fit_to_context(options_.context_tokens);
+        return std::move(traced.model);
+    }));
+    log_message(LogLevel::notice, "the model's devices are in use again, with an empty cache");
+    return {};
 }
 
 std::string Context::describe_limit() const {

@@ -1,4 +1,4 @@
-// A model on a device, with its cache: tokens go in and logits come out. It needs no tokenizer.
+// A model on its devices, with its cache: tokens go in and logits come out. It needs no tokenizer.
 #pragma once
 
 #include <array>
@@ -68,7 +68,9 @@ public:
     const ContextOptions& options() const { return options_; }
     // For messages: "the context of 4096", and the reason if it is shorter than the user would expect.
     std::string describe_limit() const;
-    Device& device() { return runtime_->device(); }
+    std::span<const std::unique_ptr<Device>> devices() const { return runtime_->devices(); }
+    // The first of them that is not the CPU, if any.
+    Device& device();
     const Traffic& traffic() const { return runtime_->traffic(); }
     // The most rows that one step gives.
     int64_t step_outputs() const { return runtime_->limits().outputs; }
@@ -112,6 +114,12 @@ public:
     // The same for sampling: the device sends a shortlist of each row, and the logits only on request.
     Status predict(std::span<const Chunk> chunks, const PredictionSink& sink);
     Status finish() { return runtime_->finish(); }
+
+    // Fails once a device has been lost, and with it a part of every sequence. Nothing runs until recover() succeeds.
+    Status check_intact() const { return runtime_->check_intact(); }
+    // Does nothing if all is intact. Otherwise it reaches the devices again and empties the cache, so every sequence
+    // must have been freed or retired. Not for a trace that the caller changed.
+    Status recover();
 
     // For an attached drafter. While `use` runs, the sequences have room past their ends, and then are as they were.
     // If the cache lacks that room, `use` is not called.

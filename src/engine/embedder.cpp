@@ -138,6 +138,7 @@ Result<std::vector<std::vector<float>>> Embedder::embed(std::span<const JoinedTe
     for (size_t i = 0; i < inputs.size(); i++)
         if (const Status fits = check(inputs[i]); !fits) return fits.error().within(fmt::format("input {}", i));
 
+    SKIFF_TRY(context_->recover());
     const ContextOptions& options = context_->options();
     std::vector<std::vector<float>> results(inputs.size());
     std::vector<Chunk> batch;

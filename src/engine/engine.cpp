@@ -61,6 +61,7 @@ Result<int64_t> Engine::save_state(std::span<const Token> tokens, const std::str
 Result<int64_t> Engine::restore_state(const std::string& path) {
     if (context_->cache().forgets() && context_->options().snapshots == 0)
         return fail("{}: this model keeps a restored state as a snapshot, and the context has room for none", path);
+    if (running_.empty()) SKIFF_TRY(context_->recover());
     SKIFF_ASSIGN(const SequenceId sequence, context_->restore_state(path));
     const int64_t length = context_->length(sequence);
     context_->retire(sequence);
@@ -223,7 +224,24 @@ Status Engine::drop_wrong_guesses(const Job& job) {
     return context_->truncate(*job.sequence, length);
 }
 
+// A lost device took a part of every running job with it. The waiting ones go on if it can be reached again.
+void Engine::restore_devices() {
+    const auto fail_all = [this](auto& jobs, const Error& error) {
+        for (const auto& job : jobs) {
+            events_.push_back(job->fail(error));
+            release(*job);
+        }
+        jobs.clear();
+    };
+    const Status intact = context_->check_intact();
+    if (intact) return;
+    fail_all(running_, intact.error());
+    if (waiting_.empty()) return;
+    if (const Status recovered = context_->recover(); !recovered) fail_all(waiting_, recovered.error());
+}
+
 std::vector<Event> Engine::step() {
+    restore_devices();
     admit();
     speculate();
     fit_batch();

@@ -107,6 +107,7 @@ private:
     std::span<const Token> pending(const Job& job) const;
     bool awaits_prefix(const Job& job) const;
     bool place(Job& job, std::vector<Chunk>& all_pending);
+    void restore_devices();
     void admit();
     void speculate();
     int64_t plan_chunk(Job& job, int64_t budget);

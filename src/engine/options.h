@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/format.h"
@@ -22,10 +24,30 @@ struct Adapter {
     float scale = 1;
 };
 
+struct TensorOverride {
+    std::string pattern;  // for messages
+    std::function<bool(std::string_view tensor)> matches;
+    std::string device;
+};
+
+constexpr int64_t all_layers = -1;
+constexpr int64_t fitted_layers = -2;  // as many as the devices' memory holds
+
+// How a model is divided among the listed devices and the CPU. Its output counts as a layer, after the blocks.
+struct PlacementOptions {
+    int64_t gpu_layers = all_layers;        // -ngl: how many of the last layers the listed devices get
+    bool one_device = false;                // -sm none
+    std::vector<float> shares;              // -ts; by default as their free memory
+    std::vector<TensorOverride> overrides;  // -ot; the first that matches counts
+    int64_t cpu_expert_layers = 0;          // -ncmoe
+    std::vector<int64_t> margins;           // --fit-target, in bytes; a single one holds for all
+};
+
 // How a model is run. The flags are llama.cpp's.
 struct ContextOptions {
-    std::string device;  // -dev; empty picks the fastest
+    std::string device;  // -dev: names, parted by commas; empty picks the fastest
     int threads = 0;     // -t; 0 picks by the cores
+    PlacementOptions placement;
 
     // -c: the longest sequence. 0 is the model's own length, or as much of it as memory can hold.
     int64_t context_tokens = 0;

@@ -40,8 +40,7 @@ void size_for_whole_sequences(const TracedModel& traced, ContextOptions& options
 }
 
 // What goes with `pages` pages in the first group. Each sequence has room for its largest possible step.
-CacheShape cache_shape(const ModelGraph& model, const Storage& storage, const ContextOptions& options, int64_t pages,
-                       int64_t snapshots) {
+CacheShape cache_shape(const ModelGraph& model, const ContextOptions& options, int64_t pages, int64_t snapshots) {
     CacheShape shape = {.snapshots = snapshots, .step_tokens = step_tokens(options), .margin = max_decode_tokens};
     for (const Paging& paging : model.groups) {
         GroupShape group = {paging.window, paging.tokens_per_entry, page_tokens, pages};
@@ -55,7 +54,9 @@ CacheShape cache_shape(const ModelGraph& model, const Storage& storage, const Co
         }
         shape.groups.push_back(group);
     }
-    if (storage.slot_bytes > 0) shape.slots = carry_slots + options.sequences * (2 + options.draft_tokens) + snapshots;
+    const auto is_state = [](const InputSource& source) { return std::holds_alternative<SlotSource>(source); };
+    if (std::ranges::any_of(model.sources, is_state))
+        shape.slots = carry_slots + options.sequences * (2 + options.draft_tokens) + snapshots;
     return shape;
 }
 
@@ -82,11 +83,50 @@ int64_t greatest(int64_t least, int64_t most, const Test& passes) {
     return least;
 }
 
-// The sizes for a cache of at most `budget` bytes, which must cover `needed_pages` and the snapshots asked for.
-Sizing sizes_within(int64_t budget, int64_t needed_pages, const TracedModel& traced, const Storage& storage,
-                    const Device& device, ContextOptions options) {
-    const auto bytes = [&](int64_t pages, int64_t snapshots) {
-        return cache_bytes(cache_shape(traced.model, storage, options, pages, snapshots), storage);
+// A device that has a part of the model.
+struct Bearer {
+    int index;
+    const Device& device;
+    int64_t free_bytes;
+    Storage storage;
+    MemoryUse use;
+    int64_t cache_budget = 0;
+};
+
+// Sets what the cache may take, which is at least `needed`.
+Status set_budget(Bearer& bearer, const CacheShape& needed, int64_t needed_tokens, bool may_grow) {
+    const Storage& storage = bearer.storage;
+    const int64_t needed_bytes = cache_bytes(needed, storage);
+    const int64_t working_bytes = bearer.use.working.total_bytes + spare_bytes(bearer.free_bytes);
+    bearer.cache_budget = bearer.free_bytes - storage.weight_bytes - working_bytes;
+    if (bearer.cache_budget >= needed_bytes) return {};
+    // What is left without any weights goes mostly to as many of them as it holds. The rest of it lets the cache
+    // grow, and the system read the other weights.
+    const int64_t room = bearer.free_bytes - working_bytes - needed_bytes;
+    if (room > 0 && dynamic_cast<const MappedWeights*>(&bearer.device)) {
+        const int64_t growth = may_grow ? room / 8 : 0, weights = (room - growth) / 4 * 3;
+        bearer.cache_budget = needed_bytes + growth;
+        // Matrices come before experts, because every token reads them.
+        const int64_t matrices = std::min(weights, storage.traffic.weight_bytes);
+        bearer.use.weight_budget = {matrices, weights - matrices};
+        return {};
+    }
+    return fail(
+        "not enough memory: {} has {} free, and the model needs {} for weights, {} for a cache of {} "
+        "tokens and {} to work in",
+        bearer.device.description(), format_bytes(bearer.free_bytes), format_bytes(storage.weight_bytes),
+        format_bytes(needed_bytes), needed_tokens, format_bytes(working_bytes));
+}
+
+// The sizes for a cache within the bearers' budgets, which must cover `needed_pages` and the snapshots asked for.
+Sizing sizes_within(std::span<const Bearer> bearers, int64_t needed_pages, const TracedModel& traced,
+                    ContextOptions options) {
+    const auto bytes = [&](const Bearer& bearer, int64_t pages, int64_t snapshots) {
+        return cache_bytes(cache_shape(traced.model, options, pages, snapshots), bearer.storage);
+    };
+    const auto fits = [&](int64_t pages, int64_t snapshots) {
+        return std::ranges::all_of(
+            bearers, [&](const Bearer& bearer) { return bytes(bearer, pages, snapshots) <= bearer.cache_budget; });
     };
     const auto most_pages = [&](int64_t snapshots) {
         if (options.cache_tokens > 0) return needed_pages;
@@ -94,14 +134,17 @@ Sizing sizes_within(int64_t budget, int64_t needed_pages, const TracedModel& tra
         int64_t most = std::min(options.sequences * ceil_div(context, page_tokens), max_pages);
         if (options.most_cache_tokens > 0)
             most = std::min(most, ceil_div(std::max(context, options.most_cache_tokens), page_tokens));
-        return greatest(needed_pages, most, [&](int64_t pages) { return bytes(pages, snapshots) <= budget; });
+        return greatest(needed_pages, most, [&](int64_t pages) { return fits(pages, snapshots); });
     };
     if (options.snapshots < 0) {
         // They take at most a quarter of the room that is left, but a chat needs two.
-        const int64_t pages = most_pages(0), spare = budget - bytes(needed_pages, 0);
+        const int64_t pages = most_pages(0);
         options.snapshots = greatest(0, snapshots_per_sequence * options.sequences, [&](int64_t count) {
-            return bytes(pages, count) - bytes(pages, 0) <= (count > 2 ? spare / 4 : spare) &&
-                   bytes(needed_pages, count) <= budget;
+            return fits(needed_pages, count) && std::ranges::all_of(bearers, [&](const Bearer& bearer) {
+                       const int64_t spare = bearer.cache_budget - bytes(bearer, needed_pages, 0);
+                       return bytes(bearer, pages, count) - bytes(bearer, pages, 0) <=
+                              (count > chat_snapshots ? spare / 4 : spare);
+                   });
         });
     }
     const int64_t pages = most_pages(options.snapshots);
@@ -110,11 +153,11 @@ Sizing sizes_within(int64_t budget, int64_t needed_pages, const TracedModel& tra
     options.micro_batch_tokens = std::min(step_tokens(options), options.cache_tokens);
 
     const int64_t tokens = options.micro_batch_tokens, sequences = std::min(options.sequences, tokens);
-    const int64_t row_bytes = device.bytes_for(traced.model.graph.outputs()[0].type, {.outputs = 1});
+    const int64_t row_bytes = stored_bytes(Format::f32, traced.model.graph.outputs()[0].type.inner_elements());
     const int64_t outputs = !traced.causal ? tokens : std::clamp(logits_budget_bytes / row_bytes, sequences, tokens);
     Sizing sizing = {options,
                      {tokens, sequences, outputs, ceil_div(options.context_tokens, page_tokens)},
-                     cache_shape(traced.model, storage, options, pages, options.snapshots)};
+                     cache_shape(traced.model, options, pages, options.snapshots)};
     for (const GroupShape& group : sizing.cache.groups) sizing.limits.pages.push_back(group.pages);
     sizing.limits.slots = sizing.cache.slots;
     return sizing;
@@ -138,65 +181,73 @@ Status check_options(const ContextOptions& options) {
     return {};
 }
 
-Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, const ContextOptions& options) {
-    const bool beyond_training = options.context_tokens > traced.trained_context;
-    if (beyond_training && traced.learned_positions)
+DeviceOptions device_options(const ContextOptions& options) {
+    return {options.threads, options.reference_attention, options.reference_kernels, options.deterministic};
+}
+
+Result<Sizing> choose_sizes(const TracedModel& traced, const PlacedModel& placed, std::span<const int64_t> free_bytes,
+                            const ContextOptions& options, std::optional<int> only_device) {
+    if (options.context_tokens > traced.trained_context && traced.learned_positions)
         return fail("a context of {} tokens is longer than the {} positions that this model has learned",
                     options.context_tokens, traced.trained_context);
 
-    SKIFF_ASSIGN(const Storage storage, measure_storage(traced.model, device));
-    const int64_t free_bytes = device.free_memory();
+    std::vector<Bearer> bearers;
+    int64_t preferred_step = max_step_tokens;
+    for (int index = 0; index < std::ssize(placed.devices); index++) {
+        if (!placed.placement.uses(index)) continue;
+        preferred_step = std::min(preferred_step, placed.devices[index]->preferred_micro_batch());
+        if (only_device.value_or(index) != index) continue;
+        SKIFF_ASSIGN(Storage storage, measure_storage(placed, index));
+        bearers.push_back({index, *placed.devices[index], free_bytes[index], std::move(storage)});
+    }
     ContextOptions chosen = options;
-    if (chosen.micro_batch_tokens == 0) chosen.micro_batch_tokens = device.preferred_micro_batch();
+    if (chosen.micro_batch_tokens == 0) chosen.micro_batch_tokens = preferred_step;
     if (!traced.causal) {
         size_for_whole_sequences(traced, chosen);
         SKIFF_TRY(check_options(chosen));
     }
     const int64_t needed_tokens = std::max({chosen.context_tokens, options.cache_tokens, page_tokens});
     const int64_t needed_pages = ceil_div(needed_tokens, page_tokens);
-    const int64_t needed_bytes = cache_bytes(
-        cache_shape(traced.model, storage, chosen, needed_pages, std::max<int64_t>(options.snapshots, 0)), storage);
-    const auto fit = [&](int64_t working_bytes) -> Result<Sizing> {
-        working_bytes += spare_bytes(free_bytes);
-        const int64_t budget = free_bytes - storage.weight_bytes - working_bytes;
-        if (budget >= needed_bytes) return sizes_within(budget, needed_pages, traced, storage, device, chosen);
-        // What is left without any weights goes mostly to as many of them as it holds. The rest of it lets the cache
-        // grow, and the system read the other weights.
-        const int64_t room = free_bytes - working_bytes - needed_bytes;
-        if (room > 0 && dynamic_cast<const MappedWeights*>(&device)) {
-            const int64_t growth = chosen.context_tokens == 0 ? room / 8 : 0, weights = (room - growth) / 4 * 3;
-            Sizing sizing = sizes_within(needed_bytes + growth, needed_pages, traced, storage, device, chosen);
-            // Matrices come before experts, because every token reads them.
-            const int64_t matrices = std::min(weights, storage.traffic.weight_bytes);
-            sizing.weight_budget = {matrices, weights - matrices};
-            return sizing;
-        }
-        return fail(
-            "not enough memory: {} has {} free, and the model needs {} for weights, {} for a cache of {} "
-            "tokens and {} to work in",
-            device.description(), format_bytes(free_bytes), format_bytes(storage.weight_bytes),
-            format_bytes(needed_bytes), needed_tokens, format_bytes(working_bytes));
+    const CacheShape needed = cache_shape(traced.model, chosen, needed_pages, std::max<int64_t>(options.snapshots, 0));
+    const auto fit = [&]() -> Sizing {
+        for (Bearer& bearer : bearers)
+            if (const Status room = set_budget(bearer, needed, needed_tokens, chosen.context_tokens == 0); !room)
+                return {.shortage = room.error()};
+        return sizes_within(bearers, needed_pages, traced, chosen);
     };
     // Working memory depends on the sizes, so it is measured for a first, larger choice of them.
-    SKIFF_ASSIGN(Sizing sizing, fit(0));
-    SKIFF_ASSIGN(const WorkingMemory working, measure_working_memory(traced.model, device, sizing.limits));
-    SKIFF_ASSIGN(sizing, fit(working.total_bytes));
-    sizing.workspace_bytes = working.workspace_bytes;
+    Sizing sizing = fit();
+    if (sizing.shortage) return sizing;
+    SKIFF_ASSIGN(const std::vector<Itinerary> itineraries, make_itineraries(placed, sizing.limits));
+    for (Bearer& bearer : bearers) {
+        SKIFF_ASSIGN(bearer.use.working, measure_working_memory(placed, bearer.index, itineraries, sizing.limits));
+    }
+    sizing = fit();
+    if (sizing.shortage) return sizing;
 
-    if (const auto& budget = sizing.weight_budget)
-        log_message(LogLevel::warning,
-                    "memory has room for {} of the model's {} of weights; the rest is read from its file as it runs, "
-                    "which is slower",
-                    format_bytes(budget->matrices + budget->experts), format_bytes(storage.weight_bytes));
-    if (beyond_training)
-        log_message(LogLevel::warning, "the context of {} tokens is longer than the {} that the model was trained on",
-                    options.context_tokens, traced.trained_context);
+    sizing.memory.resize(placed.devices.size());
+    for (const Bearer& bearer : bearers)
+        sizing.memory[bearer.index] = {bearer.storage.weight_bytes, cache_bytes(sizing.cache, bearer.storage),
+                                       bearer.use.working, bearer.use.weight_budget};
     sizing.memory_limits_context = chosen.context_tokens == 0 && options.cache_tokens == 0 &&
                                    sizing.options.context_tokens < traced.trained_context;
+    return sizing;
+}
+
+void report_compromises(const TracedModel& traced, const ContextOptions& options, const Sizing& sizing) {
+    for (const MemoryUse& use : sizing.memory)
+        if (const auto& budget = use.weight_budget)
+            log_message(
+                LogLevel::warning,
+                "memory has room for {} of the model's {} of weights; the rest is read from its file as it runs, "
+                "which is slower",
+                format_bytes(budget->matrices + budget->experts), format_bytes(use.weight_bytes));
+    if (options.context_tokens > traced.trained_context)
+        log_message(LogLevel::warning, "the context of {} tokens is longer than the {} that the model was trained on",
+                    options.context_tokens, traced.trained_context);
     if (sizing.memory_limits_context)
         log_message(LogLevel::info, "memory has room for a context of {} tokens, of the model's {}",
                     sizing.options.context_tokens, traced.trained_context);
-    return sizing;
 }
 
 }  // namespace skiff

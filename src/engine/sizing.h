@@ -1,27 +1,45 @@
-// Settles the sizes that a user left open, within a device's memory.
+// Settles the sizes that a user left open, within the devices' memory.
 #pragma once
 
 #include "cache/cache_shape.h"
 #include "device/mapped_weights.h"
+#include "device/registry.h"
 #include "engine/options.h"
 #include "layers/model_builder.h"
 #include "runtime/footprint.h"
 
 namespace skiff {
 
+constexpr int64_t chat_snapshots = 2;  // the fewest with which a chat reuses its earlier turns
+
+// Of one device.
+struct MemoryUse {
+    int64_t weight_bytes = 0;
+    int64_t cache_bytes = 0;  // when it is full
+    WorkingMemory working;
+    std::optional<WeightBudget> weight_budget;  // set if the weights do not all fit
+};
+
 struct Sizing {
     ContextOptions options;  // no size is 0
     StepLimits limits;
     CacheShape cache;
-    int64_t workspace_bytes = 0;
+    std::vector<MemoryUse> memory;  // by device
     bool memory_limits_context = false;
-    std::optional<WeightBudget> weight_budget;  // set if the weights do not all fit
+    std::optional<Error> shortage;  // if a device has too little memory; nothing else is set then
 };
+
+DeviceOptions device_options(const ContextOptions& options);
 
 // All that can be checked without a model.
 Status check_options(const ContextOptions& options);
 
-// A size that the user chose is met or is an error. One left open shrinks to what `device` has free.
-Result<Sizing> choose_sizes(const TracedModel& traced, const Device& device, const ContextOptions& options);
+// A size that the user chose is met or is a shortage. One left open shrinks to what the devices have free. With
+// `only_device` the others are taken to have room for anything.
+Result<Sizing> choose_sizes(const TracedModel& traced, const PlacedModel& placed, std::span<const int64_t> free_bytes,
+                            const ContextOptions& options, std::optional<int> only_device = {});
+
+// Logs where the sizes fall short of what a user would expect.
+void report_compromises(const TracedModel& traced, const ContextOptions& options, const Sizing& sizing);
 
 }  // namespace skiff

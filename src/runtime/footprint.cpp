@@ -4,15 +4,18 @@
 #include <set>
 
 #include "device/compile.h"
-#include "graph/replay.h"
+#include "device/remote.h"
 
 namespace skiff {
 namespace {
 
 // By value id. A weight that is neither multiplied nor looked up has no Use, and stays plain.
-std::vector<std::optional<Use>> weight_uses(const Graph& graph) {
+std::vector<std::optional<Use>> weight_uses(const PlacedModel& placed, int device) {
+    const Graph& graph = placed.model.graph;
     std::vector<std::optional<Use>> uses(graph.value_count());
-    for (const Node& node : graph.nodes()) {
+    for (size_t i = 0; i < graph.nodes().size(); i++) {
+        const Node& node = graph.nodes()[i];
+        if (placed.placement.nodes[i] != device) continue;
         if (node.as<op::MatMul>()) uses[node.inputs[op::MatMul::weight].id] = Use::matrix;
         if (node.as<op::ExpertMatMul>()) uses[node.inputs[op::ExpertMatMul::weight].id] = Use::experts;
         if (node.as<op::HeadMatMul>()) uses[node.inputs[op::HeadMatMul::weight].id] = Use::heads;
@@ -51,20 +54,6 @@ std::vector<int64_t> slices_read(const Graph& graph) {
     return slices;
 }
 
-// By node.
-std::vector<bool> nodes_of(const ModelGraph& model, Role role) {
-    const std::vector<Node>& nodes = model.graph.nodes();
-    const size_t first_drafting = model.draft ? model.draft->first_node : nodes.size();
-    std::vector<bool> runs(nodes.size()), is_read(model.graph.value_count());
-    for (size_t i = nodes.size(); i-- > 0;) {
-        const bool feeds = std::ranges::any_of(nodes[i].outputs, [&](const Value& value) { return is_read[value.id]; });
-        runs[i] = feeds || (i >= first_drafting) == (role == Role::drafter);
-        for (const Value& input : nodes[i].inputs)
-            if (runs[i] && input) is_read[input.id] = true;
-    }
-    return runs;
-}
-
 }  // namespace
 
 int64_t Traffic::sequence_bytes(int64_t length) const {
@@ -73,42 +62,67 @@ int64_t Traffic::sequence_bytes(int64_t length) const {
     return bytes;
 }
 
-Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits, Role role) {
-    const std::vector<std::optional<Use>> uses = weight_uses(model.graph);
-    const bool plain_caches = needs_plain_caches(device, model.graph);
-    Graph graph;
-    std::vector<Value> values(model.graph.value_count());
+void Traffic::add(const Traffic& other) {
+    weight_bytes += other.weight_bytes;
+    cache_bytes_per_token += other.cache_bytes_per_token;
+    state_bytes += other.state_bytes;
+    windows.insert(windows.end(), other.windows.begin(), other.windows.end());
+}
+
+std::vector<TensorType> lay_out(const PlacedModel& placed, int device, const StepLimits& limits) {
+    const ModelGraph& model = placed.model;
+    const Device& holder = *placed.devices[device];
+    const std::vector<std::optional<Use>> uses = weight_uses(placed, device);
+    const bool plain_caches = needs_plain_caches(holder, model.graph);
+    std::vector<TensorType> types;
     for (size_t i = 0; i < model.sources.size(); i++) {
-        const auto& [name, value] = model.graph.inputs()[i];
-        TensorType type = value.type;
+        const Value& value = model.graph.inputs()[i].value;
+        TensorType& type = types.emplace_back(value.type);
         if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
             type.shape[0] = limits.pages[paged->group];
             if (!plain_caches && type.format != Format::f32 && paged->plane != CachePlane::rows)
-                type.layout = device.layout_for(type, paged->plane == CachePlane::keys ? Use::keys : Use::values);
+                type.layout = holder.layout_for(type, paged->plane == CachePlane::keys ? Use::keys : Use::values);
         } else if (std::holds_alternative<SlotSource>(model.sources[i])) {
             type.shape[0] = limits.slots;
         } else if (uses[value.id]) {
-            type.layout = device.layout_for(type, *uses[value.id]);
+            type.layout = holder.layout_for(type, *uses[value.id]);
         }
-        values[value.id] = graph.input(name, std::move(type));
     }
-    const std::vector<bool> runs = nodes_of(model, role);
-    for (size_t index = 0; index < runs.size(); index++)
-        if (runs[index]) replay(model.graph.nodes()[index], graph, values);
-    for (const Value& output : role == Role::drafter ? std::vector{model.draft->logits} : model.graph.outputs())
-        graph.add_output(values[output.id]);
-    return graph;
+    return types;
 }
 
-Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
-    const Graph graph = lay_out(model, device, {.pages = std::vector<int64_t>(model.groups.size(), 1), .slots = 1});
-    SKIFF_TRY(graph.status());
-    const std::vector<std::optional<Use>> uses = weight_uses(graph);
-    const std::vector<int64_t> slices = slices_read(graph), chosen = tokens_chosen(graph);
+Bounds largest_bounds(const StepLimits& limits) {
+    return bucket_bounds({limits.tokens, limits.sequences, limits.outputs, limits.tokens}, limits);
+}
+
+Result<std::vector<Itinerary>> make_itineraries(const PlacedModel& placed, const StepLimits& limits) {
+    std::vector<std::vector<TensorType>> types(placed.devices.size());
+    for (int device = 0; device < std::ssize(types); device++) {
+        if (placed.placement.uses(device)) types[device] = lay_out(placed, device, limits);
+        SKIFF_TRY(check_reachable(*placed.devices[device]));
+    }
+    std::vector<Itinerary> itineraries;
+    for (const Role role : {Role::model, Role::drafter}) {
+        if (role == Role::drafter && !placed.model.draft) break;
+        SKIFF_ASSIGN(Itinerary itinerary,
+                     cut_into_stages(placed.model, placed.placement, types, largest_bounds(limits), role));
+        itineraries.push_back(std::move(itinerary));
+    }
+    return itineraries;
+}
+
+Result<Storage> measure_storage(const PlacedModel& placed, int device) {
+    const ModelGraph& model = placed.model;
+    SKIFF_TRY(model.graph.status());
+    const std::vector<TensorType> types =
+        lay_out(placed, device, {.pages = std::vector<int64_t>(model.groups.size(), 1), .slots = 1});
+    const std::vector<std::optional<Use>> uses = weight_uses(placed, device);
+    const std::vector<int64_t> slices = slices_read(model.graph), chosen = tokens_chosen(model.graph);
     Storage storage = {.page_bytes = std::vector<int64_t>(model.groups.size())};
     for (size_t i = 0; i < model.sources.size(); i++) {
-        const Value& value = graph.inputs()[i].value;
-        const int64_t bytes = device.bytes_for(value.type, {});
+        if (!placed.placement.holds[device][i]) continue;
+        const Value& value = model.graph.inputs()[i].value;
+        const int64_t bytes = placed.devices[device]->bytes_for(types[i], {});
         if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
             storage.page_bytes[paged->group] += bytes;
             const auto [window, tokens_per_entry] = model.groups[paged->group];
@@ -126,6 +140,7 @@ Result<Storage> measure_storage(const ModelGraph& model, const Device& device) {
         storage.traffic.weight_bytes += read > 0 ? bytes / value.type.size(0) * read : bytes;
     }
     storage.traffic.state_bytes = storage.slot_bytes;
+    SKIFF_TRY(check_reachable(*placed.devices[device]));
     return storage;
 }
 
@@ -133,27 +148,42 @@ int64_t shortlist_bytes(const TensorType& logits) {
     return op::Shortlist::segments(logits.width()) * op::Shortlist::kept * int64_t{sizeof(op::Shortlist::Entry)};
 }
 
-Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Device& device, const StepLimits& limits) {
-    const Graph graph = lay_out(model, device, limits);
-    SKIFF_TRY(graph.status());
+StepBuffers measure_step_buffers(const PlacedModel& placed, int device, std::span<const Itinerary> itineraries,
+                                 const StepLimits& limits) {
+    const Bounds largest = largest_bounds(limits);
+    const TensorType& logits = placed.model.graph.outputs()[0].type;
+    StepBuffers buffers = {StepLayout(largest, placed.model.groups).bytes()};
+    for (const Itinerary& itinerary : itineraries) {
+        buffers.exchange = std::max(buffers.exchange, itinerary.exchange_bytes);
+        for (const Stage& stage : itinerary.stages) {
+            if (stage.device != device || !stage.gives_logits) continue;
+            buffers.logits = placed.devices[device]->bytes_for(logits, largest);
+            buffers.shortlists = largest.outputs * shortlist_bytes(logits);
+        }
+    }
+    return buffers;
+}
+
+Result<WorkingMemory> measure_working_memory(const PlacedModel& placed, int device,
+                                             std::span<const Itinerary> itineraries, const StepLimits& limits) {
     const auto bounds = [&](const StepSize& size) { return bucket_bounds(size, limits); };
-    const Bounds largest = bounds({limits.tokens, limits.sequences, limits.outputs, limits.tokens});
     // Prompts need the most for values, and generation may need the most for its kernels' scratch.
-    const std::set<Bounds> corners = {largest, bounds({limits.tokens, 1, 1, limits.tokens}), bounds({1, 1, 1, 1}),
-                                      bounds({limits.sequences, limits.sequences, limits.sequences, 1})};
+    std::set<Bounds> corners = {largest_bounds(limits), bounds({limits.tokens, 1, 1, limits.tokens}),
+                                bounds({1, 1, 1, 1}),
+                                bounds({limits.sequences, limits.sequences, limits.sequences, 1})};
     WorkingMemory memory;
-    for (const Bounds& corner : corners) {
-        SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, graph, corner));
-        memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
+    for (const Itinerary& itinerary : itineraries) {
+        for (const Stage& stage : itinerary.stages) {
+            if (stage.device != device) continue;
+            for (const Bounds& corner : corners) {
+                SKIFF_ASSIGN(const int64_t bytes, measure_workspace(*placed.devices[device], stage.graph, corner));
+                memory.workspace_bytes = std::max(memory.workspace_bytes, bytes);
+            }
+        }
+        corners = {bounds({1, 1, 1, 1})};  // a drafter's steps are small
     }
-    if (model.draft) {
-        const Graph drafter = lay_out(model, device, limits, Role::drafter);
-        SKIFF_ASSIGN(const Schedule schedule, make_schedule(device, drafter, bounds({1, 1, 1, 1})));
-        memory.workspace_bytes = std::max(memory.workspace_bytes, schedule.workspace_bytes);
-    }
-    const TensorType& logits = graph.outputs()[0].type;
-    memory.total_bytes = memory.workspace_bytes + StepLayout(largest, model.groups).bytes() +
-                         device.bytes_for(logits, largest) + largest.outputs * shortlist_bytes(logits);
+    const auto [step_data, exchange, logits, shortlists] = measure_step_buffers(placed, device, itineraries, limits);
+    memory.total_bytes = memory.workspace_bytes + step_data + exchange + logits + shortlists;
     return memory;
 }
 

@@ -1,8 +1,8 @@
-// How a traced model lies on a device, and what it costs there. Nothing here touches device memory.
+// How a traced model lies on its devices, and what it costs there. Nothing here touches device memory.
 #pragma once
 
 #include "device/device.h"
-#include "graph/model_graph.h"
+#include "runtime/stages.h"
 #include "runtime/step.h"
 
 namespace skiff {
@@ -20,14 +20,25 @@ struct Traffic {
 
     // All but the weights, for one sequence.
     int64_t sequence_bytes(int64_t length) const;
+    void add(const Traffic& other);
 };
 
-enum class Role { model, drafter };
+// It refers to what it is made of.
+struct PlacedModel {
+    const ModelGraph& model;
+    const Placement& placement;
+    std::span<const std::unique_ptr<Device>> devices;
+};
 
-// The model's graph with weights and caches in the layouts that the device wants, and caches of the limits' sizes.
-// That of an attached drafter has the same inputs.
-Graph lay_out(const ModelGraph& model, const Device& device, const StepLimits& limits, Role role = Role::model);
+// The model's inputs in the layouts that one device wants, with caches of the limits' sizes.
+std::vector<TensorType> lay_out(const PlacedModel& placed, int device, const StepLimits& limits);
 
+Bounds largest_bounds(const StepLimits& limits);
+
+// The model's, and then that of an attached drafter if there is one.
+Result<std::vector<Itinerary>> make_itineraries(const PlacedModel& placed, const StepLimits& limits);
+
+// Of one device.
 struct Storage {
     int64_t weight_bytes = 0;
     std::vector<int64_t> page_bytes;  // by group, over all layers
@@ -35,17 +46,26 @@ struct Storage {
     Traffic traffic;
 };
 
-Result<Storage> measure_storage(const ModelGraph& model, const Device& device);
+Result<Storage> measure_storage(const PlacedModel& placed, int device);
 
 // For one row of the logits.
 int64_t shortlist_bytes(const TensorType& logits);
 
-struct WorkingMemory {
-    int64_t workspace_bytes = 0;
-    int64_t total_bytes = 0;  // with the step data, the logits and their shortlists
+// The buffers of a device besides its weights, cache and workspace. Those that it does not need have no bytes.
+struct StepBuffers {
+    int64_t step_data = 0, exchange = 0, logits = 0, shortlists = 0;
 };
 
-// Fails if the device lacks a kernel for the model.
-Result<WorkingMemory> measure_working_memory(const ModelGraph& model, const Device& device, const StepLimits& limits);
+StepBuffers measure_step_buffers(const PlacedModel& placed, int device, std::span<const Itinerary> itineraries,
+                                 const StepLimits& limits);
+
+struct WorkingMemory {
+    int64_t workspace_bytes = 0;
+    int64_t total_bytes = 0;  // with the StepBuffers
+};
+
+// Fails if the device lacks a kernel for its part of the model.
+Result<WorkingMemory> measure_working_memory(const PlacedModel& placed, int device,
+                                             std::span<const Itinerary> itineraries, const StepLimits& limits);
 
 }  // namespace skiff

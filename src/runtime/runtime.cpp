@@ -13,85 +13,200 @@ namespace {
 
 // Beyond the largest step: room for the steps of a prompt to queue up without a wait.
 constexpr int64_t spare_staging_bytes = 128 << 10;
+// A pipeline runs dry at each such wait.
+constexpr int64_t spare_pipeline_staging_bytes = 4 << 20;
 
-}  // namespace
-
-Runtime::Runtime(std::unique_ptr<Device> device, StepLimits limits)
-    : device_(std::move(device)), limits_(std::move(limits)), committed_pages_(limits_.pages.size()) {}
-
-Runtime::~Runtime() {
-    if (!stream_) return;
-    if (const Status done = finish(); !done) log_message(LogLevel::debug, "at the end: {}", done.error().message);
-}
-
-Result<std::unique_ptr<Runtime>> Runtime::load(std::unique_ptr<Device> device, ModelGraph model,
-                                               const StepLimits& limits, int64_t workspace_bytes) {
-    SKIFF_ASSIGN(const Storage storage, measure_storage(model, *device));
-    std::unique_ptr<Runtime> runtime(new Runtime(std::move(device), limits));
-    runtime->traffic_ = storage.traffic;
-    runtime->graph_ = lay_out(model, *runtime->device_, limits);
-    if (model.draft) runtime->draft_graph_ = lay_out(model, *runtime->device_, limits, Role::drafter);
-    runtime->groups_ = model.groups;
-    SKIFF_TRY(runtime->graph_.status());
-    SKIFF_TRY(runtime->allocate(workspace_bytes));
-    SKIFF_TRY(runtime->load_inputs(model, storage.weight_bytes));
-    return runtime;
-}
-
-Status Runtime::allocate(int64_t workspace_bytes) {
-    const Bounds largest = bucket_bounds({limits_.tokens, limits_.sequences, limits_.outputs, limits_.tokens}, limits_);
-    const int64_t step_bytes = StepLayout(largest, groups_).bytes();
-    const int64_t logits_bytes = device_->bytes_for(graph_.outputs()[0].type, largest);
-    SKIFF_ASSIGN(stream_, device_->create_stream());
-    SKIFF_ASSIGN(step_data_, device_->allocate(step_bytes));
-    SKIFF_ASSIGN(staging_, device_->allocate_host(step_bytes + spare_staging_bytes));
-    SKIFF_ASSIGN(logits_, device_->allocate(logits_bytes));
-    SKIFF_ASSIGN(host_logits_, device_->allocate_host(logits_bytes));
-    const int64_t shortlists_bytes = largest.outputs * shortlist_bytes(graph_.outputs()[0].type);
-    SKIFF_ASSIGN(shortlists_, device_->allocate(shortlists_bytes));
-    SKIFF_ASSIGN(host_shortlists_, device_->allocate_host(shortlists_bytes));
-    return replace_workspace(workspace_bytes);
-}
-
-// Plans keep addresses in the workspace, so they go with it.
-Status Runtime::replace_workspace(int64_t bytes) {
-    SKIFF_TRY(finish());
-    SKIFF_ASSIGN(std::unique_ptr<Buffer> workspace, device_->allocate(bytes));
-    buckets_.clear();
-    workspace_ = std::move(workspace);
-    workspace_bytes_ = bytes;
+Status export_units(const Device& device, const Plane& plane, std::span<const std::byte> stored,
+                    std::span<std::byte> plain) {
+    if (const auto* remote = dynamic_cast<const Remote*>(&device))
+        return remote->export_pages(plane.type, stored, plain);
+    for (int64_t i = 0; i < std::ssize(stored) / plane.unit_bytes; i++)
+        device.export_page(plane.type, &stored[i * plane.unit_bytes], &plain[i * plane.plain_unit_bytes()]);
     return {};
 }
 
-Status Runtime::load_inputs(ModelGraph& model, int64_t weight_bytes) {
-    inputs_.resize(model.sources.size());
-    // Caches first: if their addresses cannot be had, no time is lost on reading weights.
-    for (size_t i = 0; i < inputs_.size(); i++) {
-        if (const auto* step = std::get_if<StepSource>(&model.sources[i])) inputs_[i] = *step;
-        const auto* paged = std::get_if<PageSource>(&model.sources[i]);
-        if (!paged && !std::holds_alternative<SlotSource>(model.sources[i])) continue;
-        const auto& [name, value] = graph_.inputs()[i];
-        const int64_t bytes = device_->bytes_for(value.type, {});
-        Result<std::unique_ptr<Buffer>> buffer = device_->reserve(bytes);
+Status import_units(const Device& device, const Plane& plane, std::span<const std::byte> plain,
+                    std::span<std::byte> stored) {
+    if (const auto* remote = dynamic_cast<const Remote*>(&device))
+        return remote->import_pages(plane.type, plain, stored);
+    for (int64_t i = 0; i < std::ssize(stored) / plane.unit_bytes; i++)
+        device.import_page(plane.type, &plain[i * plane.plain_unit_bytes()], &stored[i * plane.unit_bytes]);
+    return {};
+}
+
+}  // namespace
+
+Runtime::Runtime(std::vector<std::unique_ptr<Device>> devices, Placement placement, StepLimits limits)
+    : devices_(std::move(devices)),
+      placement_(std::move(placement)),
+      limits_(std::move(limits)),
+      shards_(devices_.size()) {
+    for (const auto& device : devices_) remotes_.push_back(dynamic_cast<Remote*>(device.get()));
+}
+
+Runtime::~Runtime() {
+    if (const Status done = finish(); !done) log_message(LogLevel::debug, "at the end: {}", done.error().message);
+}
+
+Result<std::unique_ptr<Runtime>> Runtime::load(std::vector<std::unique_ptr<Device>> devices, ModelGraph model,
+                                               Placement placement, const StepLimits& limits,
+                                               std::span<const int64_t> workspace_bytes) {
+    std::unique_ptr<Runtime> runtime(new Runtime(std::move(devices), std::move(placement), limits));
+    runtime->workspace_bytes_.assign(workspace_bytes.begin(), workspace_bytes.end());
+    runtime->logits_type_ = model.graph.outputs()[0].type;
+    runtime->groups_ = model.groups;
+    for (const InputSource& source : model.sources) {
+        const auto* step = std::get_if<StepSource>(&source);
+        runtime->step_sources_.push_back(step ? std::optional(*step) : std::nullopt);
+    }
+    for (int device = 0; device < std::ssize(runtime->devices_); device++) {
+        SKIFF_ASSIGN(const Storage storage, measure_storage({model, runtime->placement_, runtime->devices_}, device));
+        runtime->traffic_.add(storage.traffic);
+    }
+    SKIFF_TRY(runtime->load_shards(model));
+    return runtime;
+}
+
+// Weights come last: if anything else cannot be had, no time is lost on reading them.
+Status Runtime::load_shards(ModelGraph& model) {
+    const PlacedModel placed = {model, placement_, devices_};
+    SKIFF_ASSIGN(itineraries_, make_itineraries(placed, limits_));
+    if (!staging_) SKIFF_TRY(allocate_host(model));
+    std::vector<std::unique_ptr<Shard>> fresh(devices_.size());
+    std::vector<std::vector<TensorType>> types(devices_.size());
+    for (int device = 0; device < std::ssize(devices_); device++) {
+        if (shards_[device]) continue;
+        types[device] = lay_out(placed, device, limits_);
+        SKIFF_ASSIGN(fresh[device], allocate_shard(placed, device, types[device]));
+    }
+    SKIFF_TRY(load_weights(model, fresh, types));
+    for (size_t device = 0; device < fresh.size(); device++)
+        if (fresh[device]) shards_[device] = std::move(fresh[device]);
+    list_planes(placed);
+    return {};
+}
+
+// From the last stage's device, which is a GPU of this machine if any is.
+Status Runtime::allocate_host(const ModelGraph& model) {
+    const Itinerary& main = itineraries_[0];
+    const PlacedModel placed = {model, placement_, devices_};
+    const int last = std::ranges::find(main.stages, true, &Stage::gives_logits)->device;
+    Device& device = *devices_[last];
+    const StepBuffers sizes = measure_step_buffers(placed, last, itineraries_, limits_);
+    const size_t depth = main.visits_each_device_once() ? main.stages.size() : 1;
+    std::vector<std::unique_ptr<HostBuffer>> exchanges(sizes.exchange > 0 ? depth : 0);
+    for (auto& exchange : exchanges) {
+        SKIFF_ASSIGN(exchange, device.allocate_host(sizes.exchange));
+    }
+    pipeline_.set_exchanges(std::move(exchanges));
+    SKIFF_ASSIGN(host_logits_, device.allocate_host(sizes.logits));
+    SKIFF_ASSIGN(host_shortlists_, device.allocate_host(sizes.shortlists));
+    SKIFF_ASSIGN(staging_, device.allocate_host(sizes.step_data +
+                                                (depth > 1 ? spare_pipeline_staging_bytes : spare_staging_bytes)));
+    return {};
+}
+
+Result<std::unique_ptr<Runtime::Shard>> Runtime::allocate_shard(const PlacedModel& placed, int device,
+                                                                std::span<const TensorType> types) {
+    Device& holder = *devices_[device];
+    const StepBuffers sizes = measure_step_buffers(placed, device, itineraries_, limits_);
+    auto shard = std::make_unique<Shard>();
+    SKIFF_ASSIGN(shard->stream, holder.create_stream());
+    for (const auto& [buffer, bytes] : {std::pair{&shard->step_data, sizes.step_data},
+                                        {&shard->exchange, sizes.exchange},
+                                        {&shard->logits, sizes.logits},
+                                        {&shard->shortlists, sizes.shortlists}}) {
+        if (bytes == 0) continue;
+        SKIFF_ASSIGN(*buffer, holder.allocate(bytes));
+    }
+    SKIFF_ASSIGN(shard->workspace, holder.allocate(workspace_bytes_[device]));
+    shard->inputs.resize(types.size());
+    for (size_t i = 0; i < types.size(); i++) {
+        if (!placement_.holds[device][i] || !is_plane(placed.model.sources[i])) continue;
+        Result<std::unique_ptr<Buffer>> buffer = holder.reserve(holder.bytes_for(types[i], {}));
         if (!buffer) return buffer.error().within(fmt::format("a cache of {} tokens", limits_.pages[0] * page_tokens));
-        planes_.push_back({name, value.type, paged ? std::optional(paged->group) : std::nullopt, buffer->get(),
-                           bytes / value.type.size(0)});
-        inputs_[i] = *std::move(buffer);
+        shard->inputs[i] = *std::move(buffer);
     }
-    Progress progress("loading the model", weight_bytes);
-    int64_t loaded_bytes = 0;
+    return shard;
+}
+
+Status Runtime::load_weights(ModelGraph& model, std::span<const std::unique_ptr<Shard>> shards,
+                             std::span<const std::vector<TensorType>> types) {
+    std::vector<std::pair<size_t, int>> copies;  // input and device
+    int64_t all_bytes = 0, loaded_bytes = 0;
+    for (size_t i = 0; i < model.sources.size(); i++) {
+        for (int device = 0; device < std::ssize(shards); device++) {
+            if (!shards[device] || !placement_.holds[device][i]) continue;
+            if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
+            copies.emplace_back(i, device);
+            all_bytes += devices_[device]->bytes_for(types[device][i], {});
+        }
+    }
+    Progress progress("loading the model", all_bytes);
     progress.update(loaded_bytes);
-    for (size_t i = 0; i < inputs_.size(); i++) {
-        auto* loader = std::get_if<WeightLoader>(&model.sources[i]);
-        if (!loader) continue;
-        const auto& [name, value] = graph_.inputs()[i];
+    SharedBytes bytes;
+    for (const auto& [i, device] : copies) {
         // The loader is dropped at once, and with it any copy that it holds.
-        SKIFF_ASSIGN(const SharedBytes bytes, std::exchange(*loader, nullptr)());
-        Result<std::unique_ptr<Buffer>> buffer = device_->load(value.type, bytes);
-        if (!buffer) return buffer.error().within(name);
-        inputs_[i] = *std::move(buffer);
-        progress.update(loaded_bytes += device_->bytes_for(value.type, {}));
+        if (auto& loader = std::get<WeightLoader>(model.sources[i])) {
+            bytes = {};
+            SKIFF_ASSIGN(bytes, std::exchange(loader, nullptr)());
+        }
+        Result<std::unique_ptr<Buffer>> buffer = devices_[device]->load(types[device][i], bytes);
+        if (!buffer) return buffer.error().within(model.graph.inputs()[i].name);
+        shards[device]->inputs[i] = *std::move(buffer);
+        progress.update(loaded_bytes += devices_[device]->bytes_for(types[device][i], {}));
     }
+    return {};
+}
+
+void Runtime::list_planes(const PlacedModel& placed) {
+    std::vector<std::vector<TensorType>> types(devices_.size());
+    for (int device = 0; device < std::ssize(devices_); device++) types[device] = lay_out(placed, device, limits_);
+    planes_.clear();
+    for (size_t i = 0; i < placed.model.sources.size(); i++) {
+        const auto* paged = std::get_if<PageSource>(&placed.model.sources[i]);
+        for (int device = 0; device < std::ssize(devices_); device++) {
+            if (!placement_.holds[device][i] || !is_plane(placed.model.sources[i])) continue;
+            const TensorType& type = types[device][i];
+            planes_.push_back({placed.model.graph.inputs()[i].name, type,
+                               paged ? std::optional(paged->group) : std::nullopt, device,
+                               shards_[device]->inputs[i].get(), devices_[device]->bytes_for(type, {}) / type.size(0)});
+        }
+    }
+    committed_pages_.assign(limits_.pages.size(), 0);
+    committed_slots_ = 0;
+}
+
+Status Runtime::check_intact() const {
+    SKIFF_TRY(damage_);
+    for (const Remote* remote : remotes_)
+        if (remote) SKIFF_TRY(remote->status());
+    return {};
+}
+
+Status Runtime::recover(const std::function<Result<ModelGraph>()>& trace) {
+    damage_ = check_intact();
+    if (damage_) return {};
+    static_cast<void>(finish());
+    buckets_.clear();
+    for (size_t device = 0; device < devices_.size(); device++) {
+        if (!remotes_[device] || remotes_[device]->status()) continue;
+        shards_[device].reset();
+        SKIFF_TRY(remotes_[device]->reconnect());
+    }
+    SKIFF_ASSIGN(ModelGraph model, trace());
+    SKIFF_TRY(load_shards(model));
+    damage_ = {};
+    return {};
+}
+
+// Plans keep addresses in the workspace, so they go with it.
+Status Runtime::grow_workspace(int device, int64_t bytes) {
+    SKIFF_TRY(finish());
+    SKIFF_ASSIGN(std::unique_ptr<Buffer> workspace, devices_[device]->allocate(bytes));
+    buckets_.clear();
+    shards_[device]->workspace = std::move(workspace);
+    workspace_bytes_[device] = bytes;
     return {};
 }
 
@@ -107,6 +222,7 @@ Status Runtime::commit_units(std::optional<int> group, int64_t count, int64_t& c
 }
 
 Status Runtime::commit(std::span<const int64_t> pages, int64_t slots) {
+    SKIFF_TRY(damage_);
     Status status = commit_units(std::nullopt, slots, committed_slots_);
     for (int group = 0; status && group < std::ssize(pages); group++)
         status = commit_units(group, pages[group], committed_pages_[group]);
@@ -116,10 +232,11 @@ Status Runtime::commit(std::span<const int64_t> pages, int64_t slots) {
 
 Status Runtime::copy_page(int group, int32_t from, int32_t to) {
     SKIFF_ASSERT(from < committed_pages_[group] && to < committed_pages_[group]);
+    SKIFF_TRY(guard(pipeline_.enqueue_all()));
     for (const Plane& plane : planes_) {
         if (plane.group != group) continue;
         const int64_t bytes = plane.unit_bytes;
-        SKIFF_TRY(stream_->copy({plane.buffer, to * bytes}, {plane.buffer, from * bytes}, bytes));
+        SKIFF_TRY(shards_[plane.device]->stream->copy({plane.buffer, to * bytes}, {plane.buffer, from * bytes}, bytes));
     }
     return {};
 }
@@ -127,107 +244,143 @@ Status Runtime::copy_page(int group, int32_t from, int32_t to) {
 Status Runtime::read_units(const Plane& plane, std::span<const int32_t> units, std::span<std::byte> plain) {
     const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
     SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
+    SKIFF_TRY(damage_);
     std::vector<std::byte> stored(count * bytes);
-    Status status;
+    Stream& stream = *shards_[plane.device]->stream;
+    Status status = guard(pipeline_.enqueue_all());
     for (int64_t i = 0; status && i < count; i++)
-        status = stream_->read(std::span(stored).subspan(i * bytes, bytes), {plane.buffer, units[i] * bytes});
+        status = stream.read(std::span(stored).subspan(i * bytes, bytes), {plane.buffer, units[i] * bytes});
     SKIFF_TRY(finish());
     SKIFF_TRY(status);
-    for (int64_t i = 0; i < count; i++)
-        device_->export_page(plane.type, &stored[i * bytes], &plain[i * plane.plain_unit_bytes()]);
-    return {};
+    return export_units(*devices_[plane.device], plane, stored, plain);
 }
 
 Status Runtime::write_units(const Plane& plane, std::span<const int32_t> units, std::span<const std::byte> plain) {
     const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
     SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
+    SKIFF_TRY(damage_);
     std::vector<std::byte> stored(count * bytes);
-    Status status;
-    for (int64_t i = 0; status && i < count; i++) {
-        device_->import_page(plane.type, &plain[i * plane.plain_unit_bytes()], &stored[i * bytes]);
-        status = stream_->write({plane.buffer, units[i] * bytes}, std::span(stored).subspan(i * bytes, bytes));
-    }
+    SKIFF_TRY(import_units(*devices_[plane.device], plane, plain, stored));
+    Stream& stream = *shards_[plane.device]->stream;
+    Status status = guard(pipeline_.enqueue_all());
+    for (int64_t i = 0; status && i < count; i++)
+        status = stream.write({plane.buffer, units[i] * bytes}, std::span(stored).subspan(i * bytes, bytes));
     SKIFF_TRY(finish());
     return status;
 }
 
-Graph Runtime::graph_for(Pass pass) const {
-    Graph graph = pass == Pass::drafts ? draft_graph_ : graph_;
-    if (pass != Pass::logits) graph.add_output(graph.apply(op::Shortlist{}, {graph.outputs()[0]}));
-    return graph;
+Bindings Runtime::bind(const Stage& stage, const Bucket& bucket, Pass pass) const {
+    const Shard& shard = *shards_[stage.device];
+    const auto crossing = [&](size_t index) {
+        return BufferRef{shard.exchange.get(), bucket.itinerary->crossings[index].offset};
+    };
+    Bindings bindings = {.workspace = {shard.workspace.get()}, .counts = {shard.step_data.get()}};
+    for (const auto& [crosses, index] : stage.inputs) {
+        if (crosses)
+            bindings.inputs.push_back(crossing(index));
+        else if (const std::optional<StepSource>& source = step_sources_[index])
+            bindings.inputs.push_back({shard.step_data.get(), bucket.layout.offset(*source)});
+        else
+            bindings.inputs.push_back({shard.inputs[index].get()});
+    }
+    for (const size_t index : stage.outputs) bindings.outputs.push_back(crossing(index));
+    if (stage.gives_logits) bindings.outputs.push_back({shard.logits.get()});
+    if (stage.gives_logits && pass != Pass::logits) bindings.outputs.push_back({shard.shortlists.get()});
+    return bindings;
 }
 
 Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds, Pass pass) {
     const std::pair key = {bounds, pass};
     if (const auto found = buckets_.find(key); found != buckets_.end()) return &found->second;
 
-    SKIFF_ASSIGN(std::unique_ptr<Plan> plan, compile(*device_, graph_for(pass), bounds));
-    // The workspace was sized for the largest steps. A kernel for a size between may still want more scratch.
-    if (const int64_t bytes = plan->schedule().workspace_bytes; bytes > workspace_bytes_)
-        SKIFF_TRY(replace_workspace(bytes));
-
-    const StepLayout layout(bounds, groups_);
-    Bindings bindings = {.outputs = {{logits_.get()}}, .workspace = {workspace_.get()}, .counts = {step_data_.get()}};
-    if (pass != Pass::logits) bindings.outputs.push_back({shortlists_.get()});
-    for (const auto& source : inputs_) {
-        const auto* input = std::get_if<StepSource>(&source);
-        bindings.inputs.push_back(input ? BufferRef{step_data_.get(), layout.offset(*input)}
-                                        : BufferRef{std::get<std::unique_ptr<Buffer>>(source).get()});
+    const Itinerary& itinerary = itineraries_[static_cast<size_t>(pass == Pass::drafts ? Role::drafter : Role::model)];
+    Bucket made = {StepLayout(bounds, groups_), &itinerary};
+    made.overlaps = pass != Pass::drafts && itinerary.visits_each_device_once();
+    std::vector<bool> has_step_data(devices_.size());
+    for (const Stage& stage : itinerary.stages) {
+        const int device = stage.device;
+        Graph graph = stage.graph;
+        if (stage.gives_logits) made.logits_device = device;
+        if (stage.gives_logits && pass != Pass::logits)
+            graph.add_output(graph.apply(op::Shortlist{}, {graph.outputs().back()}));
+        SKIFF_ASSIGN(std::unique_ptr<Plan> plan, compile(*devices_[device], graph, bounds));
+        // The workspace was sized for the largest steps. A kernel for a size between may still want more scratch.
+        if (const int64_t bytes = plan->schedule().workspace_bytes; bytes > workspace_bytes_[device])
+            SKIFF_TRY(grow_workspace(device, bytes));
+        const Shard& shard = *shards_[device];
+        made.stages.push_back({&stage, shard.stream.get(), remotes_[device], shard.exchange.get(),
+                               has_step_data[device] ? nullptr : shard.step_data.get(), std::move(plan)});
+        has_step_data[device] = true;
     }
-    return &buckets_.emplace(key, Bucket{layout, std::move(plan), std::move(bindings)}).first->second;
+    for (BoundStage& bound : made.stages) bound.bindings = bind(*bound.stage, made, pass);
+    return &buckets_.emplace(key, std::move(made)).first->second;
 }
 
+// Leaves the step in staged_.
 Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, Pass pass) {
-    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(size_of(parts), limits_), pass));
+    SKIFF_TRY(damage_);
+    staged_.size = size_of(parts);
+    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(staged_.size, limits_), pass));
     const std::span<std::byte> staging = staging_->bytes();
     if (staged_bytes_ + chosen->layout.bytes() > std::ssize(staging)) SKIFF_TRY(finish());
     std::byte* data = staging.data() + staged_bytes_;
-    chosen->layout.write(parts, data, staged_parts_);
-    const std::span<const std::byte> last = staged_parts_.back();
+    chosen->layout.write(parts, data, staged_.parts);
+    const std::span<const std::byte> last = staged_.parts.back();
     staged_bytes_ += round_up(last.data() - data + std::ssize(last), tensor_alignment);
-    for (const auto& part : staged_parts_) SKIFF_TRY(stream_->write({step_data_.get(), part.data() - data}, part));
+    staged_.data = data;
+    staged_.stages = chosen->stages;
+    staged_.crossings = chosen->itinerary->crossings;
+    logits_device_ = chosen->logits_device;
     return chosen;
 }
 
 Status Runtime::launch(std::span<const StepPart> parts, Pass pass) {
-    SKIFF_ASSIGN(Bucket * chosen, stage(parts, pass));
-    return stream_->launch(*chosen->plan, chosen->bindings);
+    SKIFF_ASSIGN(const Bucket* chosen, stage(parts, pass));
+    return guard(pipeline_.start(staged_, chosen->overlaps));
 }
 
 Status Runtime::read(std::span<std::byte> destination, BufferRef source) {
     if (destination.empty()) return {};
-    SKIFF_TRY(stream_->read(destination, source));
+    SKIFF_TRY(guard(pipeline_.enqueue_all()));
+    SKIFF_TRY(guard(shards_[logits_device_]->stream->read(destination, source)));
     return finish();
 }
 
 Result<std::span<float>> Runtime::read_logits(int64_t first_row, int64_t rows) {
-    const int64_t width = graph_.outputs()[0].type.width(), offset = first_row * width * int64_t{sizeof(float)};
+    const int64_t width = logits_type_.width(), offset = first_row * width * int64_t{sizeof(float)};
     const std::span<float> logits(reinterpret_cast<float*>(host_logits_->bytes().data() + offset), rows * width);
-    SKIFF_TRY(read(std::as_writable_bytes(logits), {logits_.get(), offset}));
+    SKIFF_TRY(read(std::as_writable_bytes(logits), {shards_[logits_device_]->logits.get(), offset}));
     return logits;
 }
 
 Result<std::span<const op::Shortlist::Entry>> Runtime::read_shortlists(int64_t rows) {
     using Entry = op::Shortlist::Entry;
-    const std::span<std::byte> bytes =
-        host_shortlists_->bytes().first(rows * shortlist_bytes(graph_.outputs()[0].type));
-    SKIFF_TRY(read(bytes, {shortlists_.get()}));
+    const std::span<std::byte> bytes = host_shortlists_->bytes().first(rows * shortlist_bytes(logits_type_));
+    SKIFF_TRY(read(bytes, {shards_[logits_device_]->shortlists.get()}));
     return std::span(reinterpret_cast<const Entry*>(bytes.data()), bytes.size() / sizeof(Entry));
 }
 
 Result<std::vector<KernelTime>> Runtime::profile(std::span<const StepPart> parts) {
-    SKIFF_ASSIGN(Bucket * chosen, stage(parts, Pass::logits));
-    SKIFF_ASSIGN(const std::vector<double> seconds, stream_->profile(*chosen->plan, chosen->bindings));
-    const std::vector<Step>& steps = chosen->plan->schedule().steps;
-    SKIFF_ASSERT(seconds.size() == steps.size());
-    std::vector<KernelTime> times;
-    times.reserve(steps.size());
-    for (size_t i = 0; i < steps.size(); i++) times.push_back({steps[i].kernel.name, steps[i].node, seconds[i]});
-    return times;
+    SKIFF_TRY(finish());
+    SKIFF_TRY(stage(parts, Pass::logits));
+    return pipeline_.profile(staged_);
+}
+
+// Earlier steps, which their callers took for done, may not have reached every device.
+Status Runtime::guard(Status outcome) {
+    if (outcome || devices_.size() == 1) return outcome;
+    if (damage_) damage_ = outcome;
+    for (const auto& shard : shards_)
+        if (shard) static_cast<void>(shard->stream->finish());
+    pipeline_.clear();
+    return outcome;
 }
 
 Status Runtime::finish() {
-    SKIFF_TRY(stream_->finish());
+    SKIFF_TRY(guard(pipeline_.enqueue_all()));
+    for (const auto& shard : shards_)
+        if (shard) SKIFF_TRY(guard(shard->stream->finish()));
+    pipeline_.clear();
     staged_bytes_ = 0;
     return {};
 }

@@ -1,6 +1,7 @@
-// Runs a traced model on one device, a step at a time.
+// Runs a traced model on its devices, a step at a time.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -11,21 +12,17 @@
 #include "device/device.h"
 #include "graph/model_graph.h"
 #include "runtime/footprint.h"
+#include "runtime/pipeline.h"
 #include "runtime/step.h"
 
 namespace skiff {
-
-struct KernelTime {
-    std::string kernel;
-    Node node;
-    double seconds;
-};
 
 // One tensor of the cache. Its units are pages or slots.
 struct Plane {
     std::string name;
     TensorType type;
     std::optional<int> group;  // none for slots
+    int device;
     Buffer* buffer;
     int64_t unit_bytes;  // on the device
 
@@ -42,13 +39,15 @@ enum class Pass {
 class Runtime {
 public:
     // Reads the weights. The cache gets addresses for all that `limits` allow, and memory as commit() asks.
-    static Result<std::unique_ptr<Runtime>> load(std::unique_ptr<Device> device, ModelGraph model,
-                                                 const StepLimits& limits, int64_t workspace_bytes);
+    // `workspace_bytes` is by device.
+    static Result<std::unique_ptr<Runtime>> load(std::vector<std::unique_ptr<Device>> devices, ModelGraph model,
+                                                 Placement placement, const StepLimits& limits,
+                                                 std::span<const int64_t> workspace_bytes);
     Runtime(const Runtime&) = delete;
     Runtime& operator=(const Runtime&) = delete;
     ~Runtime();
 
-    Device& device() { return *device_; }
+    std::span<const std::unique_ptr<Device>> devices() const { return devices_; }
     const StepLimits& limits() const { return limits_; }
     const Traffic& traffic() const { return traffic_; }
 
@@ -68,42 +67,70 @@ public:
     Result<std::vector<KernelTime>> profile(std::span<const StepPart> parts);
     Status finish();
 
+    // Fails once the cache's contents cannot be trusted: a device was lost, or a step broke off between two of them.
+    Status check_intact() const;
+    // Reaches lost devices again, and loads their part of the model anew. `trace` gives the model as load() got it.
+    // The cache holds nothing of use afterwards.
+    Status recover(const std::function<Result<ModelGraph>()>& trace);
+
 private:
+    // What one device holds.
+    struct Shard {
+        std::vector<std::unique_ptr<Buffer>> inputs;  // by the model's input; null for those of other devices
+        std::unique_ptr<Buffer> workspace, step_data, exchange, logits, shortlists;
+        std::unique_ptr<Stream> stream;
+    };
     struct Bucket {
         StepLayout layout;
-        std::unique_ptr<Plan> plan;
-        Bindings bindings;
+        const Itinerary* itinerary;
+        std::vector<BoundStage> stages;
+        int logits_device = 0;
+        bool overlaps = false;
     };
 
-    Runtime(std::unique_ptr<Device> device, StepLimits limits);
-    Status allocate(int64_t workspace_bytes);
-    Status replace_workspace(int64_t bytes);
+    Runtime(std::vector<std::unique_ptr<Device>> devices, Placement placement, StepLimits limits);
+    // Gives each device that has no shard its own.
+    Status load_shards(ModelGraph& model);
+    Result<std::unique_ptr<Shard>> allocate_shard(const PlacedModel& placed, int device,
+                                                  std::span<const TensorType> types);
+    Status load_weights(ModelGraph& model, std::span<const std::unique_ptr<Shard>> shards,
+                        std::span<const std::vector<TensorType>> types);
+    Status allocate_host(const ModelGraph& model);
+    void list_planes(const PlacedModel& placed);
+    Status grow_workspace(int device, int64_t bytes);
     Status commit_units(std::optional<int> group, int64_t count, int64_t& committed);
-    Status load_inputs(ModelGraph& model, int64_t weight_bytes);
-    Graph graph_for(Pass pass) const;
+    Bindings bind(const Stage& stage, const Bucket& bucket, Pass pass) const;
     Result<Bucket*> bucket(const Bounds& bounds, Pass pass);
     Result<Bucket*> stage(std::span<const StepPart> parts, Pass pass);
     Status read(std::span<std::byte> destination, BufferRef source);
+    // Passes on the outcome of work in the pipeline, and empties it after a failure.
+    Status guard(Status outcome);
 
-    std::unique_ptr<Device> device_;
+    std::vector<std::unique_ptr<Device>> devices_;
+    std::vector<Remote*> remotes_;  // by device; null for those of this process
+    Placement placement_;
     StepLimits limits_;
     Traffic traffic_;
-    Graph graph_, draft_graph_;
+    TensorType logits_type_;
     std::vector<Paging> groups_;
+    std::vector<std::optional<StepSource>> step_sources_;  // by input
+    std::vector<Itinerary> itineraries_;                   // by Role
 
-    std::vector<std::variant<StepSource, std::unique_ptr<Buffer>>> inputs_;
     std::vector<Plane> planes_;
     std::vector<int64_t> committed_pages_;  // by group
     int64_t committed_slots_ = 0;
 
-    std::unique_ptr<Buffer> workspace_, step_data_, logits_, shortlists_;
-    int64_t workspace_bytes_ = 0;
     std::unique_ptr<HostBuffer> staging_, host_logits_, host_shortlists_;
-    int64_t staged_bytes_ = 0;  // the part of staging_ that the stream may not have read yet
-    std::vector<std::span<const std::byte>> staged_parts_;
+    int64_t staged_bytes_ = 0;  // the part of staging_ that a stream may not have read yet
+    StagedStep staged_;
+    int logits_device_ = 0;  // of the last step
+    Pipeline pipeline_;
+    Status damage_;
 
+    // By device.
+    std::vector<int64_t> workspace_bytes_;
+    std::vector<std::unique_ptr<Shard>> shards_;
     std::map<std::pair<Bounds, Pass>, Bucket> buckets_;
-    std::unique_ptr<Stream> stream_;
 };
 
 }  // namespace skiff

@@ -8,6 +8,7 @@ from harness import ROOT, command, refusal, skiff, usable_devices
 COMMANDS = [
     "run",
     "serve",
+    "worker",
     "embed",
     "rerank",
     "bench",
@@ -66,7 +67,20 @@ def test_help_lists_flags_that_the_manual_has_too(name):
         ("run -l 5", "signed bias"),
         ("run -ctk q4_k", "not one of f16, q4_0, q4_1, q5_0, q5_1, q8_0, iq4_nl, bf16"),
         ("run -fa maybe", "not one of on, off, auto"),
-        ("run -dev cuda0,cuda1", "several devices"),
+        ("run -dev cuda0,,cuda1", "has an empty name"),
+        ("run -devd cuda0,cuda1", "takes one device"),
+        ("run -sm tensor", "does not split tensors"),
+        ("run -sm row", "does not split tensors"),
+        ("run -ts 1,-1", "not a share"),
+        ("run -ts nan", "not a share"),
+        ("run -ot exps", "not like exps=CPU"),
+        ("run -ot (=CPU", "not a regular expression"),
+        ("run -ncmoe -1", "--n-cpu-moe"),
+        ("run --fit-target 1G", "not a whole number"),
+        ("run --rpc 127.0.0.1", "not like HOST:PORT"),
+        ("run --rpc 127.0.0.1:1,127.0.0.1:1", "listed twice"),
+        ("devices --rpc-key x", "no worker is named"),
+        ("worker --ggml-rpc", "unknown flag --ggml-rpc"),
         ("run -p x", "no model"),
         ("run -m a -hf b/c", "only one"),
         ("run -cnv -no-cnv", "contradict"),
@@ -131,7 +145,7 @@ def test_gpu_layers(scripted):
         assert "-ngl has no effect" in skiff(*arguments, 99).stderr
     else:
         assert "warning" not in skiff(*arguments, 99).stderr
-        assert "not supported yet" in refusal(*arguments, 1)
+        assert "cpu has the input, blocks 0-1" in skiff(*arguments, 1).stderr
 
 
 def test_a_full_disk_is_an_error():

@@ -1,5 +1,7 @@
 #include "engine/watched_device.h"
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <utility>
 
@@ -11,15 +13,15 @@ namespace {
 
 class LateStream : public Stream {
 public:
-    explicit LateStream(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
+    LateStream(std::unique_ptr<Stream> stream, Watch& state) : stream_(std::move(stream)), watch_(state) {}
 
     Status write(BufferRef to, std::span<const std::byte> from) override {
-        watch().writes++;
+        watch_.writes++;
         return queue([=, this] { return stream_->write(to, from); });
     }
     Status read(std::span<std::byte> to, BufferRef from) override {
-        watch().reads++;
-        watch().read_bytes += std::ssize(to);
+        watch_.reads++;
+        watch_.read_bytes += std::ssize(to);
         return queue([=, this] { return stream_->read(to, from); });
     }
     Status copy(BufferRef to, BufferRef from, int64_t bytes) override {
@@ -29,9 +31,13 @@ public:
         return queue([=, this] { return stream_->fill(to, value, bytes); });
     }
     Status launch(Plan& plan, const Bindings& bindings) override {
-        watch().launches++;
+        watch_.launches++;
+        watch_.queued_launches++;
+        int64_t busy = 0;
+        for (int device = 0; device < watched_devices; device++) busy += watch(device).queued_launches > 0;
+        watch_.most_busy_devices = std::max(watch_.most_busy_devices, busy);
         return queue([this, &plan, bindings]() -> Status {
-            if (watch().launches_fail) return fail("the device is lost");
+            if (watch_.launches_fail) return fail("the device is lost");
             return stream_->launch(plan, bindings);
         });
     }
@@ -40,7 +46,8 @@ public:
         return stream_->profile(plan, bindings);
     }
     Status finish() override {
-        watch().waits++;
+        watch_.waits++;
+        watch_.queued_launches = 0;
         for (const auto& work : std::exchange(queued_, {})) SKIFF_TRY(work());
         return stream_->finish();
     }
@@ -52,60 +59,66 @@ private:
     }
 
     std::unique_ptr<Stream> stream_;
+    Watch& watch_;
     std::vector<std::function<Status()>> queued_;
 };
 
 class WatchedDevice : public Device {
 public:
-    explicit WatchedDevice(std::unique_ptr<Device> cpu) : cpu_(std::move(cpu)) {}
+    WatchedDevice(std::unique_ptr<Device> cpu, Watch& state) : cpu_(std::move(cpu)), watch_(state) {}
 
     std::string description() const override { return "the watched device"; }
-    int64_t free_memory() const override { return watch().free_bytes; }
+    int64_t free_memory() const override { return watch_.free_bytes; }
     Result<double> measure_read_bandwidth() override { return cpu_->measure_read_bandwidth(); }
 
-    Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) override { return cpu_->allocate(bytes); }
+    Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) override {
+        watch_.allocated_bytes += bytes;
+        return cpu_->allocate(bytes);
+    }
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override {
-        watch().reserved_bytes += bytes;
+        watch_.reserved_bytes += bytes;
         return cpu_->reserve(bytes);
     }
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
-        watch().loads++;
+        watch_.loads++;
+        watch_.loaded_bytes += std::ssize(source.bytes);
         return cpu_->load(type, source);
     }
     std::optional<Kernel> select(const Node& node, const Bounds& bounds) const override {
         std::optional<Kernel> kernel = cpu_->select(node, bounds);
-        if (kernel && bounds.tokens == watch().tokens_wanting_scratch) kernel->scratch_bytes += 16 << 20;
+        if (kernel && bounds.tokens == watch_.tokens_wanting_scratch) kernel->scratch_bytes += 16 << 20;
         return kernel;
     }
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {
-        watch().plans++;
+        watch_.plans++;
         return cpu_->instantiate(std::move(schedule));
     }
     Result<std::unique_ptr<Stream>> create_stream() override {
         SKIFF_ASSIGN(auto stream, cpu_->create_stream());
-        return std::make_unique<LateStream>(std::move(stream));
+        return std::make_unique<LateStream>(std::move(stream), watch_);
     }
 
 private:
     std::unique_ptr<Device> cpu_;
+    Watch& watch_;
 };
 
-Result<std::unique_ptr<Device>> open(int /*index*/, const DeviceOptions& /*options*/) {
+Result<std::unique_ptr<Device>> open(int index, const DeviceOptions& /*options*/) {
     SKIFF_ASSIGN(auto cpu, open_device("cpu", {.threads = 1, .reference_kernels = true}));
-    return std::make_unique<WatchedDevice>(std::move(cpu));
+    return std::make_unique<WatchedDevice>(std::move(cpu), watch(index));
 }
 
 }  // namespace
 
-Watch& watch() {
-    static Watch state;
-    return state;
+Watch& watch(int device) {
+    static std::array<Watch, watched_devices> states;
+    return states.at(device);
 }
 
 std::string watched_device() {
     register_builtin_backends();
-    register_backend({"watched", -1, []() -> Result<int> { return 1; }, open});
-    watch() = {};
+    register_backend({"watched", -1, []() -> Result<int> { return watched_devices; }, open});
+    for (int device = 0; device < watched_devices; device++) watch(device) = {};
     return "watched";
 }
 

@@ -17,7 +17,32 @@ struct Setting {
     std::string (*value)(const ContextOptions& options);
 };
 
+std::string layers_text(const ContextOptions& options) {
+    const int64_t layers = options.placement.gpu_layers;
+    return layers == all_layers ? "all" : layers == fitted_layers ? "auto" : std::to_string(layers);
+}
+
+std::string split_mode_text(const ContextOptions& options) { return options.placement.one_device ? "none" : "layer"; }
+
+std::string shares_text(const ContextOptions& options) {
+    std::string text;
+    for (const float share : options.placement.shares) text += fmt::format("{}{}", text.empty() ? "" : "/", share);
+    return text;
+}
+
+std::string overrides_text(const ContextOptions& options) {
+    std::string text;
+    for (const TensorOverride& entry : options.placement.overrides)
+        text += fmt::format("{}{}={}", text.empty() ? "" : ";", entry.pattern, entry.device);
+    return text;
+}
+
 constexpr Setting optional_settings[] = {
+    {"ngl", layers_text},
+    {"sm", split_mode_text},
+    {"ts", shares_text},
+    {"ot", overrides_text},
+    {"n_cpu_moe", [](const ContextOptions& o) { return std::to_string(o.placement.cpu_expert_layers); }},
     {"threads", [](const ContextOptions& o) { return std::to_string(o.threads); }},
     {"n_batch", [](const ContextOptions& o) { return std::to_string(o.batch_tokens); }},
     {"n_ubatch", [](const ContextOptions& o) { return std::to_string(o.micro_batch_tokens); }},
@@ -54,7 +79,11 @@ Json fields_of(const Record& record) {
     fields["n_threads"] = record.options.threads;
     fields["type_k"] = info(record.options.key_format).name;
     fields["type_v"] = info(record.options.value_format).name;
-    fields["n_gpu_layers"] = record.gpu_layers;
+    fields["n_gpu_layers"] = record.options.placement.gpu_layers;
+    fields["n_cpu_moe"] = record.options.placement.cpu_expert_layers;
+    fields["split_mode"] = split_mode_text(record.options);
+    fields["tensor_split"] = shares_text(record.options);
+    fields["tensor_buft_overrides"] = overrides_text(record.options);
     fields["flash_attn"] = record.options.reference_attention ? 0 : 1;
     fields["devices"] = record.options.device.empty() ? "auto" : record.options.device;
     fields["n_prompt"] = record.job.prompt;

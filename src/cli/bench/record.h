@@ -23,7 +23,6 @@ struct Record {
     std::string device;
     bool on_cpu = true;
     ContextOptions options;
-    int64_t gpu_layers = all_layers;
     Case job;
     std::string time;  // UTC, in ISO 8601
     std::vector<int64_t> nanoseconds;

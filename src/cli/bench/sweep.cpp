@@ -120,11 +120,21 @@ void Sweep::declare(Flags& flags) {
                 ranges_of(sequences_, 1, max_sequences));
 
     flags.group("Device and cache");
-    flags.value("-dev, --device", "NAME,...", "Of those in 'skiff devices' (default: the fastest)",
-                list_of(devices_, parse_device));
+    flags.value("-dev, --device", "NAME,...", "Of those in 'skiff devices'; A/B uses both (default: the fastest)",
+                list_of(devices_, parse_devices));
     flags.value("-ngl, --gpu-layers, --n-gpu-layers", "N,...",
-                "0 for the CPU; all, or at least the model's layers, for the GPU",
+                "The last layers that they get, or auto; the CPU gets the rest (default: all)",
                 list_of(gpu_layers_, parse_gpu_layers));
+    flags.value("-sm, --split-mode", "layer|none,...", "Whether several of them share the layers (default: layer)",
+                list_of(one_device_, parse_split_mode));
+    flags.value("-ts, --tensor-split", "N/N,...", "Each one's share (default: by their free memory)",
+                list_of(shares_, parse_shares));
+    flags.value("-ot, --override-tensor", "REGEX=NAME;...,...", "The device of the tensors whose names match",
+                list_of(overrides_, +[](std::string_view text) { return parse_overrides(text, ';'); }));
+    flags.value("-ncmoe, --n-cpu-moe", "N,...", "Keep the experts of the first N layers on the CPU (default: 0)",
+                ranges_of(cpu_expert_layers_, 0));
+    flags.value("-fitt, --fit-target", "MIB/...", "Memory to leave free on each device (default: 0)",
+                parsing_into(margins_, parse_margins));
     flags.value("-t, --threads", "N,...", "CPU threads (default: by the cores at hand)",
                 ranges_of(threads_, 0, max_threads));
     flags.value("-b, --batch-size", "N,...", "The most tokens in a batch (default: 2048)", ranges_of(batches_, 1));
@@ -139,6 +149,7 @@ void Sweep::declare(Flags& flags) {
                 list_of(reference_attention_, parse_reference_attention));
     flags.allow_bare("on");
     flags.toggle("--deterministic", deterministic_help, deterministic_);
+    workers_.declare(flags);
 }
 
 Result<std::vector<Setup>> Sweep::setups() const {
@@ -149,7 +160,19 @@ Result<std::vector<Setup>> Sweep::setups() const {
     for (Setup& setup : all) setup.context.options.deterministic = deterministic_;
 
     SKIFF_TRY(multiply(all, devices_, [](Setup& s, const std::string& name) { s.context.options.device = name; }));
-    SKIFF_TRY(multiply(all, gpu_layers_, [](Setup& s, int64_t count) { s.context.gpu_layers = count; }));
+    // A speed should not change because a model quietly stopped fitting.
+    for (Setup& setup : all) {
+        setup.context.options.placement = {.gpu_layers = all_layers, .margins = margins_};
+        setup.context.workers = workers_;
+    }
+    const auto vary = [&all](const auto& values, auto field) {
+        return multiply(all, values, [=](Setup& s, const auto& value) { s.context.options.placement.*field = value; });
+    };
+    SKIFF_TRY(vary(gpu_layers_, &PlacementOptions::gpu_layers));
+    SKIFF_TRY(vary(one_device_, &PlacementOptions::one_device));
+    SKIFF_TRY(vary(shares_, &PlacementOptions::shares));
+    SKIFF_TRY(vary(overrides_, &PlacementOptions::overrides));
+    SKIFF_TRY(vary(cpu_expert_layers_, &PlacementOptions::cpu_expert_layers));
     SKIFF_TRY(multiply(all, batches_, [](Setup& s, int64_t count) { s.context.options.batch_tokens = count; }));
     SKIFF_TRY(
         multiply(all, micro_batches_, [](Setup& s, int64_t count) { s.context.options.micro_batch_tokens = count; }));

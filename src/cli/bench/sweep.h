@@ -38,10 +38,14 @@ private:
     ModelSource downloads_;
     std::vector<std::string> paths_, repositories_, devices_;
     std::vector<int64_t> prompts_, generations_, depths_, steps_, sequences_, batches_, micro_batches_, threads_,
-        gpu_layers_;
+        gpu_layers_, cpu_expert_layers_;
+    std::vector<std::vector<float>> shares_;
+    std::vector<std::vector<TensorOverride>> overrides_;
+    std::vector<int64_t> margins_;
+    WorkerFlags workers_;
     std::vector<Case> pairs_;
     std::vector<Format> key_formats_, value_formats_;
-    std::vector<bool> reference_attention_;
+    std::vector<bool> reference_attention_, one_device_;
     bool deterministic_ = false;
 };
 

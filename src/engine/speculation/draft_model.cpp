@@ -32,6 +32,8 @@ Result<std::optional<Chunk>> DraftModel::catch_up(const Draft& draft) {
 }
 
 Status DraftModel::propose(Context& /*target*/, std::span<Draft> drafts) {
+    // Reaching a lost device may take seconds, so it is not tried in the midst of an answer.
+    if (followers_.empty()) SKIFF_TRY(context_->recover());
     std::vector<Chunk> chunks;
     std::vector<Draft*> able;
     for (Draft& draft : drafts) {

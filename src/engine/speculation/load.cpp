@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "engine/deployment.h"
 #include "engine/speculation/attached_drafters.h"
 #include "engine/speculation/draft_model.h"
 #include "engine/speculation/prompt_lookup.h"
@@ -44,7 +45,12 @@ Result<std::unique_ptr<Context>> load_draft_context(const SpeculationOptions& op
     sizes.cache_tokens = 0;
     sizes.adapters.clear();
     sizes.draft_tokens = draft_tokens;
-    sizes.device = options.device.value_or(sizes.device);
+    // It is small, and lies whole on one device: by default the one that has the model's last layers.
+    const bool on_cpu = sizes.placement.gpu_layers == 0;
+    const std::vector<std::string> listed = listed_devices(sizes.device);
+    const std::string& beside_model = sizes.placement.one_device ? listed.front() : listed.back();
+    sizes.device = options.device.value_or(on_cpu ? std::string(cpu_backend_name) : beside_model);
+    sizes.placement = {};
     sizes.key_format = options.key_format;
     sizes.value_format = options.value_format;
     return Context::load(*options.draft_file, sizes);

@@ -1,0 +1,296 @@
+#include "engine/deployment.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/log.h"
+#include "base/strings.h"
+#include "device/registry.h"
+#include "device/remote.h"
+#include "engine/model_layers.h"
+
+namespace skiff {
+namespace {
+
+// Rather than leave the context shorter than this, more devices are used.
+constexpr int64_t least_fitted_context = 4096;
+
+// "cuda" and "cuda0" are one device.
+std::string numbered(std::string_view name) {
+    const bool has_number = !name.empty() && name.back() >= '0' && name.back() <= '9';
+    return to_lower_ascii(name) + (has_number ? "" : "0");
+}
+
+// The greatest number up to `most` that passes a test, or 0.
+Result<int64_t> most_that_pass(int64_t most, const std::function<Result<bool>(int64_t)>& passes) {
+    int64_t least = 0;
+    while (least < most) {
+        const int64_t middle = most - (most - least) / 2;
+        SKIFF_ASSIGN(const bool passed, passes(middle));
+        if (passed)
+            least = middle;
+        else
+            most = middle - 1;
+    }
+    return least;
+}
+
+class Deployer {
+public:
+    Deployer(const TracedModel& traced, const ContextOptions& options)
+        : traced_(traced),
+          options_(options),
+          wanted_(options.placement),
+          layers_(traced.model, wanted_.overrides),
+          plan_{std::vector<int>(layers_.count()), std::vector<bool>(layers_.count())} {}
+
+    Result<Deployment> run() && {
+        SKIFF_TRY(open_listed());
+        SKIFF_TRY(follow_overrides());
+        SKIFF_TRY(share_layers());
+        SKIFF_TRY(size());
+        if (!is_satisfying() && options_.device.empty() && !wanted_.one_device && wanted_.shares.empty()) {
+            SKIFF_TRY(list_siblings());
+            if (listed_.size() > 1) {
+                SKIFF_TRY(share_layers());
+                SKIFF_TRY(size());
+            }
+        }
+        const bool may_spill = wanted_.gpu_layers == fitted_layers && wanted_.shares.empty() &&
+                               (listed_.size() > 1 || !is_host(listed_[0]));
+        if (!is_satisfying() && may_spill) {
+            SKIFF_TRY(fit());
+            SKIFF_TRY(size());
+        }
+        if (sizing_.shortage) return *sizing_.shortage;
+        report();
+        return std::move(*this).without_idle_devices();
+    }
+
+private:
+    bool is_host(int device) const { return devices_[device]->backend() == cpu_backend_name; }
+
+    Result<int> open(const std::string& name) {
+        const auto is_it = [&](const std::string& known) { return numbered(known) == numbered(name); };
+        if (const auto known = std::ranges::find_if(names_, is_it); known != names_.end())
+            return static_cast<int>(known - names_.begin());
+        SKIFF_ASSIGN(std::unique_ptr<Device> device, open_device(name, device_options(options_)));
+        names_.push_back(name.empty() ? std::string(device->backend()) : name);
+        free_bytes_.push_back(device->free_memory());
+        SKIFF_TRY(check_reachable(*device));
+        devices_.push_back(std::move(device));
+        const int index = static_cast<int>(devices_.size()) - 1;
+        if (is_host(index)) plan_.host = index;
+        return index;
+    }
+
+    Status open_host() {
+        SKIFF_TRY(open(std::string(cpu_backend_name)));
+        return {};
+    }
+
+    Status list(const std::string& name) {
+        SKIFF_ASSIGN(const int device, open(name));
+        if (std::ranges::count(listed_, device) > 0) return fail("the device {} is listed twice", names_[device]);
+        const std::vector<int64_t>& margins = wanted_.margins;
+        const size_t place = margins.size() == 1 ? 0 : listed_.size();
+        if (place < margins.size()) free_bytes_[device] = std::max<int64_t>(0, free_bytes_[device] - margins[place]);
+        listed_.push_back(device);
+        return {};
+    }
+
+    // The other GPUs of the default one's back end.
+    std::vector<std::string> siblings() const {
+        std::vector<std::string> names = default_devices(devices_[listed_[0]]->backend());
+        std::erase(names, numbered(names_[listed_[0]]));
+        return names;
+    }
+
+    Status list_siblings() {
+        for (const std::string& name : siblings()) SKIFF_TRY(list(name));
+        return {};
+    }
+
+    Status open_listed() {
+        if (wanted_.gpu_layers == 0) return list(std::string(cpu_backend_name));
+        std::vector<std::string> names = listed_devices(options_.device);
+        if (wanted_.one_device) names.resize(1);
+        for (const std::string& name : names) SKIFF_TRY(list(name));
+        const bool may_add = options_.device.empty() && !wanted_.one_device;
+        const size_t most = std::max(listed_.size(), may_add && wanted_.margins.size() > 1 ? siblings().size() + 1 : 0);
+        if (wanted_.margins.size() > most)
+            return fail("--fit-target has {} values, for {} device(s): see -dev", wanted_.margins.size(), most);
+        if (may_add && wanted_.shares.size() > 1) SKIFF_TRY(list_siblings());
+        if (wanted_.shares.size() > listed_.size())
+            return fail("-ts has {} values, for {} device(s): see -dev", wanted_.shares.size(), listed_.size());
+        return {};
+    }
+
+    Status follow_overrides() {
+        for (const TensorOverride& entry : wanted_.overrides) {
+            if (!layers_.matches_any_tensor(plan_.overrides.size()))
+                log_message(LogLevel::warning, "-ot: no tensor's name matches {}", printable(entry.pattern));
+            SKIFF_ASSIGN(const int device, open(entry.device));
+            plan_.overrides.push_back(device);
+        }
+        if (wanted_.cpu_expert_layers == 0) return {};
+        if (!layers_.has_experts()) log_message(LogLevel::warning, "the model has no experts to keep on the CPU");
+        std::fill_n(plan_.experts_on_host.begin(), std::min(wanted_.cpu_expert_layers, layers_.count()), true);
+        return open_host();
+    }
+
+    // The last layers go to the listed devices, each getting its share of them in turn, and the others to the CPU.
+    Status share_layers() {
+        const int64_t count = layers_.count(), asked = wanted_.gpu_layers;
+        const int64_t first = asked <= 0 || asked >= count - 1 ? 0 : count - asked;
+        if (first > 0) SKIFF_TRY(open_host());
+        std::fill_n(plan_.devices.begin(), first, plan_.host);
+
+        std::vector<double> shares(wanted_.shares.begin(), wanted_.shares.end());
+        if (std::reduce(shares.begin(), shares.end()) == 0 || asked == 0) {
+            shares.clear();
+            for (const int device : listed_) shares.push_back(std::max(1.0, static_cast<double>(free_bytes_[device])));
+        }
+        const double total = std::reduce(shares.begin(), shares.end());
+        double covered = 0;
+        int64_t layer = first;
+        for (size_t place = 0; place < shares.size(); place++) {
+            covered += shares[place];
+            for (; layer < count && (layer - first) * total < covered * (count - first); layer++)
+                plan_.devices[layer] = listed_[place];
+        }
+        return {};
+    }
+
+    Result<Sizing> size_for(std::optional<int> only_device) {
+        SKIFF_ASSIGN(placement_, layers_.place(plan_, static_cast<int>(devices_.size())));
+        return choose_sizes(traced_, {traced_.model, placement_, devices_}, free_bytes_, options_, only_device);
+    }
+
+    Status size() {
+        SKIFF_ASSIGN(sizing_, size_for(std::nullopt));
+        return {};
+    }
+
+    static bool is_satisfying(const Sizing& sizing) {
+        if (sizing.shortage) return false;
+        return !sizing.memory_limits_context || sizing.options.context_tokens >= least_fitted_context;
+    }
+    bool is_satisfying() const { return is_satisfying(sizing_); }
+
+    Result<bool> has_room(int device) {
+        if (is_host(device)) return true;  // what it cannot hold has no other place to go
+        SKIFF_ASSIGN(const Sizing sizing, size_for(device));
+        return is_satisfying(sizing) && (options_.snapshots >= 0 || sizing.options.snapshots >= chat_snapshots);
+    }
+
+    // The embedding and experts leave first, since a token reads little of them. Whole layers follow only if that is
+    // not enough.
+    Status fit() {
+        SKIFF_TRY(open_host());
+        plan_.input_on_host = true;
+        const std::vector<bool> kept_on_host = plan_.experts_on_host;
+        plan_.experts_on_host.assign(layers_.count(), true);
+        bool is_enough = true;
+        for (const int device : listed_) {
+            SKIFF_ASSIGN(const bool fits, has_room(device));
+            is_enough &= fits;
+        }
+        if (!is_enough) SKIFF_TRY(fill_with_layers());
+        if (!layers_.has_experts()) return {};
+        for (const int device : listed_) SKIFF_TRY(fill_with_experts(device, kept_on_host));
+        return {};
+    }
+
+    // From the output back, each device takes as many as it holds.
+    Status fill_with_layers() {
+        int64_t left = layers_.count();
+        for (auto device = listed_.rbegin(); device != listed_.rend(); ++device) {
+            if (is_host(*device)) continue;
+            const auto take = [&](int64_t count) {
+                std::fill_n(std::fill_n(plan_.devices.begin(), left - count, plan_.host), count, *device);
+            };
+            SKIFF_ASSIGN(const int64_t count,
+                         most_that_pass(left, [&](int64_t tried) { return take(tried), has_room(*device); }));
+            take(count);
+            left -= count;
+        }
+        return {};
+    }
+
+    Status fill_with_experts(int device, const std::vector<bool>& kept_on_host) {
+        std::vector<int64_t> candidates;  // the last first
+        for (int64_t layer = layers_.count(); layer-- > 0;)
+            if (plan_.devices[layer] == device && !kept_on_host[layer]) candidates.push_back(layer);
+        const auto take = [&](int64_t count) {
+            for (int64_t i = 0; i < std::ssize(candidates); i++) plan_.experts_on_host[candidates[i]] = i >= count;
+        };
+        SKIFF_ASSIGN(const int64_t count, most_that_pass(std::ssize(candidates),
+                                                         [&](int64_t tried) { return take(tried), has_room(device); }));
+        take(count);
+        return {};
+    }
+
+    // A model that lies whole on the device it was meant for needs no word.
+    void report() const {
+        const bool is_plain = std::ranges::all_of(
+            placement_.nodes, [&](int device) { return device == any_device || device == listed_[0]; });
+        for (int device = 0; device < std::ssize(devices_); device++) {
+            if (!placement_.uses(device)) continue;
+            const MemoryUse& use = sizing_.memory[device];
+            log_message(is_plain ? LogLevel::info : LogLevel::notice,
+                        "{} has {}: {} of weights, {} of cache and {} to work in, of {} free", names_[device],
+                        layers_.describe(plan_, placement_, device), format_bytes(use.weight_bytes),
+                        format_bytes(use.cache_bytes), format_bytes(use.working.total_bytes),
+                        format_bytes(free_bytes_[device]));
+        }
+        report_compromises(traced_, options_, sizing_);
+    }
+
+    Deployment without_idle_devices() && {
+        Deployment deployment = {.placement = {placement_.nodes}, .sizing = sizing_};
+        deployment.sizing.memory.clear();
+        for (int device = 0; device < std::ssize(devices_); device++) {
+            if (!placement_.uses(device)) continue;
+            std::ranges::replace(deployment.placement.nodes, device, static_cast<int>(deployment.devices.size()));
+            deployment.devices.push_back(std::move(devices_[device]));
+            deployment.placement.holds.push_back(placement_.holds[device]);
+            deployment.sizing.memory.push_back(sizing_.memory[device]);
+        }
+        return deployment;
+    }
+
+    const TracedModel& traced_;
+    const ContextOptions& options_;
+    const PlacementOptions& wanted_;
+    ModelLayers layers_;
+
+    // By device, in the order in which they were opened.
+    std::vector<std::unique_ptr<Device>> devices_;
+    std::vector<std::string> names_;
+    std::vector<int64_t> free_bytes_;  // less the margins
+    std::vector<int> listed_;          // those that share the layers
+
+    LayerPlan plan_;
+    Placement placement_;
+    Sizing sizing_;
+};
+
+}  // namespace
+
+std::vector<std::string> listed_devices(std::string_view list) {
+    std::vector<std::string> names(1);
+    for (const char letter : list) {
+        if (letter == ',')
+            names.emplace_back();
+        else
+            names.back() += letter;
+    }
+    return names;
+}
+
+Result<Deployment> plan_deployment(const TracedModel& traced, const ContextOptions& options) {
+    return Deployer(traced, options).run();
+}
+
+}  // namespace skiff

@@ -1,0 +1,20 @@
+// Opens a model's devices and decides what each gets: as the options say, or as memory allows.
+#pragma once
+
+#include "engine/sizing.h"
+
+namespace skiff {
+
+struct Deployment {
+    std::vector<std::unique_ptr<Device>> devices;  // each has some work
+    Placement placement;
+    Sizing sizing;
+};
+
+// It reports the outcome, and touches no device's memory.
+Result<Deployment> plan_deployment(const TracedModel& traced, const ContextOptions& options);
+
+// The names in ContextOptions::device. An empty list has one empty name, which stands for the fastest device.
+std::vector<std::string> listed_devices(std::string_view list);
+
+}  // namespace skiff

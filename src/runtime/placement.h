@@ -1,0 +1,29 @@
+// Which device runs each node of a model, and so holds each weight and each plane of the cache.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/model_graph.h"
+
+namespace skiff {
+
+constexpr int any_device = -1;
+
+// Devices are numbered from 0.
+struct Placement {
+    std::vector<int> nodes;                // any_device for a view, which is made wherever it is read
+    std::vector<std::vector<bool>> holds;  // by device, then by input
+
+    int devices() const { return static_cast<int>(holds.size()); }
+    bool uses(int device) const;
+};
+
+// Of the cache: pages or slots.
+bool is_plane(const InputSource& source);
+
+// `wishes` has a device or any_device for each node. A node without a wish stays where the one before it ran. A plane
+// lies with the first node that touches it, and draws all later ones there; a weight lies with each of its readers.
+Result<Placement> place_nodes(const ModelGraph& model, std::span<const int> wishes, int devices);
+
+}  // namespace skiff
