@@ -1,4 +1,6 @@
 // Context::save_state() and restore_state(): what goes from the cache into a state file, and back.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -15,6 +17,13 @@ namespace {
 static_assert(page_tokens == 64, "version 1 of the file counts in pages of 64 entries");
 
 constexpr int64_t transfer_bytes = 8 << 20;
+
+// Steps wait while a state is copied, and faults on small pages would take longer than the copy.
+void prefer_huge_pages(std::byte* start, size_t bytes) {
+    constexpr size_t huge_page = 2 << 20;
+    const size_t lead = -reinterpret_cast<uintptr_t>(start) % huge_page;
+    if (bytes > lead) madvise(start + lead, (bytes - lead) / huge_page * huge_page, MADV_HUGEPAGE);
+}
 
 SavedPlane describe(const Plane& plane, const CacheShape& shape) {
     SavedPlane saved = {plane.name, std::string(info(plane.type.format).name)};
@@ -63,8 +72,7 @@ int64_t data_bytes(std::span<const Plane* const> planes, const CacheShape& shape
 }
 
 Status save_portion(Runtime& runtime, const Portion& portion, std::span<const int32_t> units,
-                    const std::function<Status(std::span<const std::byte>)>& write) {
-    std::vector<std::byte> plain;
+                    std::vector<std::byte>& plain, const std::function<Status(std::span<const std::byte>)>& write) {
     for (int64_t first = 0; first < portion.count; first += portion.batch()) {
         const int64_t count = std::min(portion.batch(), portion.count - first);
         plain.resize(count * portion.plane.plain_unit_bytes());
@@ -73,7 +81,8 @@ Status save_portion(Runtime& runtime, const Portion& portion, std::span<const in
         size_t size = 0;
         for (int64_t head = 0; head < count * portion.heads; head++) {
             const int64_t kept = portion.kept_bytes(first + head / portion.heads);
-            std::memmove(&plain[size], &plain[head * portion.head_bytes()], kept);
+            if (size != static_cast<size_t>(head * portion.head_bytes()))
+                std::memmove(&plain[size], &plain[head * portion.head_bytes()], kept);
             size += kept;
         }
         SKIFF_TRY(write(std::span(plain).first(size)));
@@ -161,6 +170,7 @@ int64_t Context::state_bytes(const StateHeader& header) const {
 Status Context::read_state(SequenceId sequence, const StateHeader& header,
                            const std::function<Status(std::span<const std::byte>)>& write) {
     const std::span<const Plane> planes = runtime_->planes();
+    std::vector<std::byte> plain;
     int64_t from = 0;
     for (const int64_t point : header.points) {
         const SequenceId copy = cache_.fork(sequence);
@@ -169,7 +179,7 @@ Status Context::read_state(SequenceId sequence, const StateHeader& header,
         Status status;
         for (size_t i = 0; status && i < planes.size(); i++) {
             const Portion portion(planes[i], cache_.shape(), from, point);
-            status = save_portion(*runtime_, portion, portion.units(cache_, copy, slot), write);
+            status = save_portion(*runtime_, portion, portion.units(cache_, copy, slot), plain, write);
         }
         cache_.free(copy);
         SKIFF_TRY(status);
@@ -190,6 +200,7 @@ Result<StateFile> Context::copy_state(SequenceId sequence) {
     SKIFF_ASSIGN(StateHeader header, describe_state(sequence));
     std::vector<std::byte> data;
     data.reserve(state_bytes(header));
+    prefer_huge_pages(data.data(), data.capacity());
     SKIFF_TRY(read_state(sequence, header, [&](std::span<const std::byte> bytes) {
         data.insert(data.end(), bytes.begin(), bytes.end());
         return Status();

@@ -241,15 +241,24 @@ Status Runtime::copy_page(int group, int32_t from, int32_t to) {
     return {};
 }
 
+// With other memory than the device's own kind, a driver would wait for each page.
+Result<std::span<std::byte>> Runtime::transfer_room(int device, int64_t bytes) {
+    std::unique_ptr<HostBuffer>& room = shards_[device]->transfers;
+    if (!room || std::ssize(room->bytes()) < bytes) {
+        SKIFF_ASSIGN(room, devices_[device]->allocate_host(round_up(bytes, 1 << 20)));
+    }
+    return room->bytes().first(bytes);
+}
+
 Status Runtime::read_units(const Plane& plane, std::span<const int32_t> units, std::span<std::byte> plain) {
     const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
     SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
     SKIFF_TRY(damage_);
-    std::vector<std::byte> stored(count * bytes);
+    SKIFF_ASSIGN(const std::span<std::byte> stored, transfer_room(plane.device, count * bytes));
     Stream& stream = *shards_[plane.device]->stream;
     Status status = guard(pipeline_.enqueue_all());
     for (int64_t i = 0; status && i < count; i++)
-        status = stream.read(std::span(stored).subspan(i * bytes, bytes), {plane.buffer, units[i] * bytes});
+        status = stream.read(stored.subspan(i * bytes, bytes), {plane.buffer, units[i] * bytes});
     SKIFF_TRY(finish());
     SKIFF_TRY(status);
     return export_units(*devices_[plane.device], plane, stored, plain);
@@ -259,12 +268,12 @@ Status Runtime::write_units(const Plane& plane, std::span<const int32_t> units, 
     const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
     SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
     SKIFF_TRY(damage_);
-    std::vector<std::byte> stored(count * bytes);
+    SKIFF_ASSIGN(const std::span<std::byte> stored, transfer_room(plane.device, count * bytes));
     SKIFF_TRY(import_units(*devices_[plane.device], plane, plain, stored));
     Stream& stream = *shards_[plane.device]->stream;
     Status status = guard(pipeline_.enqueue_all());
     for (int64_t i = 0; status && i < count; i++)
-        status = stream.write({plane.buffer, units[i] * bytes}, std::span(stored).subspan(i * bytes, bytes));
+        status = stream.write({plane.buffer, units[i] * bytes}, stored.subspan(i * bytes, bytes));
     SKIFF_TRY(finish());
     return status;
 }

@@ -78,6 +78,7 @@ private:
     struct Shard {
         std::vector<std::unique_ptr<Buffer>> inputs;  // by the model's input; null for those of other devices
         std::unique_ptr<Buffer> workspace, step_data, exchange, logits, shortlists;
+        std::unique_ptr<HostBuffer> transfers;  // for pages on their way to or from a saved state
         std::unique_ptr<Stream> stream;
     };
     struct Bucket {
@@ -99,6 +100,7 @@ private:
     void list_planes(const PlacedModel& placed);
     Status grow_workspace(int device, int64_t bytes);
     Status commit_units(std::optional<int> group, int64_t count, int64_t& committed);
+    Result<std::span<std::byte>> transfer_room(int device, int64_t bytes);
     Bindings bind(const Stage& stage, const Bucket& bucket, Pass pass) const;
     Result<Bucket*> bucket(const Bounds& bounds, Pass pass);
     Result<Bucket*> stage(std::span<const StepPart> parts, Pass pass);
