@@ -46,7 +46,7 @@ struct Guides {
 template <BlockTraits TRAITS>
 class NarrowBlock {
 public:
-    explicit NarrowBlock(BlockValues values) {
+    NarrowBlock(BlockValues values, float lift) {
         float lowest = 0, scale;
         if constexpr (TRAITS.has_minimum) {
             lowest = *std::ranges::min_element(values);
@@ -57,8 +57,9 @@ public:
         block_ = {float_to_f16(scale), float_to_f16(lowest)};
         const float inverse = reciprocal_or_zero(scale);
         for (int i = 0; i < CacheBlock::size; i++) {
-            const int place = clamp_to_int(((values[i] - lowest) * inverse + rounding.center()) * rounding.fineness(),
-                                           0, rounding.last_place());
+            const int place =
+                clamp_to_int(((values[i] - lowest) * inverse + rounding.center()) * rounding.fineness() + lift, 0,
+                             rounding.last_place());
             codes_[i] = code_at(place);
             errors_[i] = rounding.place_of(codes_[i]) - place;
         }
@@ -134,7 +135,7 @@ SKIFF_WIDE_LOOPS void encode_blocks(std::span<const float> head, std::span<const
         if constexpr (TRAITS.code_bits == 8) {
             encode_bytes(values, stored);
         } else {
-            NarrowBlock<TRAITS> block(values);
+            NarrowBlock<TRAITS> block(values, queries.empty() ? 0 : CacheRounding::guided_lift);
             if (!queries.empty()) block.follow(Guides(queries, head.size(), at));
             block.write(stored);
         }

@@ -21,6 +21,10 @@ struct CacheRounding {
     // Gains are compared without their lowest bits, which leaves room in an f32 for the element's number.
     static constexpr int ignored_gain_bits = 6;
 
+    // Added to a guided value's place. A block's extremes lie exactly between two places, where the last bit of the
+    // device's arithmetic would choose.
+    static constexpr float guided_lift = 0.25f;
+
     BlockTraits traits;
 
     constexpr int top_code() const { return (1 << traits.code_bits) - 1; }

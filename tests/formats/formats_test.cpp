@@ -187,6 +187,30 @@ TEST(Encode, GuidesLowerTheErrorThatLaterQueriesSee) {
     }
 }
 
+// A factor changes only the values' last bits, relative to their block's scale, as another device would.
+TEST(Encode, GuidedCodesSeldomHangOnTheLastBit) {
+    constexpr size_t keys = 2000;
+    std::mt19937 random(1);
+    for (const Format format : {Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl}) {
+        const BlockTraits traits = *block_traits(format);
+        int changed = 0;
+        for (size_t trial = 0; trial < keys; trial++) {
+            std::vector<float> key(32), queries(64);
+            for (std::vector<float>* values : {&key, &queries})
+                for (float& value : *values) value = std::normal_distribution<float>()(random);
+            const auto codes = [&] {
+                Bytes bytes(traits.block_bytes);
+                encode_head(format, key, queries, reinterpret_cast<std::byte*>(bytes.data()));
+                return Bytes(bytes.begin() + CacheBlock::header_bytes(traits), bytes.end());
+            };
+            const Bytes before = codes();
+            for (float& value : key) value *= 1.37f;
+            changed += codes() != before;
+        }
+        EXPECT_LE(changed, 4) << info(format).name;
+    }
+}
+
 const StoredTensor& tensor_in(const ModelFile& file, const std::string& name) {
     if (!file.find(name)) throw std::runtime_error("no tensor " + name);
     return *file.find(name);

@@ -47,7 +47,8 @@ Kernel select_cache_write(const Node& node, const Bounds& bounds) {
     define_steps(source, "Guide", steps.query, guides);
     source.set("MAX_GUIDES", CacheRounding::max_guides).set("GUIDE_LIMIT", CacheRounding::guide_limit);
     source.set("PLAIN_WEIGHT", CacheRounding::plain_weight).set("MOVES", CacheRounding::moves);
-    source.set("IGNORED_GAIN_BITS", CacheRounding::ignored_gain_bits);
+    source.set("IGNORED_GAIN_BITS", CacheRounding::ignored_gain_bits)
+        .set_float("GUIDED_LIFT", CacheRounding::guided_lift);
     source.set("FINENESS", CacheRounding{*block_traits(Format::q4_0)}.fineness());
     define_steps(source, "Key", steps.key, operand(Prepare::keys));
     define_steps(source, "Value", steps.value, operand(Prepare::values));

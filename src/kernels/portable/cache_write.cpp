@@ -47,8 +47,10 @@ public:
     }
 
     I32 nearest_code(F32 value) const {
-        if (has_bytes()) return clamp_to_int(round(value * inverse_), -127, 127) + 128;
-        const I32 place = place_of(value);
+        return has_bytes() ? clamp_to_int(round(value * inverse_), -127, 127) + 128 : code_at(place_of(value, 0));
+    }
+
+    I32 code_at(I32 place) const {
         if (!rounding_.traits.has_table()) return min(place / rounding_.fineness(), rounding_.top_code());
         I32 code = 0;
         for (int next = 1; next <= rounding_.top_code(); next++)
@@ -58,10 +60,10 @@ public:
 
     I32 guided_code(F32 value, const std::vector<I32>& guides) const {
         const int plain_weight = CacheRounding::plain_weight * static_cast<int>(guides.size());
-        const I32 element = I32(invocation() % block_size), place = place_of(value);
+        const I32 element = I32(invocation() % block_size), place = place_of(value, CacheRounding::guided_lift);
         I32 weight = plain_weight;
         for (const I32 guide : guides) weight = weight + guide * guide;
-        Var<I32> code(nearest_code(value));
+        Var<I32> code(code_at(place));
         loop(0, CacheRounding::moves, 1, [&](U32 /*move*/) {
             const I32 own = code, error = place_of(own) - place;
             std::vector<F32> products;
@@ -99,9 +101,9 @@ public:
 
 private:
     bool has_bytes() const { return rounding_.traits.code_bits == 8; }
-    I32 place_of(F32 value) const {
+    I32 place_of(F32 value, float lift) const {
         const F32 steps = (rounding_.traits.has_minimum ? value - lowest_ : value) * inverse_;
-        return clamp_to_int((steps + rounding_.center()) * rounding_.fineness(), 0, rounding_.last_place());
+        return clamp_to_int((steps + rounding_.center()) * rounding_.fineness() + lift, 0, rounding_.last_place());
     }
     I32 place_of(I32 code) const {
         if (!rounding_.traits.has_table()) return code * rounding_.fineness() + rounding_.place_of(0);

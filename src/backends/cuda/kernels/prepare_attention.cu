@@ -102,7 +102,7 @@ public:
             guides[g] = int(fminf(fmaxf(raised, 0), 2 * GUIDE_LIMIT)) - GUIDE_LIMIT;
             weight += guides[g] * guides[g];
         }
-        const int place = int(fminf(fmaxf(level * FINENESS, 0), 17 * FINENESS));
+        const int place = int(fminf(fmaxf(level * FINENESS + GUIDED_LIFT, 0), 17 * FINENESS));
         int code = min(place / FINENESS, 15);
         UNROLL for (int move = 0; move < MOVES; move++) {
             const int error = code * FINENESS + FINENESS / 2 - place;
