@@ -267,6 +267,16 @@ int64_t constant_of(const Launch& launch, std::string_view name) {
     return std::stoll(launch.source.substr(launch.source.find(start) + start.size()));
 }
 
+TEST(Selecting, OnlyLongContextsTakeTwoBlocksOfAttentionForAMultiprocessor) {
+    const auto items = [](int64_t keys) {
+        const Bounds bounds = {.tokens = 1, .page_entries = keys / page_tokens, .sequence_tokens = 1};
+        const std::vector<Launch> launches = launches_for(target_of(90), {}, bounds);
+        return constant_of(*std::ranges::find(launches, "attend_split_keys", &Launch::entry), "TARGET_ITEMS");
+    };
+    EXPECT_EQ(items(16384), 132 / 8);
+    EXPECT_EQ(items(65536), 2 * 132 / 8);
+}
+
 TEST(Selecting, DeterministicSumsHaveTheSamePartsForAnyBatch) {
     const auto parts = [](const Target& target, int64_t tokens) {
         std::vector<int64_t> all;

@@ -18,9 +18,9 @@ struct AttentionShape {
     const Attention& op;
     CachePages keys, values;
     int64_t heads, group;
-    int64_t tokens, sequences, sequence_tokens;  // bounds
-    int64_t split_key_tokens = INT32_MAX;        // sequences with more go to attend_prompt.cu
-    int64_t segment_keys = 0;                    // of ordered_softmax.cuh
+    int64_t tokens, sequences, sequence_tokens, most_keys;  // bounds
+    int64_t split_key_tokens = INT32_MAX;                   // sequences with more go to attend_prompt.cu
+    int64_t segment_keys = 0;                               // of ordered_softmax.cuh
 
     int64_t group_bytes() const { return keys.group_bytes + (op.latent_size ? 0 : values.group_bytes); }
     // The tiles of eight rows that would hold a sequence with few queries, as a power of two.
@@ -156,7 +156,11 @@ std::optional<FewQueries> split_keys(const AttentionShape& shape, const Target& 
     const std::optional<SplitKeysShape> fit = fit_split_keys(shape, target);
     if (!fit) return std::nullopt;
     const int64_t chunks = shape.most_chunks(fit->row_tiles);
-    const int64_t target_items = std::max<int64_t>(target.multiprocessors / shape.keys.heads, 1);
+    // Blocks that start early pair up on some multiprocessors, which a long context then waits for. Two for each
+    // share the work evenly, at a small cost to a short one.
+    const bool is_long = shape.sequences == 1 && shape.most_keys * shape.keys.heads > 2048 * target.multiprocessors;
+    const int64_t blocks = target.multiprocessors * (is_long ? fit->blocks_per_sm : 1);
+    const int64_t target_items = std::max<int64_t>(blocks / shape.keys.heads, 1);
     const int64_t items = shape.sequences == 1 ? std::max(target_items, chunks) : target_items + chunks;
 
     Source common = shape.source();
@@ -214,6 +218,7 @@ std::optional<Kernel> select_attention(const Node& node, const Bounds& bounds, c
     shape.group = shape.heads / shape.keys.heads;
     shape.tokens = queries.shape[0].bound(bounds);
     shape.sequences = node.inputs[Attention::sequences].type.shape[0].bound(bounds);
+    shape.most_keys = node.inputs[Attention::page_table].type.shape[0].bound(bounds) * page_tokens;
     shape.sequence_tokens =
         queries.shape[0].is_symbol() ? std::min(bounds.sequence_tokens, shape.tokens) : shape.tokens;
     // The kernels rotate what they hold, which must be whole blocks.
