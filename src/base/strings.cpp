@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cerrno>
+#include <charconv>
 #include <cstdlib>
 
 namespace skiff {
@@ -46,6 +48,22 @@ std::string printable(std::string_view text, size_t max_bytes) {
         at += std::max<size_t>(length, 1);
     }
     return shown;
+}
+
+std::optional<double> parse_double(std::string_view text) {
+    double number = 0;
+#ifdef __cpp_lib_to_chars
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+#else  // Emscripten's library has it only for integers. strtod() would also take space, a plus and hexadecimals.
+    const std::string ended(text);
+    if (text.empty() || text[0] == '+' || text.find_first_of("xX \t\n\v\f\r") != text.npos) return std::nullopt;
+    char* end = nullptr;
+    errno = 0;
+    number = std::strtod(ended.c_str(), &end);
+    if (errno != 0 || end != ended.c_str() + ended.size()) return std::nullopt;
+#endif
+    return number;
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -12,6 +12,9 @@ std::string to_lower_ascii(std::string_view text);
 // Text from a file or a server, made fit for one line of a terminal.
 std::string printable(std::string_view text, size_t max_bytes = 100);
 
+// All of the text, as std::from_chars reads it.
+std::optional<double> parse_double(std::string_view text);
+
 // "4.58 GiB"
 std::string format_bytes(int64_t bytes);
 

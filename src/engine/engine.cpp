@@ -186,7 +186,7 @@ void Engine::plan_batch() {
         else
             prompt_jobs_.push_back(job.get());
     }
-    const auto left = [this](const Job* job) { return std::ssize(pending(*job)); };
+    const auto left = [this](const Job* job) -> int64_t { return std::ssize(pending(*job)); };
     const auto shortest = std::ranges::min_element(prompt_jobs_, {}, left);
     if (shortest != prompt_jobs_.begin() && left(prompt_jobs_[0]) > std::max(budget, 2 * left(*shortest))) {
         budget += plan_chunk(**shortest, budget / 2) - budget / 2;

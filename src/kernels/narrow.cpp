@@ -117,7 +117,8 @@ private:
 
     uint64_t largest(int id) const {
         if (registers_[id].type != Type::u32 && !is_index(id)) return UINT64_MAX;
-        return registers_[id].constant.value_or(std::min(largest_[id], is_index(id) ? UINT64_MAX : UINT32_MAX));
+        return registers_[id].constant.value_or(
+            std::min<uint64_t>(largest_[id], is_index(id) ? UINT64_MAX : UINT32_MAX));
     }
 
     // No value of an unsigned result is larger. Past the type's range it says nothing.

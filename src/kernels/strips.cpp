@@ -29,7 +29,7 @@ float magnitude_bound(std::span<const std::byte> row) {
 void pack_row(Format format, const Strips& strips, std::span<const std::byte> row, std::byte* place) {
     const int64_t chunk_bytes = stored_bytes(format, Strips::chunk_columns);
     for (int64_t chunk = 0; chunk < strips.chunks; chunk++) {
-        const int64_t end = std::min((chunk + 1) * chunk_bytes, std::ssize(row));
+        const int64_t end = std::min<int64_t>((chunk + 1) * chunk_bytes, std::ssize(row));
         std::byte* piece = place + 4 * chunk * strips.chunk_words();
         int64_t at = chunk * chunk_bytes;
         for (; end - at > piece_bytes; at += piece_bytes, piece += 4 * Strips::piece_stride)

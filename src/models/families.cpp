@@ -42,7 +42,7 @@ constexpr std::array families = {
 }  // namespace
 
 Result<TracedModel> trace_model(const ModelSource& source, const std::string& family, CacheFormats formats, Task task) {
-    const auto* found = std::ranges::find(families, family, &Family::name);
+    const auto found = std::ranges::find(families, family, &Family::name);
     if (found == families.end()) {
         std::string names;
         for (const Family& known : families) names += (names.empty() ? "" : ", ") + std::string(known.name);

@@ -125,7 +125,7 @@ private:
             });
         call.for_rows(slab.tokens, 4 * slab.stride, [&](int64_t row, int) {
             const std::span<const float> scores(slab.scores + row * slab.stride, visible(slab, row));
-            const int64_t count = std::min(op_.k, std::ssize(scores));
+            const int64_t count = std::min<int64_t>(op_.k, std::ssize(scores));
             int32_t* entries = call.output<int32_t>(Indexer::entries) + (slab.first_token + row) * op_.k;
             float* chosen_scores = call.output(Indexer::scores) + (slab.first_token + row) * op_.k;
             select_largest(scores, count, entries);

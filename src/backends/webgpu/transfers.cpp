@@ -20,7 +20,8 @@ Range next_part(BufferRef place, int64_t bytes) {
 Status Transfers::write(BufferRef destination, std::span<const std::byte> source) {
     while (!source.empty()) {
         const Range part = next_part(destination, std::ssize(source));
-        const int64_t within = destination.offset % 4, bytes = std::min(part.bytes - within, std::ssize(source));
+        const int64_t within = destination.offset % 4,
+                      bytes = std::min<int64_t>(part.bytes - within, std::ssize(source));
         if (bytes == part.bytes) {
             SKIFF_TRY(heap_.gpu.write(part, source.data()));
         } else {
@@ -40,7 +41,8 @@ Status Transfers::write(BufferRef destination, std::span<const std::byte> source
 Status Transfers::read(std::span<std::byte> destination, BufferRef source) const {
     while (!destination.empty()) {
         const Range part = next_part(source, std::ssize(destination));
-        const int64_t within = source.offset % 4, bytes = std::min(part.bytes - within, std::ssize(destination));
+        const int64_t within = source.offset % 4,
+                      bytes = std::min<int64_t>(part.bytes - within, std::ssize(destination));
         std::array<std::byte, 4> word;
         SKIFF_TRY(heap_.gpu.read(bytes == part.bytes ? destination.data() : word.data(), part));
         if (bytes != part.bytes) std::copy_n(word.begin() + within, bytes, destination.begin());

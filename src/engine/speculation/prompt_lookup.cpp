@@ -27,7 +27,7 @@ int64_t match_length(std::span<const Token> history, int64_t place, int64_t most
 
 void PromptLookup::extend(Index& index, std::span<const Token> history) const {
     index.latest.resize(size_t{1} << hash_bits);
-    const int64_t first = std::max(std::ssize(index.earlier), least_match_);
+    const int64_t first = std::max<int64_t>(std::ssize(index.earlier), least_match_);
     index.earlier.resize(history.size() + 1);
     for (int64_t place = first; place <= std::ssize(history); place++) {
         int32_t& latest = index.latest[hash_of(history.subspan(place - least_match_, least_match_))];

@@ -172,7 +172,7 @@ std::optional<std::vector<const nlohmann::ordered_json*>> Shape::values() const 
         if (!value->is_string()) return false;
         const auto length = std::ranges::count_if(value->get_ref<const std::string&>(),
                                                   [](char byte) { return (byte & 0xC0) != 0x80; });
-        return length < shortest || length > longest;
+        return std::cmp_less(length, shortest) || std::cmp_greater(length, longest);
     });
     return common;
 }

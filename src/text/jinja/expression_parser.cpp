@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/strings.h"
 #include "text/jinja/parser.h"
 
 namespace skiff::jinja {
@@ -156,19 +157,20 @@ Expression Parser::parse_primary() {
 Expression Parser::parse_number() {
     const Token& token = advance();
     const std::string_view text = token.text;
-    const auto check = [&](std::from_chars_result outcome) {
-        if (outcome.ec == std::errc() && outcome.ptr == text.end()) return;
-        reject_at(token.line, "the number {} is malformed or does not fit in 64 bits", text);
+    const auto check = [&](bool is_read) {
+        if (!is_read) reject_at(token.line, "the number {} is malformed or does not fit in 64 bits", text);
     };
     if (token.kind == TokenKind::floating) {
-        double number = 0;
-        check(std::from_chars(text.begin(), text.end(), number));
-        return make(Form::constant, Value::floating(number));
+        const std::optional<double> number = parse_double(text);
+        check(number.has_value());
+        return make(Form::constant, Value::floating(*number));
     }
     const int letter = text.size() > 1 ? text[1] | 0x20 : 0;
     const int base = letter == 'x' ? 16 : letter == 'o' ? 8 : letter == 'b' ? 2 : 10;
     int64_t number = 0;
-    check(std::from_chars(text.begin() + (base == 10 ? 0 : 2), text.end(), number, base));
+    const auto [end, error] =
+        std::from_chars(text.data() + (base == 10 ? 0 : 2), text.data() + text.size(), number, base);
+    check(error == std::errc() && end == text.data() + text.size());
     return make(Form::constant, Value::integer(number));
 }
 

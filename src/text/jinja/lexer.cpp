@@ -210,7 +210,7 @@ private:
     size_t read_code_point(int base, size_t max_digits, std::string& value) {
         const std::string_view digits = source_.substr(offset_, max_digits);
         uint32_t code = 0;
-        const auto used = std::from_chars(digits.begin(), digits.end(), code, base).ptr - digits.begin();
+        const auto used = std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr - digits.data();
         if (code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) reject_at(line(), "U+{:X} is not a character", code);
         append_utf8(value, code);
         offset_ += used;

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/formatting.h"
 #include "text/jinja/operators.h"
@@ -128,11 +129,9 @@ std::optional<Value> read_float(const Value& value) {
     if (!value.is_defined()) value.reject_as_not("a number");
     if (value.is_number()) return Value::floating(value.as_float()).with_trust(value.trusted());
     if (!value.is(Kind::string)) return std::nullopt;
-    const std::string text = bare_number(value);
-    double number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-    return Value::floating(number).with_trust(value.trusted());
+    const std::optional<double> number = parse_double(bare_number(value));
+    if (!number) return std::nullopt;
+    return Value::floating(*number).with_trust(value.trusted());
 }
 
 Value as_int(const Call& call) {
