@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "gguf/hf/folder.h"
+#include "gguf/layout.h"
 #include "gguf/reader.h"
 
 namespace skiff {
@@ -35,6 +36,14 @@ Result<ModelFile> ModelFile::open(const std::string& path) {
 Result<ModelFile> ModelFile::open_gguf(const std::string& path, uint64_t offset) {
     SKIFF_ASSIGN(gguf::Contents contents, gguf::read_gguf(path, offset));
     return create(path, std::move(contents.metadata), std::move(contents.tensors));
+}
+
+Result<ModelFile> ModelFile::open_lazy(const std::string& name, const LazyFile& source) {
+    Result<gguf::Contents> contents = gguf::read_gguf(source);
+    if (!contents) return contents.error().within(name);
+    if (const Result<int64_t> parts = contents->metadata.get_int(gguf::part_count_key, 1); parts && *parts > 1)
+        return fail("{} is one of {} parts: join them with `skiff split --merge`", name, *parts);
+    return create(name, std::move(contents->metadata), std::move(contents->tensors));
 }
 
 Result<ModelFile> ModelFile::create(const std::string& path, Metadata metadata, std::vector<StoredTensor> tensors) {

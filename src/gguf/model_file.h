@@ -34,6 +34,12 @@ struct StoredTensor : TensorInfo {
     Result<std::vector<float>> load_floats() const;
 };
 
+// A file whose bytes are asked for as they are needed.
+struct LazyFile {
+    uint64_t size;
+    std::function<Result<SharedBytes>(uint64_t offset, uint64_t count)> read;
+};
+
 class ModelFile {
 public:
     // A GGUF file, any part of a split GGUF, or a Hugging Face folder.
@@ -41,6 +47,9 @@ public:
 
     // One GGUF that starts `offset` bytes into a file.
     static Result<ModelFile> open_gguf(const std::string& path, uint64_t offset = 0);
+
+    // A whole GGUF that cannot be mapped. Only its header is read now. `name` is for messages.
+    static Result<ModelFile> open_lazy(const std::string& name, const LazyFile& source);
 
     const Metadata& metadata() const { return metadata_; }
 

@@ -19,16 +19,26 @@ struct TensorRecord {
 // Walks the header. Nothing is allocated for a count or a length until the bytes it promises have been seen.
 class HeaderReader {
 public:
-    explicit HeaderReader(SharedBytes file) : file_(std::move(file)) {}
+    explicit HeaderReader(const LazyFile& file) : file_(file) {}
 
-    size_t position() const { return position_; }
+    uint64_t position() const { return position_; }
+
+    // At least so much of the file's start, or all of it. A header does not give its length, so more is read.
+    Result<std::span<const std::byte>> start(uint64_t size) {
+        constexpr uint64_t least = 1 << 20;
+        if (const uint64_t held = starts_.back().bytes.size(); held < std::min(size, file_.size)) {
+            SKIFF_ASSIGN(SharedBytes longer, file_.read(0, std::min(std::max({size, least, 4 * held}), file_.size)));
+            starts_.push_back(std::move(longer));
+        }
+        return starts_.back().bytes;
+    }
 
     Result<const std::byte*> take(uint64_t size) {
-        if (size > file_.bytes.size() - position_)
-            return fail("the file is cut short or damaged: its header runs past its end at byte {}",
-                        file_.bytes.size());
+        if (size > file_.size - position_)
+            return fail("the file is cut short or damaged: its header runs past its end at byte {}", file_.size);
         position_ += size;
-        return file_.bytes.data() + position_ - size;
+        if (position_ > starts_.back().bytes.size()) SKIFF_TRY(start(position_));
+        return starts_.back().bytes.data() + (position_ - size);
     }
 
     template <class T>
@@ -48,7 +58,7 @@ public:
         SKIFF_ASSIGN(const uint64_t size, count(max_name_bytes, "bytes in a name"));
         if (size == 0) return fail("the header is damaged: the name at byte {} is empty", position_);
         SKIFF_ASSIGN(const std::byte* at, take(size));
-        return as_text({at, size});
+        return as_text(std::span(at, size));
     }
 
     Result<MetadataValue> value() {
@@ -62,13 +72,13 @@ public:
         if (id > static_cast<uint32_t>(MetadataType::f64)) return fail("unknown value type {}", id);
         value.type = static_cast<MetadataType>(id);
 
-        const size_t start = position_;
+        const uint64_t first = position_;
         SKIFF_TRY(take(value.count * element_bytes(value.type)));
         for (size_t i = 0; value.type == MetadataType::string && i < value.count; i++) {
             SKIFF_ASSIGN(const uint64_t size, number<uint64_t>());
             SKIFF_TRY(take(size));
         }
-        value.elements = file_.slice(start, position_ - start);
+        value.elements = starts_.back().slice(first, position_ - first);
         return value;
     }
 
@@ -91,8 +101,9 @@ public:
     }
 
 private:
-    SharedBytes file_;
-    size_t position_ = 0;
+    const LazyFile& file_;
+    std::vector<SharedBytes> starts_ = {SharedBytes()};  // each longer than the last; names point into them all
+    uint64_t position_ = 0;
 };
 
 Status check_version(uint32_t version) {
@@ -137,9 +148,12 @@ Status check_placement(const std::vector<TensorRecord>& records, uint64_t alignm
     return {};
 }
 
-Result<Contents> parse(const SharedBytes& file) {
-    if (!as_text(file.bytes).starts_with(magic)) return diagnose_not_gguf(file.bytes);
+}  // namespace
+
+Result<Contents> read_gguf(const LazyFile& file) {
     HeaderReader header(file);
+    SKIFF_ASSIGN(const std::span<const std::byte> start, header.start(magic.size()));
+    if (!as_text(start).starts_with(magic)) return diagnose_not_gguf(start);
     SKIFF_TRY(header.take(magic.size()));
     SKIFF_ASSIGN(const uint32_t version, header.number<uint32_t>());
     SKIFF_TRY(check_version(version));
@@ -156,24 +170,28 @@ Result<Contents> parse(const SharedBytes& file) {
 
     // A file without tensor data may end before the padding.
     SKIFF_ASSIGN(const int64_t alignment, alignment_of(contents.metadata));
-    const size_t data_start = std::min<size_t>(round_up(header.position(), alignment), file.bytes.size());
-    SKIFF_TRY(check_placement(records, alignment, file.bytes.size() - data_start));
+    const uint64_t data_start = std::min<uint64_t>(round_up(header.position(), alignment), file.size);
+    SKIFF_TRY(check_placement(records, alignment, file.size - data_start));
     for (TensorRecord& record : records) {
-        const size_t size = record.info.byte_size();
-        const SharedBytes bytes = size > 0 ? file.slice(data_start + record.offset, size) : SharedBytes();
-        const auto load = [bytes, format = record.info.format] { return with_file_order_swapped(format, bytes); };
+        const auto load = [read = file.read, offset = data_start + record.offset, size = record.info.byte_size(),
+                           format = record.info.format]() -> Result<SharedBytes> {
+            if (size == 0) return SharedBytes();
+            SKIFF_ASSIGN(const SharedBytes bytes, read(offset, size));
+            return with_file_order_swapped(format, bytes);
+        };
         contents.tensors.push_back({std::move(record.info), load});
     }
     return contents;
 }
 
-}  // namespace
-
 Result<Contents> read_gguf(const std::string& path, uint64_t offset) {
     SKIFF_ASSIGN(const auto file, MappedFile::open(path));
     const size_t size = file->bytes().size();
     if (offset > 0 && offset >= size) return fail("{}: offset {} is past the file's {} bytes", path, offset, size);
-    auto contents = parse(SharedBytes::in_file(file, offset, size - offset));
+    const auto view = [file, offset](uint64_t first, uint64_t count) -> Result<SharedBytes> {
+        return SharedBytes::in_file(file, offset + first, count);
+    };
+    auto contents = read_gguf(LazyFile{size - offset, view});
     if (!contents) return contents.error().within(offset > 0 ? fmt::format("{} at offset {}", path, offset) : path);
     return contents;
 }

@@ -16,6 +16,7 @@ struct Contents {
 };
 
 Result<Contents> read_gguf(const std::string& path, uint64_t offset);
+Result<Contents> read_gguf(const LazyFile& file);  // which has no name for errors
 
 // Reads a GGUF and, if it is one part of several, the others beside it.
 Result<Contents> read_all_parts(const std::string& path);

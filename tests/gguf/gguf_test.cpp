@@ -170,6 +170,30 @@ TEST_F(Gguf, AnEmbeddedFileCountsAlignmentFromItsOwnStart) {
     EXPECT_TRUE(fails_with(ModelFile::open_gguf(path, UINT64_MAX), "past the file's"));
 }
 
+TEST_F(Gguf, ALazyFileIsReadOnlyAsFarAsNeeded) {
+    const std::string long_text(3 << 20, 'a');
+    const size_t gap = 40 << 20;
+    const std::string bytes = Handmade{{counted("text") + raw(8) + counted(long_text), counted("n") + raw(4, 7)},
+                                       {record("w", {2}, 0, gap)},
+                                       std::string(gap, '\0') + raw(1.f, 2.f)}
+                                  .bytes();
+    uint64_t read_bytes = 0;
+    bool is_gone = false;
+    const auto read = [&](uint64_t offset, uint64_t count) -> Result<SharedBytes> {
+        if (is_gone) return fail("it is gone");
+        read_bytes += count;
+        return SharedBytes::adopt(bytes.substr(offset, count));
+    };
+    const ModelFile file = must(ModelFile::open_lazy("m.gguf", {bytes.size(), read}));
+    EXPECT_LT(read_bytes, gap / 4);
+    EXPECT_TRUE(must(file.metadata().get_string("text")) == long_text);
+    EXPECT_EQ(must(file.metadata().get_int("n")), 7);
+    EXPECT_THAT(must(file.find("w")->load_floats()), ElementsAre(1, 2));
+    is_gone = true;
+    EXPECT_EQ(file.find("w")->load().error().message, "it is gone");
+    EXPECT_EQ(ModelFile::open_lazy("m.gguf", {bytes.size(), read}).error().message, "m.gguf: it is gone");
+}
+
 TEST_F(Gguf, HonoursItsOwnAlignment) {
     Metadata metadata;
     metadata.set("general.alignment", uint32_t{8192});
