@@ -9,6 +9,12 @@
 
 namespace skiff {
 
+#ifdef __wasm__
+constexpr bool can_map_files = false;
+#else
+constexpr bool can_map_files = true;
+#endif
+
 // A whole file, mapped read-only.
 class MappedFile {
 public:

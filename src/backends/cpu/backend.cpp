@@ -33,7 +33,7 @@ void fill_uncached(std::byte* bytes, int64_t count) {
 #endif
 }
 
-class CpuDevice : public Device, public MappedWeights {
+class CpuDevice : public Device {
 public:
     CpuDevice(const Target& target, const DeviceOptions& options, std::unique_ptr<ThreadPool> pool)
         : target_(target), options_(options), pool_(std::move(pool)), memory_(pool_->node_ids()) {}
@@ -80,8 +80,6 @@ public:
         return type.elements(bounds) / (rows * type.width()) * panels.bytes(rows);
     }
 
-    void set_weight_budget(const WeightBudget& budget) override { budget_ = budget; }
-
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
         const bool aligned = reinterpret_cast<uintptr_t>(source.bytes.data()) % alignof(float) == 0;
         if (type.layout == Layout::plain && source.owner && aligned) return Memory::share(source);
@@ -126,6 +124,9 @@ public:
     }
     Result<std::unique_ptr<Stream>> create_stream() override { return make_stream(*pool_); }
 
+protected:
+    WeightBudget budget_;
+
 private:
     std::optional<Kernel> select_tuned(const Node& node, const Bounds& bounds) const {
         const Machine machine = {*target_.routines, pool_->size()};
@@ -164,7 +165,12 @@ private:
     DeviceOptions options_;
     std::unique_ptr<ThreadPool> pool_;
     Memory memory_;
-    WeightBudget budget_;
+};
+
+class MappingCpuDevice : public CpuDevice, public MappedWeights {
+public:
+    using CpuDevice::CpuDevice;
+    void set_weight_budget(const WeightBudget& budget) override { budget_ = budget; }
 };
 
 Result<std::unique_ptr<Device>> open_default(int /*index*/, const DeviceOptions& options) {
@@ -178,7 +184,8 @@ Result<std::unique_ptr<Device>> open_default(int /*index*/, const DeviceOptions&
 Result<std::unique_ptr<Device>> open(const Target& target, const DeviceOptions& options) {
     SKIFF_ASSERT(target.supported);
     SKIFF_ASSIGN(auto pool, ThreadPool::create(options.threads));
-    return std::make_unique<CpuDevice>(target, options, std::move(pool));
+    return std::make_unique<std::conditional_t<can_map_files, MappingCpuDevice, CpuDevice>>(target, options,
+                                                                                            std::move(pool));
 }
 
 }  // namespace cpu

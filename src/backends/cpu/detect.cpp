@@ -5,7 +5,7 @@
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#else
+#elif !defined(__wasm__)
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #endif
@@ -14,7 +14,7 @@ namespace skiff::cpu {
 
 extern const Routines portable_routines, avx2_routines, avx_vnni_routines, avx512bw_routines, avx512_routines,
     amx_routines, neon_routines, dotprod_routines, i8mm_routines, sve256_routines, sve512_routines, rvv128_routines,
-    rvv256_routines, vxe_routines;
+    rvv256_routines, vxe_routines, wasm_routines;
 
 namespace {
 
@@ -70,6 +70,10 @@ std::vector<Target> vector_targets() {
 
 std::vector<Target> vector_targets() { return {{"vxe", (getauxval(AT_HWCAP) & HWCAP_S390_VXE) != 0, &vxe_routines}}; }
 
+#elif defined(__wasm__)
+
+std::vector<Target> vector_targets() { return {{"simd128", true, &wasm_routines}}; }
+
 #else
 
 std::vector<Target> vector_targets() { return {}; }
@@ -93,7 +97,9 @@ const int64_t stream_lookahead = streams_best_unhinted() ? 0 : 4096;
 std::span<const Target> targets() {
     static const std::vector<Target> found = [] {
         std::vector<Target> all = vector_targets();
+#ifndef __wasm__  // a module with vectors does not load without them
         all.push_back({"portable", true, &portable_routines});
+#endif
         return all;
     }();
     return found;

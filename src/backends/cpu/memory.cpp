@@ -44,15 +44,6 @@ Result<std::byte*> map_addresses(int64_t bytes) {
     return start + lead;
 }
 
-class SharedBuffer : public CpuBuffer {
-public:
-    explicit SharedBuffer(SharedBytes source)
-        : CpuBuffer(const_cast<std::byte*>(source.bytes.data()), true), source_(std::move(source)) {}
-
-private:
-    SharedBytes source_;
-};
-
 }  // namespace
 
 class Memory::Mapping : public CpuBuffer {

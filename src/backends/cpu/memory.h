@@ -20,6 +20,15 @@ private:
     bool is_shared_;
 };
 
+class SharedBuffer : public CpuBuffer {
+public:
+    explicit SharedBuffer(SharedBytes source)
+        : CpuBuffer(const_cast<std::byte*>(source.bytes.data()), true), source_(std::move(source)) {}
+
+private:
+    SharedBytes source_;
+};
+
 // Null for a null reference.
 inline std::byte* address(BufferRef place) {
     return place.buffer ? static_cast<CpuBuffer*>(place.buffer)->data() + place.offset : nullptr;

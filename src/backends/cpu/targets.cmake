@@ -1,6 +1,8 @@
 # Sets cpu_targets to the files in targets/ for this architecture.
 set(cpu_targets portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64)$")
+if(EMSCRIPTEN)  # which claims to be x86
+    set(cpu_targets wasm)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64)$")
     list(APPEND cpu_targets avx2 avx_vnni avx512bw avx512 amx)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
     list(APPEND cpu_targets neon dotprod i8mm sve256 sve512)
