@@ -1,44 +1,23 @@
-"""The chat page in headless Chromium. With SKIFF_SCREENSHOTS=FOLDER, pictures of it are left there."""
+"""The server's chat page in headless Chromium."""
 
-import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
+from chromium import expect, launch, say, watched_page
 from served_models import ENDLESS, serve
-from serving import PATIENCE
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-if not CHROMIUM:
-    pytest.skip("Chromium is not installed", allow_module_level=True)
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=1000 * PATIENCE)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, timeout=1000 * PATIENCE)
+    with launch() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, request):
-    with browser.new_page(viewport={"width": 900, "height": 860}) as page:
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.set_default_timeout(1000 * PATIENCE)
+    with watched_page(browser, request.node.name) as page:
         yield page
-        if folder := os.environ.get("SKIFF_SCREENSHOTS"):
-            page.screenshot(path=Path(folder) / f"{request.node.name}.png")
-        assert faults == []
-
-
-def say(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
 
 
 @pytest.mark.unsanitized

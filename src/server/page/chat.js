@@ -1,18 +1,14 @@
-import {element, showMarkdown} from './markdown.js';
-
-const $ = (id) => document.getElementById(id);
-const scroller = document.querySelector('main');
-const SETTINGS = ['system', 'temperature', 'key'];
-const count = (number) => number.toLocaleString('en');
-
-let conversation = JSON.parse(sessionStorage.conversation ?? '[]');
-let running = null;  // the AbortController of the answer under way
+import {$, count, showError, startConversation} from './conversation.js';
 
 async function request(path, options = {}) {
   const headers = {'Content-Type': 'application/json'};
   if ($('key').value) headers.Authorization = `Bearer ${$('key').value}`;
   const response = await fetch(path, {...options, headers});
   if (response.ok) return response;
+  if (response.status === 401 && path !== 'metrics' && !$('settings').open) {
+    $('settings').showModal();
+    $('key').focus();
+  }
   const body = await response.json().catch(() => ({}));
   throw Object.assign(new Error(body.error?.message ?? `status ${response.status}`), {status: response.status});
 }
@@ -33,110 +29,19 @@ async function* events(response) {
   throw new Error('the connection ended within the answer');
 }
 
-function showError(error) {
-  $('error').hidden = !error;
-  $('error').textContent = error ? `Error: ${error.message}` : '';
-  if (error?.status === 401 && !$('settings').open) {
-    $('settings').showModal();
-    $('key').focus();
+async function* ask({messages, temperature, signal}) {
+  const body = JSON.stringify({messages, temperature, stream: true, timings_per_token: true});
+  const response = await request('v1/chat/completions', {method: 'POST', body, signal});
+  for await (const {choices: [{delta, finish_reason: reason}], timings} of events(response)) {
+    const promptTokens = timings.prompt_n + timings.cache_n;
+    yield {
+      text: delta.content ?? '',
+      reasoning: delta.reasoning_content ?? '',
+      tokens: timings.predicted_n,
+      rate: timings.predicted_per_second,
+      end: reason && {promptTokens, cachedTokens: timings.cache_n, cutOff: reason === 'length'},
+    };
   }
-}
-
-// Adds the message to the page, and gives a function that shows it again after it has changed.
-function showMessage(message) {
-  const content = element('div', {className: message.role});
-  const reasoning = element('div', {className: 'assistant'});
-  const thoughts = element('details', {hidden: true}, element('summary', {}, 'Reasoning'), reasoning);
-  const note = element('div', {className: 'note'});
-  $('messages').append(element('article', {className: 'message'}, thoughts, content, note));
-  const draw = () => {
-    const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
-    if (message.role === 'user') content.textContent = message.content;
-    else showMarkdown(content, message.content);
-    thoughts.hidden = !message.reasoning;
-    showMarkdown(reasoning, message.reasoning ?? '');
-    note.textContent = message.note ?? '';
-    if (follows) scroller.scrollTop = scroller.scrollHeight;
-  };
-  draw();
-  return draw;
-}
-
-function showConversation() {
-  $('messages').replaceChildren();
-  conversation.forEach(showMessage);
-  scroller.scrollTop = scroller.scrollHeight;
-}
-
-function setRunning(controller) {
-  running = controller;
-  $('send').hidden = Boolean(running);
-  $('stop').hidden = !running;
-  $('messages').ariaBusy = Boolean(running);
-}
-
-function requestBody() {
-  const messages = conversation.map(({role, content}) => ({role, content}));
-  if ($('system').value) messages.unshift({role: 'system', content: $('system').value});
-  const temperature = $('temperature').value === '' ? null : Number($('temperature').value);
-  return JSON.stringify({messages, temperature, stream: true, timings_per_token: true});
-}
-
-async function streamAnswer(answer, body) {
-  const draw = showMessage(answer);
-  scroller.scrollTop = scroller.scrollHeight;
-  let frame = 0;
-  try {
-    const response = await request('v1/chat/completions', {method: 'POST', body, signal: running.signal});
-    for await (const {choices: [choice], timings} of events(response)) {
-      answer.content += choice.delta.content ?? '';
-      answer.reasoning += choice.delta.reasoning_content ?? '';
-      const speed = `${count(timings.predicted_n)} tokens · ${timings.predicted_per_second.toFixed(1)} tokens/s`;
-      $('speed').textContent = timings.predicted_n ? speed : 'Reading the prompt…';
-      if (choice.finish_reason) {
-        const prompt = `prompt of ${count(timings.prompt_n + timings.cache_n)}, ${count(timings.cache_n)} cached`;
-        answer.note = `${speed} · ${prompt}${choice.finish_reason === 'length' ? ' · cut off at the limit' : ''}`;
-      }
-      cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(draw);
-    }
-  } catch (error) {
-    answer.note = 'Stopped';
-    if (error.name !== 'AbortError') showError(error);
-  }
-  draw();
-}
-
-async function send(text) {
-  const chat = conversation;
-  const question = {role: 'user', content: text};
-  const answer = {role: 'assistant', content: '', reasoning: ''};
-  showError(null);
-  chat.push(question);
-  showMessage(question);
-  setRunning(new AbortController());
-  await streamAnswer(answer, requestBody());
-  if (answer.content || answer.reasoning) {
-    chat.push(answer);
-  } else if (chat === conversation) {
-    // The question goes back, to be sent again.
-    chat.pop();
-    setInput($('input').value || text);
-    showConversation();
-  }
-  sessionStorage.conversation = JSON.stringify(conversation);
-  setRunning(null);
-  $('input').focus();
-}
-
-function setInput(text) {
-  $('input').value = text;
-  fitInput();
-}
-
-function fitInput() {
-  $('input').style.height = 'auto';
-  $('input').style.height = `${$('input').scrollHeight + 2}px`;
 }
 
 async function showModel() {
@@ -161,34 +66,6 @@ async function watchCache() {
   setTimeout(watchCache, 1000);
 }
 
-$('composer').onsubmit = (event) => {
-  event.preventDefault();
-  const text = $('input').value;
-  if (running || !text.trim()) return;
-  setInput('');
-  send(text);
-};
-$('input').oninput = fitInput;
-$('input').onkeydown = (event) => {
-  if (event.key === 'Escape') running?.abort();
-  if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  $('composer').requestSubmit();
-};
-$('stop').onclick = () => running?.abort();
-$('clear').onclick = () => {
-  running?.abort();
-  conversation = [];
-  sessionStorage.removeItem('conversation');
-  showConversation();
-  $('input').focus();
-};
-$('open-settings').onclick = () => $('settings').showModal();
-$('settings').onclose = () => {
-  for (const name of SETTINGS) sessionStorage.setItem(name, $(name).value);
-  showModel();
-};
-
-for (const name of SETTINGS) $(name).value = sessionStorage.getItem(name) ?? '';
-showConversation();
+startConversation(ask);
+$('settings').addEventListener('close', showModel);
 showModel().then(watchCache);
