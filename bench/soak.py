@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--prompts", type=int, default=48)
     parser.add_argument("--spill", type=int, default=64, help="MiB of RAM for evicted prefixes; the disk gets twice")
     parser.add_argument("--growth", type=float, default=32, help="MiB by which memory may grow")
-    parser.add_argument("--inexact", action="store_true", help="compare only lengths, for a device without --deterministic")
+    parser.add_argument("--inexact", action="store_true", help="compare only lengths, without --deterministic")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,8 @@
 // NVRTC needs no GPU, so every machine that has it can check that the kernels compile for each generation.
 #include "device/compile.h"
+
+#include <algorithm>
+
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/select.h"
