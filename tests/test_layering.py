@@ -20,16 +20,21 @@ USES = {
     "backends": ["device"],  # the list of built-in back ends
     "backends/*": ["kernels"],  # so no back end includes another
     "backends/hip": ["backends/cuda"],  # but for this one, which shares CUDA's host code
+    "backends/openvino": ["backends/cpu"],  # and this one, whose tensors lie in the CPU's memory
     "check": ["device", "quantize"],
     "runtime": ["device"],
     "remote": ["device"],
+    "ggml_rpc": ["remote"],
     "cache": ["base"],
     "layers": ["graph", "cache"],
     "models": ["layers"],
     "text": ["base"],
     "engine": ["runtime", "models", "gguf", "text"],
+    "tensor": ["kernels", "gguf"],
+    "train": ["engine", "tensor"],
     "server": ["engine"],
-    "cli": ["server", "quantize", "check", "hub", "remote", "backends"],
+    "cli": ["server", "train", "quantize", "check", "hub", "remote", "ggml_rpc", "backends"],
+    "capi": ["engine", "tensor", "hub", "backends"],
 }
 
 

@@ -40,12 +40,4 @@ Result<std::unique_ptr<Buffer>> Memory::reserve(int64_t bytes) {
     return std::make_unique<Mapping>(static_cast<std::byte*>(data), size);
 }
 
-Result<std::unique_ptr<Buffer>> Memory::allocate(int64_t bytes) {
-    SKIFF_ASSIGN(auto buffer, reserve(bytes));
-    SKIFF_TRY(buffer->commit(bytes));
-    return buffer;
-}
-
-std::unique_ptr<Buffer> Memory::share(SharedBytes source) { return std::make_unique<SharedBuffer>(std::move(source)); }
-
 }  // namespace skiff::cpu

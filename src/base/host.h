@@ -8,6 +8,9 @@
 
 namespace skiff {
 
+// The bytes of a transparent huge page, where pages have 4 KiB.
+constexpr int64_t huge_page = 2 << 20;
+
 // `root` is put before the paths of /proc and /sys, so that tests can stand in for them.
 
 // The processors that this thread may run on, ascending.

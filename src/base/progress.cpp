@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/strings.h"
 
 namespace skiff {
@@ -34,6 +35,7 @@ Progress::Progress(std::string label, int64_t total, std::FILE* stream, Clock::d
       next_report_(start_ + quiet_time) {}
 
 void Progress::update(int64_t done) {
+    if (!log_enabled(LogLevel::notice)) return;
     if (first_done_ < 0) first_done_ = done;
     const Clock::time_point now = Clock::now();
     const int tenth = share(done, total_, 10);

@@ -29,6 +29,22 @@ size_t visible_length(std::string_view text) {
 
 }  // namespace
 
+std::string_view trim(std::string_view text) {
+    constexpr std::string_view space = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+    return text.substr(0, text.find_last_not_of(space) + 1);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+    std::vector<std::string_view> parts;
+    for (size_t begin = 0; begin <= text.size();) {
+        const size_t end = std::min(text.find(separator, begin), text.size());
+        parts.push_back(trim(text.substr(begin, end - begin)));
+        begin = end + 1;
+    }
+    return parts;
+}
+
 std::string to_lower_ascii(std::string_view text) {
     std::string lower(text);
     for (char& c : lower)

@@ -4,8 +4,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace skiff {
+
+// Without the white space at both ends.
+std::string_view trim(std::string_view text);
+
+// The parts between separators, each trimmed. Empty ones are kept, so there is always one.
+std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string to_lower_ascii(std::string_view text);
 

@@ -8,6 +8,8 @@
 namespace skiff::checks {
 
 constexpr int64_t any_size = -1;
+// A small file can describe much more data, through broadcasting.
+constexpr int64_t max_case_elements = int64_t{1} << 28;
 
 struct FileTensor {
     Format format;
@@ -43,6 +45,7 @@ Result<Case> whole_tensor_case(const Entry& entry, Problem problem, std::vector<
 // Nothing for other kinds of op.
 std::optional<Result<Case>> read_recurrent_case(const Entry& entry, std::string_view kind);
 std::optional<Result<Case>> read_sparse_case(const Entry& entry, std::string_view kind);
+std::optional<Result<Case>> read_composed_case(const Entry& entry, std::string_view kind);
 
 Result<std::vector<Case>> read_op_cases(const ModelFile& file);
 // `table_path` names the encoder errors to match, and need not exist.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/numeric.h"
+#include "check/array_formulas.h"
 #include "check/expert_formulas.h"
 #include "check/recurrent_formulas.h"
 #include "check/sparse_formulas.h"
@@ -47,7 +48,7 @@ double compute(const Expression& expression, const Values& operands, Values& sta
         return top;
     };
     for (const Expression::Term& term : expression.terms()) {
-        const double right = term.arguments() == 2 ? pop() : 0;
+        const double third = term.arguments() == 3 ? pop() : 0, right = term.arguments() >= 2 ? pop() : 0;
         switch (term.function) {
             case operand: stack.push_back(operands[term.operand]); break;
             case constant: stack.push_back(term.constant); break;
@@ -65,6 +66,14 @@ double compute(const Expression& expression, const Values& operands, Values& sta
                 break;
             case abs: stack.back() = std::abs(stack.back()); break;
             case sign: stack.back() = (stack.back() > 0) - (stack.back() < 0); break;
+            case sin: stack.back() = std::sin(stack.back()); break;
+            case cos: stack.back() = std::cos(stack.back()); break;
+            case floor: stack.back() = std::floor(stack.back()); break;
+            case detach: break;
+            case less: stack.back() = stack.back() < right; break;
+            case less_equal: stack.back() = stack.back() <= right; break;
+            case equal: stack.back() = stack.back() == right; break;
+            case where: stack.back() = stack.back() != 0 ? right : third; break;
             case min: stack.back() = std::fmin(stack.back(), right); break;
             case max: stack.back() = std::fmax(stack.back(), right); break;
         }

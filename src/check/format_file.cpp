@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "base/strings.h"
 #include "check/case_file.h"
 #include "check/sweep_builder.h"
 #include "quantize/encoder.h"
@@ -16,31 +17,20 @@ namespace {
 // An encoder may be this much worse than the table's, whose figures are rounded.
 constexpr double encoder_slack = 1.001;
 
-std::vector<std::string_view> split(std::string_view text, char separator) {
-    std::vector<std::string_view> parts;
-    for (size_t at = 0; at < text.size();) {
-        const size_t end = std::min(text.find(separator, at), text.size());
-        parts.push_back(text.substr(at, end - at));
-        at = end + 1;
-    }
-    return parts;
-}
-
 // One column of round-trip errors, by the type's name.
 using TableColumn = std::map<std::string, double>;
 
 Result<TableColumn> read_encoder_errors(const std::string& path, std::string_view title) {
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return TableColumn();
-    SKIFF_ASSIGN(std::string text, read_file(path));
-    std::erase(text, '\r');
+    SKIFF_ASSIGN(const std::string text, read_file(path));
     const auto lines = split(text, '\n');
-    const auto header = split(lines.empty() ? "" : lines[0], '\t');
+    const auto header = split(lines[0], '\t');
     const size_t column = std::ranges::find(header, title) - header.begin();
     if (column == header.size()) return fail("{} has no {} column", path, title);
     TableColumn errors;
     for (size_t line = 1; line < lines.size(); line++) {
+        if (lines[line].empty()) continue;
         const auto fields = split(lines[line], '\t');
-        if (fields.empty()) continue;
         const std::string_view field = column < fields.size() ? fields[column] : "";
         double error = NAN;
         if (std::from_chars(field.begin(), field.end(), error).ptr != field.end() || !std::isfinite(error))

@@ -11,9 +11,6 @@
 namespace skiff::checks {
 namespace {
 
-// A small file can describe much more data, through broadcasting.
-constexpr int64_t max_case_elements = int64_t{1} << 28;
-
 Result<Case> read_gate(const Entry& entry, op::Activation activation) {
     SKIFF_ASSIGN(FileTensor gate, entry.floats("gate", {any_size, any_size, any_size, any_size}));
     SKIFF_ASSIGN(FileTensor up, entry.floats("up", gate.shape));
@@ -241,6 +238,7 @@ Result<Case> read_case(const ModelFile& file, const std::string& name) {
     if (!(entry.tolerance >= 0 && entry.tolerance < 1))
         return fail("tolerance {} is not from 0 to below 1", entry.tolerance);
     if (auto test = read_sparse_case(entry, kind)) return *std::move(test);
+    if (auto test = read_composed_case(entry, kind)) return *std::move(test);
     if (kind == "flash_attn") return read_attention(entry);
     if (auto test = read_recurrent_case(entry, kind)) return *std::move(test);
     if (kind == "rope") return read_rope(entry);

@@ -38,6 +38,7 @@ std::vector<Case> sweep_cases(SweepSize size) {
     add_attention_cases(sweep);
     add_recurrent_cases(sweep);
     add_sparse_cases(sweep);
+    add_array_cases(sweep);
     add_fault_cases(sweep);
     if (size == SweepSize::full) add_attention_grid(sweep);
     return sweep.take();

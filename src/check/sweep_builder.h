@@ -30,6 +30,7 @@ void add_attention_cases(SweepBuilder& sweep);
 void add_attention_grid(SweepBuilder& sweep);
 void add_recurrent_cases(SweepBuilder& sweep);
 void add_sparse_cases(SweepBuilder& sweep);
+void add_array_cases(SweepBuilder& sweep);
 void add_fault_cases(SweepBuilder& sweep);
 
 // These meet every kernel at many sizes. The other formats share those kernels, and get a few cases each.

@@ -205,6 +205,24 @@ void add_ropes(SweepBuilder& sweep) {
     add_rope(sweep, full, "halves", 512, 32, 128, 20000, {.mode = halves, .dims = 128});
 }
 
+// Finding an element's place takes a division for each axis, which compilers rearrange.
+Problem odd_axes(Random& random) {
+    Problem problem = {.tolerance = f32_tolerance};
+    Graph& graph = problem.graph;
+    op::Copy overlapping;
+    int64_t reach = 1;
+    for (int axis = 3 + random.below(3); axis > 0; axis--) {
+        overlapping.axes.push_back({2 + random.below(6), random.below(2) == 0 ? random.below(3) : random.below(100)});
+        reach += (overlapping.axes.back().size - 1) * overlapping.axes.back().stride;
+    }
+    const Value copied = graph.apply(overlapping, {problem.constant({2, reach}, random.bell(2 * reach))});
+    const int axis = 1 + random.below(copied.type.rank() - 1);
+    const Value slice = graph.slice(copied, axis, 1, 1);
+    graph.add_output(graph.concat({graph.add(copied, slice), slice}, axis));
+    problem.add_launch({});
+    return problem;
+}
+
 // Values that pass through the workspace and through views, with two symbols in one plan.
 Problem selected_rows(Random& random) {
     Problem problem = token_problem(9, f32_tolerance);
@@ -238,6 +256,8 @@ void add_row_op_cases(SweepBuilder& sweep) {
     add_hadamards(sweep);
     add_ropes(sweep);
     sweep.add(small, "view/selected_rows", selected_rows);
+    for (int draw = 0; draw < 40; draw++)
+        sweep.add(draw < 2 ? small : SweepSize::quick, fmt::format("view/odd_axes/{}", draw), odd_axes);
 }
 
 }  // namespace skiff::checks

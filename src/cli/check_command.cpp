@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/strings.h"
 #include "check/conformance.h"
 #include "check/record.h"
 #include "check/sweep.h"

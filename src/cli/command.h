@@ -22,6 +22,7 @@ std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_convert_command();
 std::unique_ptr<Command> make_devices_command();
 std::unique_ptr<Command> make_embed_command();
+std::unique_ptr<Command> make_finetune_command();
 std::unique_ptr<Command> make_imatrix_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_logits_command();

@@ -12,6 +12,7 @@
 namespace skiff::cli {
 
 constexpr const char* deterministic_help = "Give the same logits to the bit in any batch and from a warm cache";
+constexpr const char* no_warm_up_help = "Plan each size of step at its first use, not while loading";
 
 constexpr int64_t max_threads = 1024;
 

@@ -8,12 +8,6 @@
 namespace skiff::cli {
 namespace {
 
-std::string_view trim(std::string_view text) {
-    constexpr std::string_view space = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
-    return text.substr(0, text.find_last_not_of(space) + 1);
-}
-
 template <class Number>
 std::optional<Number> parse_whole(std::string_view text) {
     text = trim(text);
@@ -140,16 +134,6 @@ Result<std::optional<bool>> parse_switch(std::string_view text) {
     if (parse_choice(text, {"off", "0", "false", "disabled"})) return std::optional(false);
     if (parse_choice(text, {"auto", "-1"})) return std::optional<bool>();
     return fail("'{}' is not one of on, off, auto", text);
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-    std::vector<std::string_view> parts;
-    for (size_t begin = 0; begin <= text.size();) {
-        const size_t end = std::min(text.find(separator, begin), text.size());
-        parts.push_back(trim(text.substr(begin, end - begin)));
-        begin = end + 1;
-    }
-    return parts;
 }
 
 std::optional<std::string> closest_spelling(std::string_view text, std::span<const std::string> candidates) {

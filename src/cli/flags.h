@@ -23,9 +23,6 @@ Result<size_t> parse_choice(std::string_view text, const std::vector<std::string
 // on, off, their usual synonyms, or auto, which gives nothing.
 Result<std::optional<bool>> parse_switch(std::string_view text);
 
-// The parts between separators, without the white space around them.
-std::vector<std::string_view> split(std::string_view text, char separator);
-
 // The candidate that `text` most likely is a slip for.
 std::optional<std::string> closest_spelling(std::string_view text, std::span<const std::string> candidates);
 

@@ -2,6 +2,7 @@
 
 #include "base/byte_order.h"
 #include "base/files.h"
+#include "base/strings.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/context_flags.h"

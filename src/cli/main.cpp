@@ -28,6 +28,7 @@ constexpr CommandEntry commands[] = {
     {"quantize", "Store a model's weights in fewer bits", make_quantize_command},
     {"split", "Cut a GGUF file into parts, or merge them", make_split_command},
     {"imatrix", "Measure which weights matter, for quantize", make_imatrix_command},
+    {"finetune", "Train a LoRA adapter on texts or chats", make_finetune_command},
     {"perplexity", "Measure how well a model predicts a text", make_perplexity_command},
     {"logits", "Write the logits of a list of tokens to a file", make_logits_command},
     {"tokenize", "Show the tokens of a text", make_tokenize_command},

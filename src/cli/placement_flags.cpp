@@ -44,8 +44,8 @@ void declare_placement(Flags& flags, std::string& devices, PlacementOptions& pla
     flags.value("-ngl, --gpu-layers, --n-gpu-layers", "N",
                 "The last layers that they get, or all; the CPU gets the rest (default: auto, as many as fit)",
                 parsing_into(placement.gpu_layers, parse_gpu_layers));
-    flags.value("-sm, --split-mode", "layer|none", "Whether several of them share the layers (default: layer)",
-                parsing_into(placement.one_device, parse_split_mode));
+    flags.value("-sm, --split-mode", "layer|tensor|none", "How several of them share the model (default: layer)",
+                parsing_into(placement.split_mode, parse_split_mode));
     flags.value("-ts, --tensor-split", "N,...", "Each one's share (default: by their free memory)",
                 parsing_into(placement.shares, parse_shares));
     flags.value("-ot, --override-tensor", "REGEX=NAME,...", "The device of the tensors whose names match; repeatable",
@@ -82,10 +82,15 @@ Result<int64_t> parse_gpu_layers(std::string_view text) {
     return parse_integer(text, all_layers);
 }
 
-Result<bool> parse_split_mode(std::string_view text) {
-    if (parse_choice(text, {"row", "tensor"})) return fail("Skiff does not split tensors: use layer or none");
-    SKIFF_ASSIGN(const size_t index, parse_choice(text, {"layer", "none"}));
-    return index == 1;
+// llama.cpp's "row" also has all devices work on each layer.
+Result<SplitMode> parse_split_mode(std::string_view text) {
+    if (parse_choice(text, {"row"})) return SplitMode::tensor;
+    SKIFF_ASSIGN(const size_t index, parse_choice(text, {"layer", "none", "tensor"}));
+    return static_cast<SplitMode>(index);
+}
+
+std::string_view name_of(SplitMode mode) {
+    return mode == SplitMode::layer ? "layer" : mode == SplitMode::none ? "none" : "tensor";
 }
 
 Result<std::vector<float>> parse_shares(std::string_view text) {

@@ -67,8 +67,8 @@ public:
         flags.toggle("-sp, --special", "Show control tokens", show_special_);
         flags.toggle("--no-display-prompt", "Do not print the prompt before its completion", display_prompt_, false);
         flags.toggle("--no-perf, --no-show-timings", "Do not print timings", show_timings_, false);
-        for (const char* name : {"--no-warmup", "--simple-io", "--no-context-shift", "--log-disable"})
-            flags.ignore(name);
+        flags.toggle("--no-warmup", no_warm_up_help, warm_up_, false);
+        for (const char* name : {"--simple-io", "--no-context-shift", "--log-disable"}) flags.ignore(name);
 
         declare_sampling(flags, request_.sampling);
         grammar_.declare(flags);
@@ -113,6 +113,7 @@ public:
 
         SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, tokenizer, context_flags_));
         SKIFF_ASSIGN(std::unique_ptr<Context> context, context_flags_.load(file));
+        if (warm_up_) SKIFF_TRY(context->warm_up());
         device_ = context->device().description();
         engine_.emplace(std::move(context), tokenizer, std::move(speculator));
         SKIFF_TRY(prompt_cache_.restore(*engine_));
@@ -210,6 +211,7 @@ private:
     bool show_special_ = false;
     bool display_prompt_ = true;
     bool show_timings_ = true;
+    bool warm_up_ = true;
 
     std::string device_;
     std::optional<Conversation> conversation_;

@@ -35,7 +35,7 @@ public:
         flags.reword("--ctx-size", "The tokens in the cache, which all requests share; 0 for one whole context");
         declare_cache(flags);
         speculation_.declare(flags);
-        for (const char* name : {"--metrics", "--slots", "-cb, --cont-batching", "-kvu, --kv-unified", "--no-warmup",
+        for (const char* name : {"--metrics", "--slots", "-cb, --cont-batching", "-kvu, --kv-unified",
                                  "--no-context-shift", "--cache-prompt", "--ui, --webui"})
             flags.ignore(name);
         flags.set_footer("A flag can also be set by a variable, such as LLAMA_ARG_PORT for --port.");
@@ -95,6 +95,7 @@ private:
         flags.integer("--max-queue", "Requests that may wait; more get 429", options_.queue, 0);
         flags.integer("-to, --timeout", "Seconds to wait for a client", options_.http.timeout_seconds, 1);
         flags.toggle("--no-ui, --no-webui", "Leave out the chat page", options_.chat_page, false);
+        flags.toggle("--no-warmup", no_warm_up_help, warm_up_, false);
         flags.toggle("--embedding, --embeddings", "Embed texts, and generate none", embeddings_);
         flags.toggle("--rerank, --reranking", "Score documents, and generate nothing", reranking_);
         flags.value("--pooling", "TYPE", "none, mean, cls, last or rank (default: the model's)",
@@ -182,6 +183,7 @@ private:
         SKIFF_TRY(size_cache(file, usual_slots));
         SKIFF_ASSIGN(Speculator speculator, speculation_.load(source_, tokenizer, context_flags_));
         SKIFF_ASSIGN(std::unique_ptr<Context> context, load(file, model));
+        if (warm_up_) SKIFF_TRY(context->warm_up());
         engine.emplace(std::move(context), tokenizer, std::move(speculator));
         SKIFF_TRY(engine->spill_to({mebibytes_to_bytes(ram_mebibytes_), mebibytes_to_bytes(disk_mebibytes_),
                                     settings_.slot_folder + "/prefixes"}));
@@ -208,7 +210,7 @@ private:
     server::ServerOptions options_;
     server::ModelSettings settings_;
     int64_t slots_ = -1, ram_mebibytes_ = 8192, disk_mebibytes_ = 0;
-    bool embeddings_ = false, reranking_ = false;
+    bool embeddings_ = false, reranking_ = false, warm_up_ = true;
     std::optional<Pooling> pooling_;
     Status environment_;
 };

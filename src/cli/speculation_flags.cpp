@@ -1,5 +1,6 @@
 #include "cli/speculation_flags.h"
 
+#include "base/strings.h"
 #include "device/registry.h"
 
 namespace skiff::cli {

@@ -88,6 +88,7 @@ Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& 
     const Claims claims = [&](const Node& node) { return device.select(node, bounds).has_value(); };
     fuse(graph, claims);
     decompose(graph, claims);
+    SKIFF_TRY(graph.status());
     SKIFF_ASSIGN(const Lifetimes lives, find_lifetimes(graph));
     SKIFF_ASSIGN(std::vector<Location> locations, bound_locations(graph, lives));
 

@@ -34,7 +34,7 @@ Status apply_tuning_line(const std::string& line, Tuning& tuning) {
 const std::vector<TuningParameter>& tuning_parameters() {
     static const std::vector<TuningParameter> parameters = {
         {"head_parts", &Tuning::head_parts, {2, 4}},     {"key_splits", &Tuning::key_splits, {1, 2, 8, 16}},
-        {"band_rows", &Tuning::band_rows, {16, 32}},     {"strip_slices", &Tuning::strip_slices, {4, 8}},
+        {"band_rows", &Tuning::band_rows, {16, 32}},     {"strip_slices", &Tuning::strip_slices, {4, 16}},
         {"strip_tokens", &Tuning::strip_tokens, {2, 8}},
     };
     return parameters;

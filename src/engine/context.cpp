@@ -81,10 +81,13 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
     traced.fit_to_context(sizing.options.context_tokens);
     log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens", model.family, descriptions,
                 format_bytes(model.stored_bytes), sizing.options.context_tokens);
+    SKIFF_ASSIGN(ModelGraph graph, prepare_for(deployment.split, std::move(traced.model)));
     SKIFF_ASSIGN(std::unique_ptr<Runtime> runtime,
-                 Runtime::load(std::move(deployment.devices), std::move(traced.model), std::move(deployment.placement),
+                 Runtime::load(std::move(deployment.devices), std::move(graph), std::move(deployment.placement),
                                sizing.limits, workspace_bytes));
-    return std::unique_ptr<Context>(new Context(file, std::move(model), sizing, std::move(runtime)));
+    std::unique_ptr<Context> context(new Context(file, std::move(model), sizing, std::move(runtime)));
+    context->split_ = std::move(deployment.split);
+    return context;
 }
 
 Device& Context::device() {
@@ -100,7 +103,7 @@ Status Context::recover() {
         SKIFF_ASSIGN(TracedModel traced, trace_as_asked(*file_, options_));
         SKIFF_TRY(apply_adapters(traced, *file_, options_.adapters));
         traced.fit_to_context(options_.context_tokens);
-        return std::move(traced.model);
+        return prepare_for(split_, std::move(traced.model));
     }));
     log_message(LogLevel::notice, "the model's devices are in use again, with an empty cache");
     return {};
@@ -261,6 +264,16 @@ Status Context::predict(std::span<const Chunk> chunks, const PredictionSink& sin
         SKIFF_TRY(runtime_->launch(parts_, Pass::shortlists));
         return send_predictions(sink);
     });
+}
+
+Status Context::warm_up() {
+    const StepLimits& limits = runtime_->limits();
+    // Steps share a plan up to the next power of two.
+    for (int64_t above = 0; above < limits.sequences; above = std::max<int64_t>(2 * above, 1))
+        SKIFF_TRY(runtime_->rehearse({above + 1, above + 1, above + 1, 1}, Pass::shortlists));
+    for (int64_t above = 1; above < std::min(options_.draft_tokens + 1, limits.outputs); above *= 2)
+        SKIFF_TRY(runtime_->rehearse({above + 1, 1, above + 1, above + 1}, Pass::shortlists));
+    return {};
 }
 
 Status Context::with_draft_room(std::span<const Growth> room, const std::function<Status()>& use) {

@@ -13,6 +13,7 @@
 #include "engine/options.h"
 #include "engine/prediction.h"
 #include "runtime/runtime.h"
+#include "runtime/tensor_split.h"
 #include "text/vocabulary.h"
 
 namespace skiff {
@@ -113,6 +114,8 @@ public:
     Status evaluate(std::span<const Chunk> chunks, const LogitsSink& sink);
     // The same for sampling: the device sends a shortlist of each row, and the logits only on request.
     Status predict(std::span<const Chunk> chunks, const PredictionSink& sink);
+    // Makes the plans that predict() needs for a token of any number of sequences, and for the drafts of one.
+    Status warm_up();
     Status finish() { return runtime_->finish(); }
 
     // Fails once a device has been lost, and with it a part of every sequence. Nothing runs until recover() succeeds.
@@ -149,6 +152,7 @@ private:
     ModelInfo model_;
     ContextOptions options_;
     bool memory_limits_context_;
+    std::optional<TensorSplit> split_;
     std::unique_ptr<Runtime> runtime_;
     Cache cache_;
 

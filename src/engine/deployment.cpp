@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/strings.h"
+#include "device/collective.h"
 #include "device/registry.h"
 #include "device/remote.h"
 #include "engine/model_layers.h"
@@ -49,7 +50,8 @@ public:
         SKIFF_TRY(follow_overrides());
         SKIFF_TRY(share_layers());
         SKIFF_TRY(size());
-        if (!is_satisfying() && options_.device.empty() && !wanted_.one_device && wanted_.shares.empty()) {
+        if (!is_satisfying() && options_.device.empty() && wanted_.split_mode == SplitMode::layer &&
+            wanted_.shares.empty()) {
             SKIFF_TRY(list_siblings());
             if (listed_.size() > 1) {
                 SKIFF_TRY(share_layers());
@@ -114,13 +116,14 @@ private:
     Status open_listed() {
         if (wanted_.gpu_layers == 0) return list(std::string(cpu_backend_name));
         std::vector<std::string> names = listed_devices(options_.device);
-        if (wanted_.one_device) names.resize(1);
+        if (wanted_.split_mode == SplitMode::none) names.resize(1);
         for (const std::string& name : names) SKIFF_TRY(list(name));
-        const bool may_add = options_.device.empty() && !wanted_.one_device;
+        const bool may_add = options_.device.empty() && wanted_.split_mode != SplitMode::none;
         const size_t most = std::max(listed_.size(), may_add && wanted_.margins.size() > 1 ? siblings().size() + 1 : 0);
         if (wanted_.margins.size() > most)
             return fail("--fit-target has {} values, for {} device(s): see -dev", wanted_.margins.size(), most);
-        if (may_add && wanted_.shares.size() > 1) SKIFF_TRY(list_siblings());
+        if (may_add && (wanted_.shares.size() > 1 || wanted_.split_mode == SplitMode::tensor))
+            SKIFF_TRY(list_siblings());
         if (wanted_.shares.size() > listed_.size())
             return fail("-ts has {} values, for {} device(s): see -dev", wanted_.shares.size(), listed_.size());
         return {};
@@ -139,32 +142,66 @@ private:
         return open_host();
     }
 
-    // The last layers go to the listed devices, each getting its share of them in turn, and the others to the CPU.
+    // Of the listed devices, as far as they have any.
+    std::vector<TensorSplit::Share> shares() const {
+        std::vector<double> sizes(wanted_.shares.begin(), wanted_.shares.end());
+        if (std::reduce(sizes.begin(), sizes.end()) == 0 || wanted_.gpu_layers == 0) {
+            sizes.clear();
+            for (const int device : listed_) sizes.push_back(std::max(1.0, static_cast<double>(free_bytes_[device])));
+        }
+        const double total = std::reduce(sizes.begin(), sizes.end());
+        std::vector<TensorSplit::Share> found;
+        for (size_t place = 0; place < sizes.size(); place++)
+            if (sizes[place] > 0) found.push_back({listed_[place], sizes[place] / total});
+        return found;
+    }
+
+    bool splits_tensors() const { return wanted_.split_mode == SplitMode::tensor && shares().size() > 1; }
+
+    // The layers from `first` on go to the listed devices, each getting its share in turn, and the others to the CPU.
+    void share_layers_from(int64_t first) {
+        constexpr double rounding = 1e-9;
+        const int64_t count = layers_.count();
+        std::fill_n(plan_.devices.begin(), first, plan_.host);
+        double covered = 0;
+        int64_t layer = first;
+        for (const auto& [device, fraction] : shares()) {
+            covered += fraction;
+            for (; layer < count && layer - first + rounding < covered * (count - first); layer++)
+                plan_.devices[layer] = device;
+        }
+    }
+
     Status share_layers() {
         const int64_t count = layers_.count(), asked = wanted_.gpu_layers;
         const int64_t first = asked <= 0 || asked >= count - 1 ? 0 : count - asked;
         if (first > 0) SKIFF_TRY(open_host());
-        std::fill_n(plan_.devices.begin(), first, plan_.host);
-
-        std::vector<double> shares(wanted_.shares.begin(), wanted_.shares.end());
-        if (std::reduce(shares.begin(), shares.end()) == 0 || asked == 0) {
-            shares.clear();
-            for (const int device : listed_) shares.push_back(std::max(1.0, static_cast<double>(free_bytes_[device])));
-        }
-        const double total = std::reduce(shares.begin(), shares.end());
-        double covered = 0;
-        int64_t layer = first;
-        for (size_t place = 0; place < shares.size(); place++) {
-            covered += shares[place];
-            for (; layer < count && (layer - first) * total < covered * (count - first); layer++)
-                plan_.devices[layer] = listed_[place];
-        }
+        share_layers_from(first);
         return {};
     }
 
+    // The order of a Collective's additions may depend on the size of a step.
+    Status check_joinable() const {
+        std::vector<Device*> members;
+        for (const auto& share : shares()) members.push_back(devices_[share.device].get());
+        const auto* joinable = dynamic_cast<const Joinable*>(members[0]);
+        if (!joinable) return fail("{} cannot sum with other devices", members[0]->backend());
+        return options_.deterministic ? fail("--deterministic asks for one order") : joinable->can_join(members);
+    }
+
+    // Of the model that runs.
+    const Placement& placement() const { return split_ ? split_model_.placement : whole_placement_; }
+
     Result<Sizing> size_for(std::optional<int> only_device) {
-        SKIFF_ASSIGN(placement_, layers_.place(plan_, static_cast<int>(devices_.size())));
-        return choose_sizes(traced_, {traced_.model, placement_, devices_}, free_bytes_, options_, only_device);
+        const int count = static_cast<int>(devices_.size());
+        SKIFF_ASSIGN(whole_placement_, layers_.place(plan_, count));
+        if (splits_tensors()) {
+            split_ = {shares(), whole_placement_.nodes, layers_.overridden_nodes(), count, check_joinable().ok()};
+            SKIFF_ASSIGN(split_model_, split_tensors(traced_.model, *split_));
+            if (!split_model_.placement.side_by_side) split_.reset();
+        }
+        const PlacedModel placed = {split_ ? split_model_.model : traced_.model, placement(), devices_};
+        return choose_sizes(traced_, placed, free_bytes_, options_, only_device);
     }
 
     Status size() {
@@ -178,10 +215,15 @@ private:
     }
     bool is_satisfying() const { return is_satisfying(sizing_); }
 
-    Result<bool> has_room(int device) {
-        if (is_host(device)) return true;  // what it cannot hold has no other place to go
-        SKIFF_ASSIGN(const Sizing sizing, size_for(device));
-        return is_satisfying(sizing) && (options_.snapshots >= 0 || sizing.options.snapshots >= chat_snapshots);
+    // Where tensors are split, what one device takes on weighs on all.
+    Result<bool> has_room(int taker) {
+        for (const int device : splits_tensors() ? listed_ : std::vector{taker}) {
+            if (is_host(device)) continue;  // what it cannot hold has no other place to go
+            SKIFF_ASSIGN(const Sizing sizing, size_for(device));
+            if (!is_satisfying(sizing) || (options_.snapshots < 0 && sizing.options.snapshots < chat_snapshots))
+                return false;
+        }
+        return true;
     }
 
     // The embedding and experts leave first, since a token reads little of them. Whole layers follow only if that is
@@ -196,7 +238,7 @@ private:
             SKIFF_ASSIGN(const bool fits, has_room(device));
             is_enough &= fits;
         }
-        if (!is_enough) SKIFF_TRY(fill_with_layers());
+        if (!is_enough) SKIFF_TRY(splits_tensors() ? fill_with_split_layers() : fill_with_layers());
         if (!layers_.has_experts()) return {};
         for (const int device : listed_) SKIFF_TRY(fill_with_experts(device, kept_on_host));
         return {};
@@ -218,6 +260,14 @@ private:
         return {};
     }
 
+    Status fill_with_split_layers() {
+        const auto take = [&](int64_t count) { share_layers_from(layers_.count() - count); };
+        SKIFF_ASSIGN(const int64_t count,
+                     most_that_pass(layers_.count(), [&](int64_t tried) { return take(tried), has_room(listed_[0]); }));
+        take(count);
+        return {};
+    }
+
     Status fill_with_experts(int device, const std::vector<bool>& kept_on_host) {
         std::vector<int64_t> candidates;  // the last first
         for (int64_t layer = layers_.count(); layer-- > 0;)
@@ -234,27 +284,36 @@ private:
     // A model that lies whole on the device it was meant for needs no word.
     void report() const {
         const bool is_plain = std::ranges::all_of(
-            placement_.nodes, [&](int device) { return device == any_device || device == listed_[0]; });
+            placement().nodes, [&](int device) { return device == any_device || device == listed_[0]; });
         for (int device = 0; device < std::ssize(devices_); device++) {
-            if (!placement_.uses(device)) continue;
+            if (!placement().uses(device)) continue;
             const MemoryUse& use = sizing_.memory[device];
+            const std::vector<bool> has_part = split_ ? split_model_.has_part[device] : std::vector<bool>();
             log_message(is_plain ? LogLevel::info : LogLevel::notice,
                         "{} has {}: {} of weights, {} of cache and {} to work in, of {} free", names_[device],
-                        layers_.describe(plan_, placement_, device), format_bytes(use.weight_bytes),
+                        layers_.describe(plan_, whole_placement_, device, has_part), format_bytes(use.weight_bytes),
                         format_bytes(use.cache_bytes), format_bytes(use.working.total_bytes),
                         format_bytes(free_bytes_[device]));
         }
+        if (splits_tensors() && !split_)
+            log_message(LogLevel::warning, "-sm tensor: nothing here can be split, so the devices get whole layers");
+        if (const Status joinable = split_ ? check_joinable() : Status(); !joinable)
+            log_message(LogLevel::info, "sums pass through the host: {}", joinable.error().message);
         report_compromises(traced_, options_, sizing_);
     }
 
     Deployment without_idle_devices() && {
-        Deployment deployment = {.placement = {placement_.nodes}, .sizing = sizing_};
+        const Placement& all = placement();
+        Deployment deployment = {.split = split_, .placement = all, .sizing = sizing_};
+        Placement& kept = deployment.placement;
+        kept.holds.clear();
         deployment.sizing.memory.clear();
         for (int device = 0; device < std::ssize(devices_); device++) {
-            if (!placement_.uses(device)) continue;
-            std::ranges::replace(deployment.placement.nodes, device, static_cast<int>(deployment.devices.size()));
+            if (!all.uses(device)) continue;
+            for (std::vector<int>* list : {&kept.nodes, &kept.joined})
+                std::ranges::replace(*list, device, static_cast<int>(deployment.devices.size()));
             deployment.devices.push_back(std::move(devices_[device]));
-            deployment.placement.holds.push_back(placement_.holds[device]);
+            kept.holds.push_back(all.holds[device]);
             deployment.sizing.memory.push_back(sizing_.memory[device]);
         }
         return deployment;
@@ -272,21 +331,23 @@ private:
     std::vector<int> listed_;          // those that share the layers
 
     LayerPlan plan_;
-    Placement placement_;
+    Placement whole_placement_;
+    std::optional<TensorSplit> split_;
+    SplitModel split_model_;
     Sizing sizing_;
 };
 
 }  // namespace
 
 std::vector<std::string> listed_devices(std::string_view list) {
-    std::vector<std::string> names(1);
-    for (const char letter : list) {
-        if (letter == ',')
-            names.emplace_back();
-        else
-            names.back() += letter;
-    }
-    return names;
+    const std::vector<std::string_view> names = split(list, ',');
+    return {names.begin(), names.end()};
+}
+
+Result<ModelGraph> prepare_for(const std::optional<TensorSplit>& split, ModelGraph model) {
+    if (!split) return model;
+    SKIFF_ASSIGN(SplitModel parts, split_tensors(model, *split));
+    return std::move(parts.model);
 }
 
 Result<Deployment> plan_deployment(const TracedModel& traced, const ContextOptions& options) {

@@ -2,14 +2,19 @@
 #pragma once
 
 #include "engine/sizing.h"
+#include "runtime/tensor_split.h"
 
 namespace skiff {
 
 struct Deployment {
     std::vector<std::unique_ptr<Device>> devices;  // each has some work
-    Placement placement;
+    std::optional<TensorSplit> split;
+    Placement placement;  // of the model that prepare_for() gives
     Sizing sizing;
 };
+
+// The traced model as its devices run it.
+Result<ModelGraph> prepare_for(const std::optional<TensorSplit>& split, ModelGraph model);
 
 // It reports the outcome, and touches no device's memory.
 Result<Deployment> plan_deployment(const TracedModel& traced, const ContextOptions& options);

@@ -112,12 +112,22 @@ Result<Placement> ModelLayers::place(const LayerPlan& plan, int devices) const {
     return place_nodes(model_, wishes, devices);
 }
 
-std::string ModelLayers::describe(const LayerPlan& plan, const Placement& placement, int device) const {
+std::vector<bool> ModelLayers::overridden_nodes() const {
+    std::vector<bool> overridden(nodes_.size());
+    for (size_t i = 0; i < nodes_.size(); i++) overridden[i] = nodes_[i].override_index.has_value();
+    return overridden;
+}
+
+std::string ModelLayers::describe(const LayerPlan& plan, const Placement& placement, int device,
+                                  const std::vector<bool>& has_part) const {
+    const bool has_parts = std::ranges::count(has_part, true) > 0;
     std::set<int64_t> own, borrowed;
     for (size_t i = 0; i < nodes_.size(); i++) {
         const std::optional<int64_t> layer = nodes_[i].layer;
-        if (!layer || placement.nodes[i] != device) continue;
-        (layer == input_layer || layer == blocks_ || plan.devices[*layer] == device ? own : borrowed).insert(*layer);
+        if (!layer) continue;
+        const bool is_block = layer != input_layer && layer != blocks_;
+        if (placement.nodes[i] != device && !(is_block && has_parts && has_part[i])) continue;
+        (!is_block || (!has_parts && plan.devices[*layer] == device) ? own : borrowed).insert(*layer);
     }
     const bool has_input = own.erase(input_layer) > 0, has_output = own.erase(blocks_) > 0;
     std::string text;

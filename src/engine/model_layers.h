@@ -29,8 +29,10 @@ public:
     bool matches_any_tensor(size_t override_index) const;
 
     Result<Placement> place(const LayerPlan& plan, int devices) const;
-    // "the input, blocks 0-11, parts of blocks 12-15"
-    std::string describe(const LayerPlan& plan, const Placement& placement, int device) const;
+    std::vector<bool> overridden_nodes() const;
+    // "the input, blocks 0-11, parts of blocks 12-15". `has_part` is by node, and empty unless tensors are split.
+    std::string describe(const LayerPlan& plan, const Placement& placement, int device,
+                         const std::vector<bool>& has_part) const;
 
 private:
     static constexpr int64_t input_layer = -1;

@@ -33,14 +33,20 @@ struct TensorOverride {
 constexpr int64_t all_layers = -1;
 constexpr int64_t fitted_layers = -2;  // as many as the devices' memory holds
 
+enum class SplitMode {
+    layer,   // each listed device gets some layers
+    none,    // only the first is used
+    tensor,  // each gets a part of every layer
+};
+
 // How a model is divided among the listed devices and the CPU. Its output counts as a layer, after the blocks.
 struct PlacementOptions {
-    int64_t gpu_layers = all_layers;        // -ngl: how many of the last layers the listed devices get
-    bool one_device = false;                // -sm none
-    std::vector<float> shares;              // -ts; by default as their free memory
-    std::vector<TensorOverride> overrides;  // -ot; the first that matches counts
-    int64_t cpu_expert_layers = 0;          // -ncmoe
-    std::vector<int64_t> margins;           // --fit-target, in bytes; a single one holds for all
+    int64_t gpu_layers = all_layers;          // -ngl: how many of the last layers the listed devices get
+    SplitMode split_mode = SplitMode::layer;  // -sm
+    std::vector<float> shares;                // -ts; by default as their free memory
+    std::vector<TensorOverride> overrides;    // -ot; the first that matches counts
+    int64_t cpu_expert_layers = 0;            // -ncmoe
+    std::vector<int64_t> margins;             // --fit-target, in bytes; a single one holds for all
 };
 
 // How a model is run. The flags are llama.cpp's.

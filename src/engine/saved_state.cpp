@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/host.h"
 #include "base/numeric.h"
 #include "base/strings.h"
 #include "engine/adapters.h"
@@ -20,7 +21,6 @@ constexpr int64_t transfer_bytes = 8 << 20;
 
 // Steps wait while a state is copied, and faults on small pages would take longer than the copy.
 void prefer_huge_pages(std::byte* start, size_t bytes) {
-    constexpr size_t huge_page = 2 << 20;
     const size_t lead = -reinterpret_cast<uintptr_t>(start) % huge_page;
     if (bytes > lead) madvise(start + lead, (bytes - lead) / huge_page * huge_page, MADV_HUGEPAGE);
 }

@@ -1,4 +1,4 @@
-// A block of a quantized cache, taken apart, for rounding into it and for moving it between layouts.
+// A block of a quantized cache, taken apart, for rounding into it.
 #pragma once
 
 #include <array>
@@ -19,19 +19,6 @@ struct CacheBlock {
         return traits.block_elements == size && traits.groups() == 1 && traits.scale_type == BlockTraits::f16;
     }
     static constexpr int header_bytes(const BlockTraits& traits) { return traits.has_minimum ? 4 : 2; }
-
-    static CacheBlock read(const BlockTraits& traits, const std::byte* plain) {
-        const auto byte = [&](int at) { return std::to_integer<int>(plain[at]); };
-        CacheBlock block;
-        block.scale = byte(0) | byte(1) << 8;
-        if (traits.has_minimum) block.offset = byte(2) | byte(3) << 8;
-        const int header = header_bytes(traits), nibbles = traits.block_bytes - size / 2;
-        for (int i = 0; i < size; i++) {
-            block.codes[i] = traits.code_bits == 8 ? byte(header + i) ^ 128 : byte(nibbles + i % 16) >> i / 16 * 4 & 15;
-            if (traits.code_bits == 5) block.codes[i] |= (byte(header + i / 8) >> i % 8 & 1) << 4;
-        }
-        return block;
-    }
 
     void write(const BlockTraits& traits, std::byte* plain) const {
         const auto put = [&](int bits) { *plain++ = static_cast<std::byte>(bits); };

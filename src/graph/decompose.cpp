@@ -1,3 +1,5 @@
+#include "graph/arrays/convolution.h"
+#include "graph/arrays/softmax.h"
 #include "graph/passes.h"
 
 namespace skiff {
@@ -57,15 +59,26 @@ Value expand(Graph& graph, const op::WeightedSum& /*sum*/, Inputs inputs) {
     return inputs[op::WeightedSum::residual] ? graph.add(inputs[op::WeightedSum::residual], sum) : sum;
 }
 
-// Absent for a primitive.
+std::vector<arrays::Array> arrays_of(Graph& graph, Inputs inputs) {
+    std::vector<arrays::Array> all;
+    for (const Value& input : inputs) all.emplace_back(graph, input);
+    return all;
+}
+
+}  // namespace
+
 Value expand(Graph& graph, const Node& node) {
     if (const auto* norm = node.as<op::Norm>()) return expand(graph, *norm, node.inputs);
     if (const auto* activation = node.as<op::Activation>()) return expand(graph, *activation, node.inputs);
     if (const auto* sum = node.as<op::WeightedSum>()) return expand(graph, *sum, node.inputs);
-    return {};
+    arrays::Array result;
+    if (const auto* convolution = node.as<op::Convolution>())
+        result = arrays::expand(*convolution, {graph, node.inputs[op::Convolution::x]},
+                                {graph, node.inputs[op::Convolution::weight]});
+    if (const auto* attention = node.as<op::DenseAttention>())
+        result = arrays::expand(*attention, arrays_of(graph, node.inputs));
+    return result ? graph.view(result.value(), node.outputs[0].type.shape) : Value{};
 }
-
-}  // namespace
 
 Expression formula_of(const op::Activation& activation, bool is_gated) {
     Expression x = Expression::operand(0), up = Expression::operand(1);

@@ -59,6 +59,7 @@ struct StepSource {
 struct PageSource {
     CachePlane plane;
     int group = 0;
+    bool continues = false;  // it holds further heads of the input before it, for another device
 };
 
 // f32[slots, ...] in the plain layout, likewise traced with one slot.

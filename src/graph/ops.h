@@ -4,6 +4,7 @@
 // may be a symbol; rows past its real count hold anything, and kernels must not write them.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -483,14 +484,142 @@ struct Shortlist {
     OutputTypes check(Inputs inputs) const;
 };
 
+// The ops from here on serve programs of tensors, and no model. All their sizes are constants. Indices are f32, and so
+// exact along axes up to this size.
+constexpr int64_t max_indexed_size = 1 << 24;
+
+// -> [size]: 0, 1, 2 and so on.
+struct Iota {
+    static constexpr std::string_view name = "iota";
+    enum Input { input_count };
+    int64_t size;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// From i32 to f32, or the other way towards zero and within the range of i32, with 0 for NaN.
+struct Convert {
+    static constexpr std::string_view name = "convert";
+    enum Input { x, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// New memory of this type that starts with the bytes of x?, as far as both go, and is otherwise zero.
+struct Clone {
+    static constexpr std::string_view name = "clone";
+    enum Input { x, input_count };
+    Format format;
+    Shape shape;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// As Sum, for the greatest number. Without one it is -infinity.
+struct Maximum {
+    static constexpr std::string_view name = "maximum";
+    enum Input { x, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// The adjoint of `copy`. x[T, its axes..] -> [T, elements]: each is the sum of the elements that are copies of it.
+struct Fold {
+    static constexpr std::string_view name = "fold";
+    enum Input { x, input_count };
+    Copy copy;
+    int64_t elements;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[A, N, B], indices[A or 1, M, B or 1] -> [A, M, B]: x[a, indices[a, m, b], b]. Indices are clamped into range.
+struct Take {
+    static constexpr std::string_view name = "take";
+    enum Input { x, indices, input_count };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// The adjoint of Take. x[A, M, B], indices -> [A, size, B].
+struct ScatterAdd {
+    static constexpr std::string_view name = "scatter_add";
+    enum Input { x, indices, input_count };
+    int64_t size;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[R, N] -> [R, N]: the places of each row's values in sorted order. Equal ones keep theirs, and NaN is the greatest.
+struct Sort {
+    static constexpr std::string_view name = "sort";
+    enum Input { x, input_count };
+    bool descending = false;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// x[B, channels * sizes..], weight[O, channels / groups * taps..] in any format -> [B, O * places..]. The weight is not
+// flipped. Composite.
+struct Convolution {
+    static constexpr std::string_view name = "convolution";
+    static constexpr int64_t max_axes = 3, max_step = 1 << 16;
+    enum Input { x, weight, input_count };
+    struct Axis {
+        int64_t size, taps, stride = 1;
+        int64_t padding = 0;  // zeros at each end
+        int64_t dilation = 1;
+        int64_t reach() const { return (taps - 1) * dilation + 1; }
+        int64_t places() const { return (size + 2 * padding - reach()) / stride + 1; }
+        Status check() const;
+    };
+    std::vector<Axis> axes;
+    int64_t channels;
+    int64_t groups = 1;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// Attention without a cache. queries[B, T, H, Dk], keys[B, S, Hkv, Dk], values[B, S, Hkv, Dv], sinks?[H], and
+// bias?[B, H, T, S], whose first three axes may be 1 -> [B, T, H, Dv]. Query i is at position S - T + i, and all else
+// is as in Attention. Composite, so that its gradient computes the scores again and need not keep them.
+struct DenseAttention {
+    static constexpr std::string_view name = "dense_attention";
+    enum Input { queries, keys, values, bias, sinks, input_count };
+    float scale;
+    bool causal = false;
+    int64_t window = 0;
+    float soft_cap = 0;
+    OutputTypes check(Inputs inputs) const;
+};
+
+// The recurrence of RWKV and of linear attention. values[B, T, H, V], state?[B, H, V, K], bonus?[H, K], and the others
+// [B, T, H, K] -> [B, T, H, V], the last state.
+//
+// Each token takes a head's matrix M to M diag(decays) + (M erase?) write?^T + v k^T, and gives the new M times q. With
+// a bonus it gives (the old M + v (bonus * k)^T) q.
+struct LinearScan {
+    static constexpr std::string_view name = "linear_scan";
+    static constexpr int64_t max_key_size = 256;
+    enum Input { queries, keys, values, decays, state, erase, write, bonus, input_count };
+    enum Output { result, last_state };
+    OutputTypes check(Inputs inputs) const;
+};
+
+// A user's kernel, on any number of inputs of f32 or i32 -> [elements].
+struct Custom {
+    static constexpr std::string_view name = "custom";
+    // Its one kind is kl::Script.
+    struct Kernel {
+        virtual ~Kernel() = default;
+        virtual Status run(std::span<const std::span<std::byte>> inputs_and_result) const = 0;  // on the host
+    };
+    std::shared_ptr<const Kernel> kernel;
+    int64_t elements;
+    OutputTypes check(Inputs inputs) const;
+};
+
 }  // namespace op
 
 template <template <class...> class List>
-using OpKinds = List<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum,
-                     op::Gather, op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum,
-                     op::Rope, op::Hadamard, op::CacheWrite, op::Attention, op::PrepareAttention, op::CausalConv,
-                     op::StateScan, op::HyperWeights, op::GatedSum, op::HyperUpdate, op::TopK, op::Shortlist, op::Delay,
-                     op::PoolTokens, op::Indexer, op::SparseAttention, op::NgramEmbedding>;
+using OpKinds =
+    List<op::View, op::Copy, op::Concat, op::HeadMatMul, op::ResidualNorm, op::Elementwise, op::Sum, op::Gather,
+         op::Norm, op::Activation, op::MatMul, op::Route, op::ExpertMatMul, op::WeightedSum, op::Rope, op::Hadamard,
+         op::CacheWrite, op::Attention, op::PrepareAttention, op::CausalConv, op::StateScan, op::HyperWeights,
+         op::GatedSum, op::HyperUpdate, op::TopK, op::Shortlist, op::Delay, op::PoolTokens, op::Indexer,
+         op::SparseAttention, op::NgramEmbedding, op::Iota, op::Convert, op::Clone, op::Maximum, op::Fold, op::Take,
+         op::ScatterAdd, op::Sort, op::Convolution, op::DenseAttention, op::LinearScan, op::Custom>;
 
 // One op of any kind. Its members are defined out of line: compiling them for every kind would otherwise take a fifth
 // of the time of each file that builds a graph.

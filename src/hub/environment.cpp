@@ -27,16 +27,11 @@ std::string expand_home(const std::string& path) {
     return user ? user->pw_dir + path.substr(1) : path;
 }
 
-std::string trim(const std::string& text) {
-    const size_t first = text.find_first_not_of(" \t\r\n");
-    return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
-}
-
 std::string find_token(const std::string& home) {
     if (is_true(environment("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
-    if (const auto token = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) return trim(*token);
+    if (const auto token = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) return std::string(trim(*token));
     const auto saved = read_file(expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token")));
-    return saved ? trim(*saved) : "";
+    return saved ? std::string(trim(*saved)) : "";
 }
 
 }  // namespace

@@ -78,6 +78,11 @@ size_t on_body(char* data, size_t, size_t size, void* context) {
     return taken ? size : 0;
 }
 
+int on_progress(void* options, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+    const std::function<bool()>& should_stop = static_cast<const HubOptions*>(options)->should_stop;
+    return should_stop && should_stop();
+}
+
 }  // namespace
 
 std::string Response::header(const std::string& name) const {
@@ -122,6 +127,9 @@ Response HttpClient::get_one_hop(const std::string& url, bool with_token, int64_
     curl_easy_setopt(handle, CURLOPT_HEADERDATA, &transfer);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
+    curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &options_);
+    curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
     if (first_byte > 0) curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", first_byte).c_str());
     if (!options_.ca_file.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, options_.ca_file.c_str());
     if (!options_.ca_folder.empty()) curl_easy_setopt(handle, CURLOPT_CAPATH, options_.ca_folder.c_str());

@@ -55,7 +55,7 @@ Result<std::string> fetch(const Request& request, const HubOptions& options) {
     // With a copy at hand, nobody wants to sit through retries.
     const auto listing = list_repository(client, request.repository, !cached);
     if (listing) return download_model(request, *listing, client, cache, options.show_progress);
-    if (!cached) return listing.error();
+    if (!cached || (options.should_stop && options.should_stop())) return listing.error();
     log_message(LogLevel::warning, "using the cached copy of {}, since {}", request.repository,
                 listing.error().message);
     return cached;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,7 @@ struct HubOptions {
     bool offline = false;
     bool show_progress = true;
     std::chrono::milliseconds first_retry_delay{500};  // doubles with each failure
+    std::function<bool()> should_stop;                 // asked at least once a second during a transfer
 
     // Reads HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_HUB_OFFLINE and the rest (docs/model-files.md).
     static HubOptions from_environment();

@@ -100,10 +100,41 @@ I32 dot_by_bytes(U32 a, U32 b, I32 sum) {
     return sum;
 }
 
+Index upper_half_of_product(Index a, uint64_t b) {
+    const uint64_t b_low = b & UINT32_MAX, b_high = b >> 32;
+    const Index a_low = U32(a), a_high = U32(a >> 32);
+    const Index middle = a_high * b_low + (a_low * b_low >> 32);
+    return a_high * b_high + (middle >> 32) + ((a_low * b_high + Index(U32(middle))) >> 32);
+}
+
+// By Granlund and Montgomery's multiplier, which has 65 bits: the leading one is added in halves.
+Index index_quotient(Index x, uint64_t divisor) {
+    const int bits = std::bit_width(divisor - 1);
+    if (std::has_single_bit(divisor)) return x >> bits;
+    uint64_t multiplier = 0, rest = (uint64_t{1} << bits) - divisor;
+    for (int bit = 0; bit < 64; bit++) {
+        multiplier = 2 * multiplier + 2 * rest / divisor;
+        rest = 2 * rest % divisor;
+    }
+    const Index estimate = upper_half_of_product(x, multiplier + 1);
+    return (estimate + ((x - estimate) >> 1)) >> (bits - 1);
+}
+
+std::optional<int> substitute_index_division(const Instruction& instruction) {
+    if (instruction.opcode != Opcode::divide && instruction.opcode != Opcode::remainder) return std::nullopt;
+    const Register right = Recording::current().program().registers[instruction.operands[1]];
+    const uint64_t divisor = right.constant.value_or(0);
+    if (right.type != Type::index || divisor == 0 || divisor > INT64_MAX) return std::nullopt;
+    const Index x = Index::in_register(instruction.operands[0]), quotient = index_quotient(x, divisor);
+    return (instruction.opcode == Opcode::divide ? quotient : x - quotient * divisor).id();
+}
+
 // Records a substitute, if the instruction needs one, and gives the register of its result.
 std::optional<int> substitute(const Instruction& instruction, const NativeOps& native) {
     const auto real = [&](int i) { return F32::in_register(instruction.operands[i]); };
     const auto word = [&](int i) { return U32::in_register(instruction.operands[i]); };
+    if (!native.index_division)
+        if (const std::optional<int> result = substitute_index_division(instruction)) return result;
     switch (instruction.opcode) {
         case Opcode::divide:
             if (native.exact_division || Recording::current().program().registers[instruction.result].type != Type::f32)

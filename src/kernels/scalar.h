@@ -120,6 +120,8 @@ inline F32 softplus(F32 x) {
 }
 
 inline U32 bits_of(F32 x) { return U32::compute(Opcode::reinterpret, x); }
+// By the bits, since some compilers assume that there is no NaN.
+inline Bool is_nan(F32 x) { return (bits_of(x) & 0x7fffffffu) > 0x7f800000u; }
 inline F32 float_from_bits(U32 bits) { return F32::compute(Opcode::reinterpret, bits); }
 
 // Two f16 in a word, rounded to nearest even. A NaN stays one, with any bits.

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "remote/digest.h"
+#include "remote/fast_path.h"
 
 namespace skiff::remote {
 namespace {
@@ -49,7 +50,9 @@ Status Client::greet(const WorkerAccess& access, int device, const DeviceOptions
     if (device == no_device) return reader.status();
     description_ = printable(reader.text(), longest_text);
     preferred_micro_batch_ = reader.number(1, max_micro_batch);
-    return reader.status();
+    SKIFF_TRY(reader.status());
+    SKIFF_ASSIGN(link_, take_fast_path(std::move(link_), !access.authority.empty()));
+    return {};
 }
 
 Error Client::named(const Error& cause) const { return cause.within("the worker at " + address_); }

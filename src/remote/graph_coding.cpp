@@ -43,6 +43,14 @@ template <> constexpr int member_count<op::Indexer> = 2;
 template <> constexpr int member_count<op::SparseAttention> = 5;
 template <> constexpr int member_count<op::NgramEmbedding> = 3;
 template <> constexpr int member_count<op::NgramEmbedding::Head> = 3;
+template <> constexpr int member_count<op::Iota> = 1;
+template <> constexpr int member_count<op::Clone> = 2;
+template <> constexpr int member_count<op::Fold> = 2;
+template <> constexpr int member_count<op::ScatterAdd> = 1;
+template <> constexpr int member_count<op::Sort> = 1;
+template <> constexpr int member_count<op::Convolution> = 3;
+template <> constexpr int member_count<op::Convolution::Axis> = 5;
+template <> constexpr int member_count<op::DenseAttention> = 4;
 
 template <class T, class Visit>
 void for_members(T& whole, Visit& visit) {
@@ -74,6 +82,7 @@ struct AttributeWriter {
 
     void operator()(float value) { writer.number(std::bit_cast<uint32_t>(value)); }
     void operator()(const Dim& dim) { writer.number(static_cast<int>(dim.symbol)).number(dim.size); }
+    void operator()(const op::Custom& /*custom*/) {}
     void operator()(const Expression& expression) { (*this)(expression.terms()); }
     void operator()(const Expression::Term& term) {
         writer.number(static_cast<int>(term.function)).number(term.operand);
@@ -98,29 +107,6 @@ struct AttributeWriter {
     }
 };
 
-Expression apply_function(Expression::Function function, const Expression& a, const Expression& b) {
-    using Function = Expression::Function;
-    switch (function) {
-        case Function::exp: return exp(a);
-        case Function::log: return log(a);
-        case Function::sqrt: return sqrt(a);
-        case Function::tanh: return tanh(a);
-        case Function::sigmoid: return sigmoid(a);
-        case Function::softplus: return softplus(a);
-        case Function::abs: return abs(a);
-        case Function::sign: return sign(a);
-        case Function::add: return a + b;
-        case Function::subtract: return a - b;
-        case Function::multiply: return a * b;
-        case Function::divide: return a / b;
-        case Function::min: return min(a, b);
-        case Function::max: return max(a, b);
-        case Function::operand:
-        case Function::constant: break;
-    }
-    return a;
-}
-
 struct AttributeReader {
     Reader& reader;
 
@@ -135,6 +121,12 @@ struct AttributeReader {
     void operator()(op::Route::Scoring& scoring) {
         scoring = static_cast<op::Route::Scoring>(reader.number(0, op::Route::late_softmax));
     }
+    void operator()(op::Custom& /*custom*/) { reader.set_error(fail("a worker runs no kernels of its clients")); }
+    void operator()(Format& format) {
+        const FormatInfo* known = find_format(static_cast<uint32_t>(reader.number(0, UINT32_MAX)));
+        if (!known) return reader.set_error(fail("an op names no storage type"));
+        format = known->format;
+    }
     void operator()(Dim& dim) {
         const auto symbol = static_cast<Symbol>(reader.number(-1, symbol_count - 1));
         const int64_t size = reader.number(0, max_attribute);
@@ -144,7 +136,7 @@ struct AttributeReader {
         using Function = Expression::Function;
         std::vector<Expression> stack;
         for (int64_t left = reader.number(1, max_terms); left > 0 && reader.status(); left--) {
-            Expression::Term term = {static_cast<Function>(reader.number(0, static_cast<int>(Function::max))),
+            Expression::Term term = {static_cast<Function>(reader.number(0, static_cast<int>(Function::where))),
                                      static_cast<int>(reader.number(0, max_list))};
             (*this)(term.constant);
             if (std::ssize(stack) < term.arguments()) return reader.set_error(fail("an expression lacks an argument"));
@@ -152,9 +144,9 @@ struct AttributeReader {
                 stack.push_back(term.function == Function::operand ? Expression::operand(term.operand) : term.constant);
                 continue;
             }
-            Expression& first = stack[stack.size() - term.arguments()];
-            first = apply_function(term.function, first, stack.back());
-            if (term.arguments() == 2) stack.pop_back();
+            Expression result = Expression::call(term.function, std::span(stack).last(term.arguments()));
+            stack.erase(stack.end() - term.arguments(), stack.end());
+            stack.push_back(std::move(result));
         }
         if (stack.size() != 1) return reader.set_error(fail("an expression has no single result"));
         expression = stack[0];

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/strings.h"
 #include "device/registry.h"
+#include "remote/fast_path.h"
 #include "remote/session.h"
 
 namespace skiff::remote {
@@ -87,12 +88,11 @@ void Worker::attend(std::chrono::milliseconds time) {
     const auto host = [this, &visit](std::unique_ptr<Link> guest) {
         const std::string peer = guest->peer();
         try {
-            if (const Status served = serve(*guest); !served)
+            if (const Status served = serve(std::move(guest)); !served)
                 log_message(LogLevel::warning, "the client at {}: {}", peer, served.error().message);
         } catch (const std::exception& error) {
             log_message(LogLevel::warning, "the client at {}: {}", peer, error.what());
         }
-        guest.reset();
         visit.is_over = true;
     };
     try {
@@ -103,25 +103,26 @@ void Worker::attend(std::chrono::milliseconds time) {
     }
 }
 
-Status Worker::serve(Link& link) {
-    SKIFF_ASSIGN(const Introduction client, greet(link, options_));
+Status Worker::serve(std::unique_ptr<Link> link) {
+    SKIFF_ASSIGN(const Introduction client, greet(*link, options_));
     Writer welcome;
     welcome.number(1).number(std::ssize(options_.devices));
-    if (client.device < 0) return link.send(welcome.bytes, greeting_patience);
+    if (client.device < 0) return link->send(welcome.bytes, greeting_patience);
 
     Result<std::unique_ptr<Device>> device = open_device(options_.devices[client.device], client.options);
-    if (!device) return turn_away(link, device.error());
+    if (!device) return turn_away(*link, device.error());
     welcome.text((*device)->description()).number((*device)->preferred_micro_batch());
     const Result<std::unique_ptr<Session>> session = Session::open(*std::move(device), options_.memory_limit, store_);
-    if (!session) return turn_away(link, session.error());
-    SKIFF_TRY(link.send(welcome.bytes));
+    if (!session) return turn_away(*link, session.error());
+    SKIFF_TRY(link->send(welcome.bytes));
+    SKIFF_ASSIGN(link, take_fast_path(std::move(link), !options_.tls.certificate.empty()));
 
-    const std::string peer = link.peer();
+    const std::string peer = link->peer();
     int64_t requests = 0, bytes = 0;
-    for (Result<Bytes> request = link.receive(); request; request = link.receive()) {
+    for (Result<Bytes> request = link->receive(); request; request = link->receive()) {
         requests++;
         bytes += std::ssize(*request);
-        if (!link.send((*session)->answer(*request))) break;
+        if (!link->send((*session)->answer(*request))) break;
     }
     log_message(LogLevel::info, "the client at {} has left, after {} requests of {} bytes in all", peer, requests,
                 bytes);

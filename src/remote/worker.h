@@ -43,7 +43,7 @@ private:
     };
 
     explicit Worker(WorkerOptions options);
-    Status serve(Link& link);
+    Status serve(std::unique_ptr<Link> link);
 
     WorkerOptions options_;
     WeightStore store_;

@@ -3,13 +3,25 @@
 namespace skiff {
 namespace {
 
-// The rows of a crossing that this step fills.
+// Those of a crossing that this step fills.
+int64_t elements_of(const Crossing& crossing, const StepSize& size) {
+    return crossing.type.elements({size.tokens, size.sequences, size.outputs});
+}
+
 std::span<std::byte> on_host(const Crossing& crossing, const StepSize& size, HostBuffer& exchange) {
-    const int64_t elements = crossing.type.elements({size.tokens, size.sequences, size.outputs});
-    return exchange.bytes().subspan(crossing.offset, stored_bytes(crossing.type.format, elements));
+    return exchange.bytes().subspan(crossing.offset, stored_bytes(crossing.type.format, elements_of(crossing, size)));
+}
+
+Status sum_among_devices(const StagedStep& step, const Crossing& crossing) {
+    const int64_t floats = elements_of(crossing, step.size);
+    std::vector<BufferRef> places;
+    places.reserve(step.joined->exchanges.size());
+    for (Buffer* exchange : step.joined->exchanges) places.push_back({exchange, crossing.offset});
+    return floats > 0 ? step.joined->collective->all_reduce(step.joined->streams, places, floats) : Status();
 }
 
 Status bring_inputs(const StagedStep& step, const BoundStage& bound, HostBuffer* exchange) {
+    for (const size_t index : bound.stage->reduced) SKIFF_TRY(sum_among_devices(step, step.crossings[index]));
     if (bound.step_data)
         for (const auto& part : step.parts)
             SKIFF_TRY(bound.stream->write({bound.step_data, part.data() - step.data}, part));
@@ -40,6 +52,27 @@ Status enqueue_stage(const StagedStep& step, size_t index, HostBuffer* exchange)
     return bound.remote && !is_awaited ? bound.remote->submit() : Status();
 }
 
+// It leaves `next` at the following wave.
+Status enqueue_wave(const StagedStep& step, size_t& next, HostBuffer* exchange) {
+    for (const int wave = step.stages[next].stage->wave; next < step.stages.size(); next++) {
+        if (step.stages[next].stage->wave != wave) break;
+        SKIFF_TRY(enqueue_stage(step, next, exchange));
+    }
+    return {};
+}
+
+// Of the wave before `next`. Between waves, only transfers through the host need a wait.
+Status await_wave(const StagedStep& step, size_t next) {
+    const int wave = step.stages[next - 1].stage->wave;
+    for (size_t end = next; end > 0 && step.stages[end - 1].stage->wave == wave; end--) {
+        const size_t i = end - 1;
+        const Stage& stage = *step.stages[i].stage;
+        if (next == step.stages.size() || !stage.sent.empty() || !stage.received.empty())
+            SKIFF_TRY(step.stages[i].stream->finish());
+    }
+    return {};
+}
+
 }  // namespace
 
 void Pipeline::set_exchanges(std::vector<std::unique_ptr<HostBuffer>> buffers) {
@@ -53,9 +86,9 @@ Status Pipeline::advance_all() {
     size_t landed = 0;
     for (size_t age = 0; age < count_; age++) {
         auto& [step, next, exchange] = flight(age);
-        SKIFF_TRY(step.stages[next - 1].stream->finish());
+        SKIFF_TRY(await_wave(step, next));
         if (next < step.stages.size())
-            SKIFF_TRY(enqueue_stage(step, next++, exchange.get()));
+            SKIFF_TRY(enqueue_wave(step, next, exchange.get()));
         else
             landed++;
     }
@@ -74,8 +107,8 @@ Status Pipeline::start(const StagedStep& step, bool overlaps) {
     SKIFF_ASSERT(count_ < flights_.size());
     Flight& newest = flight(count_++);
     newest.step = step;
-    newest.next = 1;
-    SKIFF_TRY(enqueue_stage(step, 0, newest.exchange.get()));
+    newest.next = 0;
+    SKIFF_TRY(enqueue_wave(step, newest.next, newest.exchange.get()));
     return overlaps ? Status() : enqueue_all();
 }
 

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "device/collective.h"
 #include "device/remote.h"
 #include "runtime/stages.h"
 #include "runtime/step.h"
@@ -26,23 +27,31 @@ struct BoundStage {
     Bindings bindings;
 };
 
+// The joined devices, with the stream and the exchange buffer of each.
+struct BoundCollective {
+    std::unique_ptr<Collective> collective;
+    std::vector<Stream*> streams;
+    std::vector<Buffer*> exchanges;
+};
+
 // All that it points to must last until the step has left the pipeline.
 struct StagedStep {
     std::span<const BoundStage> stages;
     std::span<const Crossing> crossings;
+    const BoundCollective* joined = nullptr;
     StepSize size;
     const std::byte* data = nullptr;                // in its StepLayout
     std::vector<std::span<const std::byte>> parts;  // of the data, to be sent
 };
 
-// A step's stages run one after another. Steps that overlap advance together, a stage at each start(), so that each
+// A step's waves run one after another. Steps that overlap advance together, a wave at each start(), so that each
 // device works on another of them.
 class Pipeline {
 public:
     // The host's exchange buffers, one for each step that may be under way.
     void set_exchanges(std::vector<std::unique_ptr<HostBuffer>> buffers);
 
-    // It never waits for a step's last stage. Steps that overlap must have one itinerary, which visits each device
+    // It never waits for a step's last wave. Steps that overlap must have one itinerary, which visits each device
     // once.
     Status start(const StagedStep& step, bool overlaps);
     // Leaves nothing to wait for but the streams.

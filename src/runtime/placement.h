@@ -1,6 +1,7 @@
 // Which device runs each node of a model, and so holds each weight and each plane of the cache.
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -14,6 +15,11 @@ constexpr int any_device = -1;
 struct Placement {
     std::vector<int> nodes;                // any_device for a view, which is made wherever it is read
     std::vector<std::vector<bool>> holds;  // by device, then by input
+
+    // Where tensors are split, devices that do not need each other's results work at once.
+    bool side_by_side = false;
+    std::vector<int> joined;      // the devices of a Collective
+    std::set<size_t> joint_sums;  // the nodes that it stands in for, which add a term from each of those
 
     int devices() const { return static_cast<int>(holds.size()); }
     bool uses(int device) const;

@@ -16,24 +16,6 @@ constexpr int64_t spare_staging_bytes = 128 << 10;
 // A pipeline runs dry at each such wait.
 constexpr int64_t spare_pipeline_staging_bytes = 4 << 20;
 
-Status export_units(const Device& device, const Plane& plane, std::span<const std::byte> stored,
-                    std::span<std::byte> plain) {
-    if (const auto* remote = dynamic_cast<const Remote*>(&device))
-        return remote->export_pages(plane.type, stored, plain);
-    for (int64_t i = 0; i < std::ssize(stored) / plane.unit_bytes; i++)
-        device.export_page(plane.type, &stored[i * plane.unit_bytes], &plain[i * plane.plain_unit_bytes()]);
-    return {};
-}
-
-Status import_units(const Device& device, const Plane& plane, std::span<const std::byte> plain,
-                    std::span<std::byte> stored) {
-    if (const auto* remote = dynamic_cast<const Remote*>(&device))
-        return remote->import_pages(plane.type, plain, stored);
-    for (int64_t i = 0; i < std::ssize(stored) / plane.unit_bytes; i++)
-        device.import_page(plane.type, &plain[i * plane.plain_unit_bytes()], &stored[i * plane.unit_bytes]);
-    return {};
-}
-
 }  // namespace
 
 Runtime::Runtime(std::vector<std::unique_ptr<Device>> devices, Placement placement, StepLimits limits)
@@ -83,6 +65,19 @@ Status Runtime::load_shards(ModelGraph& model) {
     for (size_t device = 0; device < fresh.size(); device++)
         if (fresh[device]) shards_[device] = std::move(fresh[device]);
     list_planes(placed);
+    return join_devices();
+}
+
+Status Runtime::join_devices() {
+    if (placement_.joined.empty() || joined_.collective) return {};
+    std::vector<Device*> members;
+    for (const int device : placement_.joined) {
+        members.push_back(devices_[device].get());
+        joined_.streams.push_back(shards_[device]->stream.get());
+        joined_.exchanges.push_back(shards_[device]->exchange.get());
+    }
+    SKIFF_ASSIGN(joined_.collective, dynamic_cast<Joinable&>(*members[0]).join(members));
+    staged_.joined = &joined_;
     return {};
 }
 
@@ -159,24 +154,6 @@ Status Runtime::load_weights(ModelGraph& model, std::span<const std::unique_ptr<
     return {};
 }
 
-void Runtime::list_planes(const PlacedModel& placed) {
-    std::vector<std::vector<TensorType>> types(devices_.size());
-    for (int device = 0; device < std::ssize(devices_); device++) types[device] = lay_out(placed, device, limits_);
-    planes_.clear();
-    for (size_t i = 0; i < placed.model.sources.size(); i++) {
-        const auto* paged = std::get_if<PageSource>(&placed.model.sources[i]);
-        for (int device = 0; device < std::ssize(devices_); device++) {
-            if (!placement_.holds[device][i] || !is_plane(placed.model.sources[i])) continue;
-            const TensorType& type = types[device][i];
-            planes_.push_back({placed.model.graph.inputs()[i].name, type,
-                               paged ? std::optional(paged->group) : std::nullopt, device,
-                               shards_[device]->inputs[i].get(), devices_[device]->bytes_for(type, {}) / type.size(0)});
-        }
-    }
-    committed_pages_.assign(limits_.pages.size(), 0);
-    committed_slots_ = 0;
-}
-
 Status Runtime::check_intact() const {
     SKIFF_TRY(damage_);
     for (const Remote* remote : remotes_)
@@ -208,74 +185,6 @@ Status Runtime::grow_workspace(int device, int64_t bytes) {
     shards_[device]->workspace = std::move(workspace);
     workspace_bytes_[device] = bytes;
     return {};
-}
-
-Status Runtime::commit_units(std::optional<int> group, int64_t count, int64_t& committed) {
-    if (count <= committed) return {};
-    for (const Plane& plane : planes_) {
-        if (plane.group != group) continue;
-        SKIFF_ASSERT(count <= plane.type.size(0));
-        SKIFF_TRY(plane.buffer->commit(count * plane.unit_bytes));
-    }
-    committed = count;
-    return {};
-}
-
-Status Runtime::commit(std::span<const int64_t> pages, int64_t slots) {
-    SKIFF_TRY(damage_);
-    Status status = commit_units(std::nullopt, slots, committed_slots_);
-    for (int group = 0; status && group < std::ssize(pages); group++)
-        status = commit_units(group, pages[group], committed_pages_[group]);
-    if (status) return {};
-    return status.error().within(fmt::format("growing the cache to {} tokens", pages[0] * page_tokens));
-}
-
-Status Runtime::copy_page(int group, int32_t from, int32_t to) {
-    SKIFF_ASSERT(from < committed_pages_[group] && to < committed_pages_[group]);
-    SKIFF_TRY(guard(pipeline_.enqueue_all()));
-    for (const Plane& plane : planes_) {
-        if (plane.group != group) continue;
-        const int64_t bytes = plane.unit_bytes;
-        SKIFF_TRY(shards_[plane.device]->stream->copy({plane.buffer, to * bytes}, {plane.buffer, from * bytes}, bytes));
-    }
-    return {};
-}
-
-// With other memory than the device's own kind, a driver would wait for each page.
-Result<std::span<std::byte>> Runtime::transfer_room(int device, int64_t bytes) {
-    std::unique_ptr<HostBuffer>& room = shards_[device]->transfers;
-    if (!room || std::ssize(room->bytes()) < bytes) {
-        SKIFF_ASSIGN(room, devices_[device]->allocate_host(round_up(bytes, 1 << 20)));
-    }
-    return room->bytes().first(bytes);
-}
-
-Status Runtime::read_units(const Plane& plane, std::span<const int32_t> units, std::span<std::byte> plain) {
-    const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
-    SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
-    SKIFF_TRY(damage_);
-    SKIFF_ASSIGN(const std::span<std::byte> stored, transfer_room(plane.device, count * bytes));
-    Stream& stream = *shards_[plane.device]->stream;
-    Status status = guard(pipeline_.enqueue_all());
-    for (int64_t i = 0; status && i < count; i++)
-        status = stream.read(stored.subspan(i * bytes, bytes), {plane.buffer, units[i] * bytes});
-    SKIFF_TRY(finish());
-    SKIFF_TRY(status);
-    return export_units(*devices_[plane.device], plane, stored, plain);
-}
-
-Status Runtime::write_units(const Plane& plane, std::span<const int32_t> units, std::span<const std::byte> plain) {
-    const int64_t bytes = plane.unit_bytes, count = std::ssize(units);
-    SKIFF_ASSERT(std::ssize(plain) == count * plane.plain_unit_bytes());
-    SKIFF_TRY(damage_);
-    SKIFF_ASSIGN(const std::span<std::byte> stored, transfer_room(plane.device, count * bytes));
-    SKIFF_TRY(import_units(*devices_[plane.device], plane, plain, stored));
-    Stream& stream = *shards_[plane.device]->stream;
-    Status status = guard(pipeline_.enqueue_all());
-    for (int64_t i = 0; status && i < count; i++)
-        status = stream.write({plane.buffer, units[i] * bytes}, stored.subspan(i * bytes, bytes));
-    SKIFF_TRY(finish());
-    return status;
 }
 
 Bindings Runtime::bind(const Stage& stage, const Bucket& bucket, Pass pass) const {
@@ -325,11 +234,11 @@ Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds, Pass pass) {
     return &buckets_.emplace(key, std::move(made)).first->second;
 }
 
-// Leaves the step in staged_.
-Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, Pass pass) {
+// Leaves the step in staged_, with the plan for steps of the size `room`.
+Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, const StepSize& room, Pass pass) {
     SKIFF_TRY(damage_);
     staged_.size = size_of(parts);
-    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(staged_.size, limits_), pass));
+    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(room, limits_), pass));
     const std::span<std::byte> staging = staging_->bytes();
     if (staged_bytes_ + chosen->layout.bytes() > std::ssize(staging)) SKIFF_TRY(finish());
     std::byte* data = staging.data() + staged_bytes_;
@@ -344,8 +253,14 @@ Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, Pass pa
 }
 
 Status Runtime::launch(std::span<const StepPart> parts, Pass pass) {
-    SKIFF_ASSIGN(const Bucket* chosen, stage(parts, pass));
+    SKIFF_ASSIGN(const Bucket* chosen, stage(parts, size_of(parts), pass));
     return guard(pipeline_.start(staged_, chosen->overlaps));
+}
+
+Status Runtime::rehearse(const StepSize& size, Pass pass) {
+    SKIFF_TRY(stage({}, size, pass));
+    SKIFF_TRY(guard(pipeline_.start(staged_, false)));
+    return finish();
 }
 
 Status Runtime::read(std::span<std::byte> destination, BufferRef source) {
@@ -371,7 +286,7 @@ Result<std::span<const op::Shortlist::Entry>> Runtime::read_shortlists(int64_t r
 
 Result<std::vector<KernelTime>> Runtime::profile(std::span<const StepPart> parts) {
     SKIFF_TRY(finish());
-    SKIFF_TRY(stage(parts, Pass::logits));
+    SKIFF_TRY(stage(parts, size_of(parts), Pass::logits));
     return pipeline_.profile(staged_);
 }
 

@@ -17,14 +17,22 @@
 
 namespace skiff {
 
+// What one device holds of a plane: all of it, or some of its heads.
+struct PlanePart {
+    TensorType type;
+    int device;
+    Buffer* buffer;
+    int64_t unit_bytes;  // on the device
+
+    int64_t plain_unit_bytes() const { return stored_bytes(type.format, type.inner_elements()); }
+};
+
 // One tensor of the cache. Its units are pages or slots.
 struct Plane {
     std::string name;
     TensorType type;
     std::optional<int> group;  // none for slots
-    int device;
-    Buffer* buffer;
-    int64_t unit_bytes;  // on the device
+    std::vector<PlanePart> parts;
 
     int64_t plain_unit_bytes() const { return stored_bytes(type.format, type.inner_elements()); }
 };
@@ -61,6 +69,8 @@ public:
 
     // It does not wait for the device.
     Status launch(std::span<const StepPart> parts, Pass pass);
+    // Runs the plan for steps of this size on no tokens, so that the first real one does not wait for it to be made.
+    Status rehearse(const StepSize& size, Pass pass);
     // Rows of the last step, which last until the next. Unless there are none, both wait for the device.
     Result<std::span<float>> read_logits(int64_t first_row, int64_t rows);
     Result<std::span<const op::Shortlist::Entry>> read_shortlists(int64_t rows);
@@ -98,12 +108,15 @@ private:
                         std::span<const std::vector<TensorType>> types);
     Status allocate_host(const ModelGraph& model);
     void list_planes(const PlacedModel& placed);
+    Status join_devices();
     Status grow_workspace(int device, int64_t bytes);
     Status commit_units(std::optional<int> group, int64_t count, int64_t& committed);
     Result<std::span<std::byte>> transfer_room(int device, int64_t bytes);
+    Status read_part(const PlanePart& part, std::span<const int32_t> units, std::span<std::byte> plain);
+    Status write_part(const PlanePart& part, std::span<const int32_t> units, std::span<const std::byte> plain);
     Bindings bind(const Stage& stage, const Bucket& bucket, Pass pass) const;
     Result<Bucket*> bucket(const Bounds& bounds, Pass pass);
-    Result<Bucket*> stage(std::span<const StepPart> parts, Pass pass);
+    Result<Bucket*> stage(std::span<const StepPart> parts, const StepSize& room, Pass pass);
     Status read(std::span<std::byte> destination, BufferRef source);
     // Passes on the outcome of work in the pipeline, and empties it after a failure.
     Status guard(Status outcome);
@@ -133,6 +146,7 @@ private:
     std::vector<int64_t> workspace_bytes_;
     std::vector<std::unique_ptr<Shard>> shards_;
     std::map<std::pair<Bounds, Pass>, Bucket> buckets_;
+    BoundCollective joined_;
 };
 
 }  // namespace skiff

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "device/arena.h"
 
@@ -24,6 +25,36 @@ std::vector<bool> nodes_of(const ModelGraph& model, Role role, const Value& resu
     return runs;
 }
 
+struct Turn {
+    int wave, device;
+    size_t node;
+    auto operator<=>(const Turn&) const = default;
+};
+
+// The order in which the nodes run. Each device keeps that of the graph, and so of its writes in place.
+std::vector<Turn> order_nodes(const Graph& graph, const Placement& placement, const std::vector<bool>& runs) {
+    const std::vector<int> roots = memory_roots(graph);
+    std::vector<std::optional<Turn>> makers(graph.value_count());
+    std::vector<int> waves(placement.devices());  // by device: the earliest that is still open
+    std::vector<Turn> turns;
+    for (size_t i = 0; i < runs.size(); i++) {
+        const int device = placement.nodes[i];
+        if (!runs[i] || device == any_device) continue;
+        if (!placement.side_by_side && !turns.empty() && turns.back().device != device)
+            waves[device] = turns.back().wave + 1;
+        for (const Value& input : graph.nodes()[i].inputs) {
+            const std::optional<Turn> maker = input ? makers[roots[input.id]] : std::nullopt;
+            if (!maker || (maker->device == device && !placement.joint_sums.contains(i))) continue;
+            // What the maker does next need not hold the reader up.
+            for (const int side : {device, maker->device}) waves[side] = std::max(waves[side], maker->wave + 1);
+        }
+        turns.push_back({waves[device], device, i});
+        for (const Value& output : graph.nodes()[i].outputs) makers[output.id] = turns.back();
+    }
+    std::ranges::sort(turns);
+    return turns;
+}
+
 class StageCutter {
 public:
     StageCutter(const Graph& graph, std::span<const std::vector<TensorType>> types)
@@ -34,15 +65,23 @@ public:
           made_in_(graph.value_count()),
           views_(graph.value_count()) {
         for (int i = 0; i < std::ssize(graph.inputs()); i++) input_of_[graph.inputs()[i].value.id] = i;
+        for (const Node& node : graph.nodes())
+            if (node.as<op::View>()) views_[node.outputs[0].id] = &node;
     }
 
-    void add(const Node& node, int device) {
-        if (node.as<op::View>()) {
-            views_[node.outputs[0].id] = &node;
-            return;
-        }
-        if (stages_.empty() || stages_.back().device != device) {
-            stages_.push_back({device});
+    // Its terms lie at one place on their devices, where the sum then replaces them.
+    void add_joint_sum(const Node& sum) {
+        const auto [place, is_new] = crossing_of_.emplace(sum.inputs[0].id, crossings_.size());
+        const size_t index = crossing_of_[sum.outputs[0].id] = place->second;
+        if (!is_new) return;
+        crossings_.push_back({sum.outputs[0].type});
+        journeys_.push_back({.awaits_sum = true});
+        for (const Value& term : sum.inputs) give(term, index);
+    }
+
+    void add(const Node& node, const Turn& turn) {
+        if (stages_.empty() || stages_.back().device != turn.device || stages_.back().wave != turn.wave) {
+            stages_.push_back({turn.device, turn.wave});
             values_.emplace_back();
         }
         const size_t stage = stages_.size() - 1;
@@ -62,23 +101,41 @@ public:
         stages_[last].gives_logits = true;
         for (const Stage& stage : stages_) SKIFF_TRY(stage.graph.status());
 
-        Arena arena;
-        for (size_t stage = 0; stage < stages_.size(); stage++) {
-            for (const size_t made : stages_[stage].outputs) {
-                const TensorType& type = crossings_[made].type;
-                crossings_[made].offset = arena.take(stored_bytes(type.format, type.elements(largest)));
-            }
-            for (const auto& [crosses, index] : stages_[stage].inputs)
-                if (crosses && journeys_[index].last_reader == stage) arena.give_back(crossings_[index].offset);
-        }
-        return Itinerary{std::move(stages_), std::move(crossings_), arena.size()};
+        const int64_t exchange_bytes = place_crossings(largest);
+        return Itinerary{std::move(stages_), std::move(crossings_), exchange_bytes};
     }
 
 private:
     struct Journey {
         std::set<int> devices;  // that have the value
         size_t last_reader = 0;
+        bool awaits_sum = false;
     };
+
+    // A place is used again only in a later wave, when the host has waited for its transfers.
+    int64_t place_crossings(const Bounds& largest) {
+        Arena arena;
+        std::set<size_t> placed, finished;
+        for (size_t stage = 0; stage < stages_.size(); stage++) {
+            if (stage > 0 && stages_[stage].wave != stages_[stage - 1].wave)
+                for (const size_t index : std::exchange(finished, {})) arena.give_back(crossings_[index].offset);
+            for (const size_t made : stages_[stage].outputs) {
+                const TensorType& type = crossings_[made].type;
+                if (placed.insert(made).second)
+                    crossings_[made].offset = arena.take(stored_bytes(type.format, type.elements(largest)));
+            }
+            for (const auto& [crosses, index] : stages_[stage].inputs)
+                if (crosses && journeys_[index].last_reader == stage) finished.insert(index);
+        }
+        return arena.size();
+    }
+
+    void give(const Value& value, size_t crossing) {
+        Stage& maker = stages_[made_in_[value.id]];
+        maker.outputs.push_back(crossing);
+        maker.graph.add_output(values_[made_in_[value.id]][value.id]);
+        journeys_[crossing].devices.insert(maker.device);
+    }
 
     // What stands for a value of the model in a stage.
     Value find(const Value& value, size_t stage) {
@@ -95,19 +152,19 @@ private:
     }
 
     Value receive(const Value& value, size_t stage) {
-        Stage &maker = stages_[made_in_[value.id]], &reader = stages_[stage];
+        Stage& reader = stages_[stage];
         const auto [place, is_new] = crossing_of_.emplace(value.id, crossings_.size());
         const size_t index = place->second;
         if (is_new) {
             crossings_.push_back({value.type});
-            journeys_.push_back({{maker.device}});
-            maker.outputs.push_back(index);
-            maker.graph.add_output(values_[made_in_[value.id]][value.id]);
+            journeys_.emplace_back();
+            give(value, index);
         }
         Journey& journey = journeys_[index];
         journey.last_reader = stage;
+        if (std::exchange(journey.awaits_sum, false)) reader.reduced.push_back(index);
         if (journey.devices.insert(reader.device).second) {
-            if (journey.devices.size() == 2) maker.sent.push_back(index);
+            if (journey.devices.size() == 2) stages_[made_in_[value.id]].sent.push_back(index);
             reader.received.push_back(index);
         }
         reader.inputs.push_back({true, index});
@@ -131,8 +188,10 @@ private:
 }  // namespace
 
 bool Itinerary::visits_each_device_once() const {
-    std::set<int> seen;
-    return std::ranges::all_of(stages, [&](const Stage& stage) { return seen.insert(stage.device).second; });
+    std::set<int> devices, waves;
+    return std::ranges::all_of(stages, [&](const Stage& stage) {
+        return devices.insert(stage.device).second && waves.insert(stage.wave).second;
+    });
 }
 
 Result<Itinerary> cut_into_stages(const ModelGraph& model, const Placement& placement,
@@ -141,8 +200,13 @@ Result<Itinerary> cut_into_stages(const ModelGraph& model, const Placement& plac
     const Value& result = role == Role::drafter ? model.draft->logits : model.graph.outputs()[0];
     const std::vector<bool> runs = nodes_of(model, role, result);
     StageCutter cutter(model.graph, types);
-    for (size_t i = 0; i < runs.size(); i++)
-        if (runs[i]) cutter.add(model.graph.nodes()[i], placement.nodes[i]);
+    for (const Turn& turn : order_nodes(model.graph, placement, runs)) {
+        const Node& node = model.graph.nodes()[turn.node];
+        if (placement.joint_sums.contains(turn.node))
+            cutter.add_joint_sum(node);
+        else
+            cutter.add(node, turn);
+    }
     return std::move(cutter).finish(result, largest);
 }
 

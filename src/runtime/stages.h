@@ -16,6 +16,7 @@ struct Crossing {
 // A run of nodes on one device. Crossings are given by their index.
 struct Stage {
     int device;
+    int wave;  // stages of one wave are neighbours, and run at once on different devices
     Graph graph;
     struct Input {
         bool crosses;
@@ -25,6 +26,7 @@ struct Stage {
     std::vector<size_t> outputs;  // after them come the logits, if it gives those
     bool gives_logits = false;
     std::vector<size_t> received, sent;  // from the host before it runs; to the host after
+    std::vector<size_t> reduced;         // summed among the joined devices before it runs
 };
 
 struct Itinerary {
@@ -32,7 +34,7 @@ struct Itinerary {
     std::vector<Crossing> crossings;
     int64_t exchange_bytes = 0;
 
-    // Then steps may follow each other closely, each on another device.
+    // And one at a time. Then steps may follow each other closely, each on another device.
     bool visits_each_device_once() const;
 };
 

@@ -97,6 +97,12 @@ TEST_P(EveryDevice, HyperConnectionAndIndexerFiles) {
         expect_all_pass(must(read_cases(test::shared_path("conformance/ops/" + file))));
 }
 
+TEST_P(EveryDevice, ConvolutionAndLossFiles) {
+    SKIP_WITHOUT_SHARED("conformance");
+    for (const std::string file : {"conv_2d.gguf", "conv_transpose_2d.gguf", "cross_entropy.gguf"})
+        expect_all_pass(must(read_cases(test::shared_path("conformance/ops/" + file))));
+}
+
 TEST_P(EveryDevice, GateFile) {
     SKIP_WITHOUT_SHARED("conformance");
     expect_all_pass(must(read_cases(test::shared_path("conformance/ops/glu.gguf"))));

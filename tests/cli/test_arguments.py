@@ -16,6 +16,7 @@ COMMANDS = [
     "quantize",
     "split",
     "imatrix",
+    "finetune",
     "perplexity",
     "logits",
     "tokenize",
@@ -69,8 +70,7 @@ def test_help_lists_flags_that_the_manual_has_too(name):
         ("run -fa maybe", "not one of on, off, auto"),
         ("run -dev cuda0,,cuda1", "has an empty name"),
         ("run -devd cuda0,cuda1", "takes one device"),
-        ("run -sm tensor", "does not split tensors"),
-        ("run -sm row", "does not split tensors"),
+        ("run -sm column", "tensor"),
         ("run -ts 1,-1", "not a share"),
         ("run -ts nan", "not a share"),
         ("run -ot exps", "not like exps=CPU"),
@@ -80,7 +80,6 @@ def test_help_lists_flags_that_the_manual_has_too(name):
         ("run --rpc 127.0.0.1", "not like HOST:PORT"),
         ("run --rpc 127.0.0.1:1,127.0.0.1:1", "listed twice"),
         ("devices --rpc-key x", "no worker is named"),
-        ("worker --ggml-rpc", "unknown flag --ggml-rpc"),
         ("run -p x", "no model"),
         ("run -m a -hf b/c", "only one"),
         ("run -cnv -no-cnv", "contradict"),
@@ -154,3 +153,10 @@ def test_a_full_disk_is_an_error():
         1,
         "error: cannot write to standard output: No space left on device\n",
     )
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("se", ["serve"]), ("run -ctk", ["-ctk", "-ctkd"]), ("run -m a", [])])
+def test_bash_completes(typed, offered):
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _skiff "$1"; echo "${COMPREPLY[@]}"'
+    words = ["bash", "-c", script, ROOT / "completions/skiff.bash", *command(*typed.split())]
+    assert subprocess.check_output(words, text=True).split() == offered

@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT, SKIFF, attempt, refusal, skiff
 
-LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libamdhip64.so.7", "libhiprtc.so.7"]
+LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libnccl.so.2", "libamdhip64.so.7", "libhiprtc.so.7"]
 # The numbers that a code object's header gives them.
 MACHINES = {"gfx90a": 0x3F, "gfx942": 0x4C, "gfx1100": 0x41, "gfx1201": 0x4E}
 SMALL = ["check", "-dev", "hip", "--size", "small"]
@@ -96,6 +96,26 @@ def test_cuda_records_a_token_once_and_frees_everything(env, model):
     assert any(line.endswith("early6") for line in calls(env, "launch"))
     assert len(calls(env, "map")) == len(calls(env, "unmap")) > 0
     assert calls(env, "alive") == ["alive 0"]
+
+
+def test_nvidia_gpus_sum_split_tensors_through_nccl(env, model):
+    env["MOCK_GPU_TWINS"] = "yes"
+    run = ["run", "-m", model, "-sm", "tensor", "-p", "", "-n", 1, "-no-cnv", "--no-warmup"]
+    skiff(*run, env=env)
+    assert calls(env, "join") == ["join 2 1"] and calls(env, "alive") == ["alive 0"]
+    sums = [line.split()[1:] for line in calls(env, "all_reduce")]
+    assert (
+        len(sums) == 2 * len(calls(env, "begin_group")) == 2 * len(calls(env, "end_group")) == 4
+    )  # attention stays whole
+    assert all(source == target and rest == ["64", "7", "0"] for source, target, *rest, _ in sums)
+    assert len({stream for *_, stream in sums}) == 2
+    reads = len(calls(env, "read"))
+
+    for other, flags in [({"SKIFF_NCCL": "off"}, []), ({}, ["--deterministic"])]:
+        assert "sums pass through the host" in skiff(*run, *flags, "-v", env={**env, **other}).stderr
+        assert not calls(env, "join") and len(calls(env, "read")) > reads
+    failed = attempt(*run, env={**env, "MOCK_GPU_FAIL": "join 2"})
+    assert failed.returncode == 1 and "NCCL failed while joining the GPUs: as the test asked" in failed.stderr
 
 
 def test_the_cases_of_a_group_share_their_kernels(env):

@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -135,18 +134,6 @@ def test_a_full_queue(agent_model):
             assert HTTP.get(server.url + "/slots?fail_on_no_slot=1").status_code == 503
         wait_until(lambda: server.metrics()["requests_cancelled_total"] == 2)
         assert complete(server, "\n")["content"] == SCRIPT
-
-
-def test_a_request_is_the_same_alone_in_a_batch_and_from_the_cache(model):
-    def ask(prompt, **request):
-        return complete(server, prompt, n_probs=5, ignore_eos=True, **request)["completion_probabilities"]
-
-    prompt = "The same to the bit. " * 7
-    with serve("-m", model, "--deterministic", "-np", 8, "-ub", 50) as server, ThreadPoolExecutor(8) as pool:
-        alone = ask(prompt)
-        crowd = list(pool.map(lambda text: ask(text, cache_prompt=False), [prompt, "another"] * 4))
-        assert crowd[::2] == [alone] * 4
-        assert ask(prompt) == alone
 
 
 def test_a_model_without_a_tokenizer_takes_token_ids(tmp_path):

@@ -23,12 +23,12 @@ LEAVING = r"has left, after (\d+) requests of (\d+) bytes"
 
 
 class Worker:
-    def __init__(self, folder, *flags, prefix=()):
+    def __init__(self, folder, *flags, prefix=(), env=None):
         self.process = subprocess.Popen(
             [*prefix, *command("worker", "-dev", "cpu", "-t", 1, "-p", 0, "-v", *flags)],
             stderr=subprocess.PIPE,
             text=True,
-            env={**os.environ, "SKIFF_CACHE": str(folder)},
+            env={**os.environ, "SKIFF_CACHE": str(folder), **(env or {})},
         )
         self.log = []
         for line in self.process.stderr:
@@ -93,9 +93,43 @@ def test_workers_give_the_same_logits(tmp_path, model, addresses):
 
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("family", ["llama", "qwen3moe", "qwen3next"])
+@pytest.mark.parametrize("mode", ["layer", "tensor"])
 @pytest.mark.unsanitized
-def test_conformance(tmp_path, addresses, family, count):
-    assert_conforms(tmp_path, family, None, "--rpc", ",".join(addresses[:count]), "-ub", 16)
+def test_conformance(tmp_path, addresses, family, count, mode):
+    assert_conforms(tmp_path, family, None, "--rpc", ",".join(addresses[:count]), "-sm", mode, "-ub", 16)
+
+
+def needs_ucx(log):
+    if re.search("built without UCX|libucp", log):
+        pytest.skip("needs UCX")
+
+
+@pytest.mark.parametrize("transport", ["posix", "tcp"])
+def test_tensors_go_through_ucx(tmp_path, start, transport):
+    """Its weights and logits are long messages, and its commands short ones."""
+    flags = ["-m", write_model(tmp_path / "wide.gguf", random_weights(2048)), "-ub", 64]
+    env = {"UCX_TLS": transport, "UCX_LOG_LEVEL": "info"}
+    remote = [*flags, "--rpc", start("--cache-disk", 0, env={"UCX_TLS": transport}).address, "-dev", "rpc"]
+    result = skiff("logits", *remote, "--tokens", 1, "-o", tmp_path / "out", "-v", env=env)
+    needs_ucx(result.stderr)
+    assert "through UCX" in result.stderr and f"tag({transport}/" in result.stdout
+    expected = logits_of(tmp_path, TOKENS, *flags, "-dev", "cpu", "-t", 1)
+    assert np.array_equal(logits_of(tmp_path, TOKENS, *remote, env=env), expected)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "reason"),
+    [
+        ({"SKIFF_UCX": "off"}, {}, "SKIFF_UCX is off"),
+        ({}, {"SKIFF_UCX": "off"}, "the other side does not offer UCX"),
+        ({"UCX_TLS": "tcp"}, {}, "UCX failed while connecting"),
+    ],
+)
+def test_tensors_stay_with_grpc_unless_ucx_works_for_both(scripted, start, own, other, reason):
+    remote = ["--rpc", start(env=other).address, "-dev", "rpc"]
+    result = skiff("run", "-m", scripted, "-p", "x", "-n", 3, *remote, "-v", env=own)
+    needs_ucx(result.stderr)
+    assert result.stdout == "Hi,\n" and f"through gRPC: {reason}" in result.stderr
 
 
 def test_states_and_drafts_span_workers(tmp_path, addresses):
@@ -149,7 +183,7 @@ def test_tls(tmp_path, model, start):
     assert "needs both" in refusal("worker", "--ssl-cert-file", tmp_path / "own.pem")
     worker = start("--ssl-cert-file", tmp_path / "own.pem", "--ssl-key-file", tmp_path / "own.key")
     run = ["run", "-m", model, "-p", "x", "-n", 1, "--rpc", worker.address]
-    skiff(*run, "--rpc-ca", tmp_path / "own.pem")
+    assert "through gRPC: UCX has no TLS" in skiff(*run, "--rpc-ca", tmp_path / "own.pem", "-v").stderr
     assert worker.address in refusal(*run, "--rpc-ca", tmp_path / "other.pem")
     assert worker.address in refusal(*run)
 
@@ -161,11 +195,14 @@ def test_a_bounded_worker_gets_what_fits(scripted, start):
     assert result.stdout == "Hi,\n" and "rpc has " in result.stderr and "cpu has the input" in result.stderr
 
 
-@pytest.mark.parametrize("loss", ["killed", pytest.param("silent", marks=pytest.mark.unsanitized)])
-def test_a_server_outlives_a_worker(scripted, start, loss):
+@pytest.mark.parametrize(
+    ("loss", "mode"),
+    [("killed", "layer"), ("killed", "tensor"), pytest.param("silent", "layer", marks=pytest.mark.unsanitized)],
+)
+def test_a_server_outlives_a_worker(scripted, start, loss, mode):
     steady, worker = start(), start()
     flags = ["-m", scripted, "-t", 1, "-c", 65536, "--rpc", f"{steady.address},{worker.address}", "-dev", "rpc0,rpc1"]
-    with Server(SKIFF, [*flags, "-ts", "1,2"]) as server:
+    with Server(SKIFF, [*flags, "-ts", "1,2", "-sm", mode]) as server:
 
         def ask():
             return post(server, "/completion", {"prompt": "a long enough prompt\n", "n_predict": 3, "temperature": 0})
@@ -208,6 +245,9 @@ def two_hosts():
         for number, name in enumerate(names, 1):
             ip(f"-n {name} address add 10.0.0.{number}/30 dev wire")
             ip(f"-n {name} link set wire up")
+        for name in names:
+            state = ["ip", "netns", "exec", name, "cat", "/sys/class/net/wire/operstate"]
+            wait_until(lambda state=state: subprocess.check_output(state) == b"up\n")
         yield [["ip", "netns", "exec", name] for name in names]
     finally:
         for name in names:
@@ -215,8 +255,10 @@ def two_hosts():
 
 
 @pytest.mark.parametrize("loss", ["killed", "cut off"])
+@pytest.mark.parametrize("transports", ["", "tcp"], ids=["gRPC", "UCX"])
 @pytest.mark.unsanitized
-def test_a_loss_between_hosts_is_named(scripted, two_hosts, start, loss):
+def test_a_loss_between_hosts_is_named(scripted, two_hosts, start, loss, transports, monkeypatch):
+    monkeypatch.setenv("UCX_TLS", transports) if transports else monkeypatch.setenv("SKIFF_UCX", "off")
     here, there = two_hosts
     worker = start("--host", "10.0.0.2", "--rpc-key", "sesame", prefix=there)
     flags = ["-no-cnv", "-p", "z", "--temp", 0, "-c", 65536, "-dev", "rpc", "--no-display-prompt"]
@@ -233,8 +275,10 @@ def test_a_loss_between_hosts_is_named(scripted, two_hosts, start, loss):
         finally:
             client.kill()
     assert client.returncode == 1 and f"error: the worker at {worker.address}: " in errors
+    needs_ucx("".join(worker.log))
+    assert ("through UCX" in "".join(worker.log)) == bool(transports)
 
 
-def test_grpc_is_loaded_only_for_workers(model):
+def test_transports_are_loaded_only_for_workers(model):
     loaded = attempt("run", "-m", model, "-dev", "cpu", "-p", "a", "-n", 1, env={"LD_DEBUG": "files"}).stderr
-    assert "libc.so" in loaded and "libgrpc" not in loaded
+    assert "libc.so" in loaded and "libgrpc" not in loaded and "libucp" not in loaded

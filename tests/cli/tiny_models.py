@@ -26,7 +26,7 @@ def byte_pieces():
     return [chr(byte if byte in visible else 256 + hidden.index(byte)) for byte in range(256)]
 
 
-def random_weights(width=64):
+def random_weights(width=64, queries=64, keys=32):
     random = np.random.default_rng(1)
 
     def matrix(rows, columns):
@@ -35,7 +35,8 @@ def random_weights(width=64):
     weights = {"token_embd": matrix(VOCABULARY, width) * 8, "output": matrix(VOCABULARY, width)}
     weights["output_norm"] = np.ones(width, np.float32)
     for layer in range(LAYERS):
-        shapes = {"attn_q": (64, width), "attn_k": (32, width), "attn_v": (32, width), "attn_output": (width, 64)}
+        shapes = {"attn_q": (queries, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+        shapes |= {"attn_output": (width, queries)}
         shapes |= {"ffn_gate": (64, width), "ffn_up": (64, width), "ffn_down": (width, 64)}
         weights |= {f"blk.{layer}.{name}": matrix(*shape) for name, shape in shapes.items()}
         weights |= {f"blk.{layer}.{name}": np.ones(width, np.float32) for name in ("attn_norm", "ffn_norm")}

@@ -7,22 +7,15 @@
 #include "base/strings.h"
 #include "device/registry.h"
 #include "engine/deployment.h"
-#include "engine/fixtures.h"
+#include "engine/placing.h"
 #include "engine/session.h"
 #include "engine/trace.h"
-#include "engine/watched_device.h"
 
 namespace skiff::test {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-constexpr const char* three_devices = "watched0,watched1,watched2";
-
-TensorOverride moving(const std::string& part, const std::string& device) {
-    return {part, [part](std::string_view name) { return name.find(part) != std::string_view::npos; }, device};
-}
 
 // Neighbouring tensors land on different devices, so that nearly every kind of value must cross.
 std::vector<TensorOverride> scattering() {
@@ -35,66 +28,6 @@ std::vector<TensorOverride> scattering() {
     }
     return overrides;
 }
-
-TinyModel with_experts(int64_t blocks) {
-    constexpr int64_t experts = 16, width = TinyShape::width, hidden = TinyShape::hidden_width;
-    TinyModel model({.blocks = blocks});
-    model.set("expert_count", experts).set("expert_used_count", 2);
-    for (int64_t block = 0; block < blocks; block++) {
-        const std::string prefix = fmt::format("blk.{}.ffn_", block);
-        for (const std::string part : {"gate", "up", "down"}) {
-            const int64_t rows = part == "down" ? width : hidden;
-            model.remove(prefix + part + ".weight");
-            model.add(prefix + part + "_exps.weight", {experts, rows, width + hidden - rows});
-        }
-        model.add(prefix + "gate_inp.weight", {experts, width});
-    }
-    return model;
-}
-
-class Placing : public testing::Test {
-protected:
-    // With the plain kernels on the CPU too.
-    Result<std::unique_ptr<Context>> load(const std::string& devices, PlacementOptions placement = {}) {
-        options.device = devices;
-        options.placement = std::move(placement);
-        testing::internal::CaptureStderr();
-        Result<std::unique_ptr<Context>> context = Context::load(model.open(), options);
-        report = testing::internal::GetCapturedStderr();
-        return context;
-    }
-
-    // The report, without its sizes.
-    std::vector<std::string> parts_of(const std::string& devices, PlacementOptions placement) {
-        must(load(devices, std::move(placement)));
-        std::vector<std::string> lines;
-        for (size_t at = 0; at < report.size(); at = report.find('\n', at) + 1)
-            lines.push_back(report.substr(at, report.find(':', at) - at));
-        return lines;
-    }
-
-    void expect_same_logits(const std::string& devices, const PlacementOptions& placement) {
-        const std::vector<Token> tokens = fixture_tokens(21, 1);
-        const auto run = [&](Context& context) {
-            const SequenceId sequence = context.create_sequence();
-            const Chunk silent = {sequence, std::span(tokens).first(18), 0};
-            must(context.evaluate({&silent, 1}, {}));
-            return append(context, sequence, std::span(tokens).subspan(18), 2);
-        };
-        const Logits wanted = run(*must(load(watched)));
-        const auto split = must(load(devices, placement));
-        EXPECT_GT(split->devices().size(), 1);
-        EXPECT_TRUE(run(*split) == wanted);
-    }
-
-    static int64_t taken_bytes(int device) {
-        return watch(device).loaded_bytes + watch(device).reserved_bytes + watch(device).allocated_bytes;
-    }
-
-    std::string watched = watched_device(), report;
-    TinyModel model{{.blocks = 5}};
-    ContextOptions options = {.threads = 1, .context_tokens = 128, .micro_batch_tokens = 4, .reference_kernels = true};
-};
 
 TEST_F(Placing, ChangesNoLogit) {
     for (const std::string family : {"llama", "gpt2", "mamba2", "qwen35"}) {
@@ -125,7 +58,7 @@ TEST_F(Placing, FlagsSayWhereLayersGo) {
     EXPECT_THAT(parts_of(watched, {.gpu_layers = 3}),
                 ElementsAre("watched has blocks 3-4, the output", "cpu has the input, blocks 0-2"));
     EXPECT_THAT(parts_of(watched, {.gpu_layers = 5}), ElementsAre()) << "as many as there are blocks means all";
-    EXPECT_THAT(parts_of(three_devices, {.one_device = true}), ElementsAre());
+    EXPECT_THAT(parts_of(three_devices, {.split_mode = SplitMode::none}), ElementsAre());
     EXPECT_THAT(parts_of(three_devices, {.shares = {2, 0, 1}}),
                 ElementsAre("watched0 has the input, blocks 0-3", "watched2 has block 4, the output"));
     EXPECT_THAT(
@@ -307,7 +240,7 @@ TEST_F(Placing, FurtherGpusJoinOnlyWhenTheFirstIsFull) {
     watch(0).free_bytes = watch(1).free_bytes = 900 << 10;
     EXPECT_THAT(parts_of("", {}), halves);
     EXPECT_THAT(parts_of("", {.margins = {1, 1}}), halves);
-    EXPECT_TRUE(fails_with(load("", {.one_device = true}), "not enough memory"));
+    EXPECT_TRUE(fails_with(load("", {.split_mode = SplitMode::none}), "not enough memory"));
 }
 
 }  // namespace

@@ -82,6 +82,27 @@ TEST_F(Resources, ATokenCostsOneOfEachCall) {
     for (const int64_t calls : {watch().writes, watch().launches, watch().reads, watch().waits}) EXPECT_EQ(calls, 70);
 }
 
+TEST_F(Resources, AfterAWarmUpNoStepOfGenerationMakesAPlan) {
+    const std::vector<Token> tokens = random_tokens(6, 1);
+    const Logits wanted = logits_alone(*must(load()), tokens, 1);
+    const auto context = must(load({.sequences = 5, .draft_tokens = 5}));
+    ASSERT_TRUE(context->warm_up());
+    EXPECT_EQ(context->cache().used_pages(), 0);
+    watch().plans = 0;
+    const auto predict = [&](const std::vector<Chunk>& chunks) {
+        EXPECT_TRUE(context->predict(chunks, [](size_t, const Prediction&) { return Status(); }));
+        for (const Chunk& chunk : chunks) context->free(chunk.sequence);
+    };
+    for (int count = 1; count <= 5; count++) {
+        std::vector<Chunk> batch(count);
+        for (Chunk& chunk : batch) chunk = {context->create_sequence(), std::span(tokens).first(1)};
+        predict(batch);
+        predict({{context->create_sequence(), std::span(tokens).first(count + 1), count + 1, count}});
+    }
+    EXPECT_EQ(watch().plans, 0);
+    EXPECT_EQ(logits_alone(*context, tokens, 1), wanted);
+}
+
 TEST_F(Resources, APromptQueuesItsStepsWithoutOverwritingThem) {
     const std::vector<Token> tokens = random_tokens(200, 1);
     const Logits wanted = logits_alone(*must(load()), tokens, 1);

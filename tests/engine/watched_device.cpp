@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/builtin.h"
+#include "device/collective.h"
 #include "device/registry.h"
 
 namespace skiff::test {
@@ -63,7 +64,27 @@ private:
     std::vector<std::function<Status()>> queued_;
 };
 
-class WatchedDevice : public Device {
+class SumOnTheSpot : public Collective {
+public:
+    Status all_reduce(std::span<Stream* const> streams, std::span<const BufferRef> places, int64_t floats) override {
+        const auto saved = std::array{watch(0), watch(1), watch(2)};
+        std::vector<float> sum(floats), term(floats);
+        for (size_t i = 0; i < streams.size(); i++) {
+            SKIFF_TRY(streams[i]->read(std::as_writable_bytes(std::span(term)), places[i]));
+            SKIFF_TRY(streams[i]->finish());
+            std::ranges::transform(sum, term, sum.begin(), std::plus());
+        }
+        for (size_t i = 0; i < streams.size(); i++) {
+            SKIFF_TRY(streams[i]->write(places[i], std::as_bytes(std::span(sum))));
+            SKIFF_TRY(streams[i]->finish());
+        }
+        for (int device = 0; device < watched_devices; device++) watch(device) = saved[device];
+        watch().joint_sums++;
+        return {};
+    }
+};
+
+class WatchedDevice : public Device, public Joinable {
 public:
     WatchedDevice(std::unique_ptr<Device> cpu, Watch& state) : cpu_(std::move(cpu)), watch_(state) {}
 
@@ -96,6 +117,13 @@ public:
     Result<std::unique_ptr<Stream>> create_stream() override {
         SKIFF_ASSIGN(auto stream, cpu_->create_stream());
         return std::make_unique<LateStream>(std::move(stream), watch_);
+    }
+
+    Status can_join(std::span<Device* const> /*devices*/) const override {
+        return watch_.joins ? Status() : fail("as the test asked");
+    }
+    Result<std::unique_ptr<Collective>> join(std::span<Device* const> /*devices*/) override {
+        return std::make_unique<SumOnTheSpot>();
     }
 
 private:

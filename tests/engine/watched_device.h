@@ -9,6 +9,8 @@ namespace skiff::test {
 struct Watch {
     int64_t free_bytes = int64_t{1} << 30;
     bool launches_fail = false;
+    bool joins = false;  // its sums with the others are then left out of the counts below
+    int64_t joint_sums = 0;
     int64_t tokens_wanting_scratch = 0;  // plans for this many tokens need far more workspace than any other
 
     int64_t loads = 0, plans = 0, writes = 0, launches = 0, reads = 0, waits = 0;

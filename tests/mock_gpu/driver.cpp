@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <fstream>
@@ -155,7 +156,8 @@ struct LaunchConfig {
 extern "C" {
 
 BOTH(cuGetErrorString, hipDrvGetErrorString, (int, const char** text), *text = "as the test asked", 0)
-BOTH(cuDeviceGetCount, hipGetDeviceCount, (int* count), call("count", false, [&] { return *count = 1, 0; }))
+BOTH(cuDeviceGetCount, hipGetDeviceCount, (int* count),
+     call("count", false, [&] { return *count = mock::setting("MOCK_GPU_TWINS").empty() ? 1 : 2, 0; }))
 BOTH(cuDeviceGetName, hipDeviceGetName, (char* name, int size), std::strncpy(name, "Mock GPU", size), 0)
 BOTH(cuCtxSetCurrent, hipSetDevice, (), call("enter", false, [] { return has_device = true, 0; }))
 BOTH(cuMemGetInfo_v2, hipMemGetInfo, (size_t* free, size_t* all),
@@ -259,6 +261,23 @@ int cuLaunchKernelEx(const LaunchConfig* config, Object* function, void** parame
         "launch", [&] { return launch(function, config->grid, config->block[0], config->stream, parameters); },
         function->name, grid[0], grid[1], grid[2], block[0], shared_bytes, *static_cast<void**>(parameters[0]),
         attribute_count ? "early" + std::to_string(attributes[0]) : "in_turn");
+}
+
+const char* ncclGetErrorString() { return "as the test asked"; }
+int ncclCommInitAll(Object** made, int count, const int* gpus) {
+    const auto body = [&] { return std::generate_n(made, count, [] { return keep(new Object); }), 0; };
+    return call("join", body, count, gpus[count - 1]);
+}
+int ncclCommDestroy(Object* communicator) { return destroy("part", communicator); }
+int ncclGroupStart() {
+    return call("begin_group", [] { return 0; });
+}
+int ncclGroupEnd() {
+    return call("end_group", [] { return 0; });
+}
+int ncclAllReduce(void* from, void* to, size_t count, int type, int operation, Object* communicator, Object* stream) {
+    const auto body = [&] { return state.alive.contains(communicator) ? enqueue(stream, [] {}) : invalid_handle; };
+    return call("all_reduce", body, from, to, count, type, operation, stream);
 }
 
 int hipRuntimeGetVersion(int* version) { return *version = 70'000'001, 0; }

@@ -1,4 +1,5 @@
 // Printing needs no driver, so every variant is validated, also those that the drivers here cannot run.
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
@@ -129,6 +130,26 @@ std::vector<float> lowered(const std::function<kl::F32(kl::F32)>& function, std:
     const kl::Program program = record();
     must(kl::interpret(kl::lower(program, {}), {1, 1, 1}, std::array{std::as_writable_bytes(std::span(values))}));
     return values;
+}
+
+TEST(Lowering, DividesEveryIndexExactly) {
+    using namespace kl;
+    for (const uint64_t divisor : {3ull, 7ull, 64ull, 641ull, 0xffffffffull, 0x100000001ull, 0x7fffffffffffffffull}) {
+        for (const uint64_t x : {uint64_t{0}, divisor - 1, divisor, uint64_t{1} << 32,
+                                 UINT64_MAX / divisor * divisor - 1, UINT64_MAX / divisor * divisor, UINT64_MAX}) {
+            const auto record = [&] {
+                Recording recording("divide", 1, {1});
+                const Output<U32> is_right;
+                is_right[0] = choose(Index(x) / divisor == x / divisor && Index(x) % divisor == x % divisor, U32(1), 0);
+                return recording.finish();
+            };
+            const Program program = lower(record(), {.index_division = false});
+            EXPECT_EQ(std::ranges::count(program.body, Opcode::divide, &Instruction::opcode), 0);
+            std::array<uint32_t, 1> is_right = {};
+            must(interpret(program, {1, 1, 1}, std::array{std::as_writable_bytes(std::span<uint32_t>(is_right))}));
+            EXPECT_EQ(is_right[0], 1) << x << " by " << divisor;
+        }
+    }
 }
 
 TEST(Lowering, KeepsTheEdgesOfFunctions) {

@@ -130,6 +130,8 @@ protected:
 private:
     std::optional<Kernel> select_tuned(const Node& node, const Bounds& bounds) const {
         const Machine machine = {*target_.routines, pool_->size()};
+        if (node.as<op::MatMul>() || node.as<op::HeadMatMul>())
+            if (auto kernel = plain_product_kernel(machine, node)) return kernel;
         if (node.as<op::MatMul>()) return matmul_kernel(machine, node, bounds);
         if (node.as<op::HeadMatMul>()) return head_matmul_kernel(machine, node);
         if (node.as<op::ExpertMatMul>()) return expert_kernel(machine, node, bounds);

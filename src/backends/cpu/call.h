@@ -14,8 +14,12 @@ namespace skiff::cpu {
 // A step with the memory and the sizes of one launch.
 class Call {
 public:
-    Call(const Step& step, const Bindings& bindings, ThreadPool& pool)
-        : step_(step), bindings_(bindings), pool_(pool) {}
+    Call(const Step& step, const Bindings& bindings, ThreadPool& pool, Status& status)
+        : step_(step), bindings_(bindings), pool_(pool), status_(status) {}
+
+    // Only users' kernels can fail.
+    void report(Status status) const { status_ = std::move(status); }
+    int input_count() const { return static_cast<int>(step_.inputs.size()); }
 
     template <class Kind>
     const Kind& op() const {
@@ -72,6 +76,7 @@ private:
     const Step& step_;
     const Bindings& bindings_;
     ThreadPool& pool_;
+    Status& status_;
 };
 
 // The body of every CPU Kernel.

@@ -80,11 +80,11 @@ std::vector<Target> vector_targets() { return {}; }
 
 #endif
 
-// On Zen 4, hints cost a quarter of the bandwidth, with huge pages or without.
+// On Zen 4, hints cost a quarter of the bandwidth, with huge pages or without. On Zen 5 they gain a fifth.
 bool streams_best_unhinted() {
 #ifdef __x86_64__
     __builtin_cpu_init();
-    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+    return __builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx512f");
 #else
     return false;
 #endif

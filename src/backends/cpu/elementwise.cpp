@@ -64,6 +64,18 @@ void evaluate(const Call& call, int64_t row, int64_t column, int64_t count, Chun
             case Function::softplus: unary([](float x) { return x > 20 ? x : std::log1p(std::exp(x)); }); break;
             case Function::abs: unary([](float x) { return std::abs(x); }); break;
             case Function::sign: unary([](float x) { return static_cast<float>((x > 0) - (x < 0)); }); break;
+            case Function::sin: unary([](float x) { return std::sin(x); }); break;
+            case Function::cos: unary([](float x) { return std::cos(x); }); break;
+            case Function::floor: unary([](float x) { return std::floor(x); }); break;
+            case Function::detach: break;
+            case Function::less: binary(std::less()); break;
+            case Function::less_equal: binary(std::less_equal()); break;
+            case Function::equal: binary(std::equal_to()); break;
+            case Function::where:
+                depth -= 2;
+                for (int64_t i = 0; i < count; i++)
+                    stack[depth - 1][i] = stack[depth - 1][i] != 0 ? stack[depth][i] : stack[depth + 1][i];
+                break;
             case Function::min: binary([](float a, float b) { return b < a || std::isnan(a) ? b : a; }); break;
             case Function::max: binary([](float a, float b) { return b > a || std::isnan(a) ? b : a; }); break;
         }

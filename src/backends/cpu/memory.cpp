@@ -15,7 +15,6 @@
 namespace skiff::cpu {
 namespace {
 
-constexpr int64_t huge_page = 2 << 20;
 constexpr int64_t max_credit = 64 << 20;
 constexpr int64_t max_mapping = int64_t{1} << 56;
 
@@ -110,13 +109,5 @@ Result<std::unique_ptr<Buffer>> Memory::reserve(int64_t bytes) {
     interleave({data, static_cast<size_t>(whole_pages(bytes))}, node_ids_);
     return std::make_unique<Mapping>(*this, data, whole_pages(bytes));
 }
-
-Result<std::unique_ptr<Buffer>> Memory::allocate(int64_t bytes) {
-    SKIFF_ASSIGN(auto buffer, reserve(bytes));
-    SKIFF_TRY(buffer->commit(bytes));
-    return buffer;
-}
-
-std::unique_ptr<Buffer> Memory::share(SharedBytes source) { return std::make_unique<SharedBuffer>(std::move(source)); }
 
 }  // namespace skiff::cpu

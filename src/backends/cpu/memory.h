@@ -42,9 +42,15 @@ public:
     explicit Memory(std::span<const int> node_ids) : node_ids_(node_ids) {}
 
     int64_t available() const;
-    Result<std::unique_ptr<Buffer>> allocate(int64_t bytes);
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes);
-    static std::unique_ptr<Buffer> share(SharedBytes source);
+    Result<std::unique_ptr<Buffer>> allocate(int64_t bytes) {
+        SKIFF_ASSIGN(auto buffer, reserve(bytes));
+        SKIFF_TRY(buffer->commit(bytes));
+        return buffer;
+    }
+    static std::unique_ptr<Buffer> share(SharedBytes source) {
+        return std::make_unique<SharedBuffer>(std::move(source));
+    }
 
 private:
     class Mapping;

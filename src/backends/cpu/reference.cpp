@@ -11,17 +11,33 @@
 namespace skiff::cpu {
 namespace {
 
-// Several running sums, which round less than one and run side by side.
-float dot(const float* a, const float* b, int64_t count) {
-    constexpr int ways = 8;
-    float sums[ways] = {}, total = 0;
-    int64_t i = 0;
-    for (; i + ways <= count; i += ways)
-        for (int way = 0; way < ways; way++) sums[way] += a[i + way] * b[i + way];
-    for (; i < count; i++) total += a[i] * b[i];
-    for (const float sum : sums) total += sum;
-    return total;
+// Of `a` with each of the rows that follow one another in `b`. Each has eight running sums, which round less than one.
+template <int ROWS>
+std::array<float, ROWS> dots(const float* a, const float* b, int64_t count) {
+    using Four [[gnu::vector_size(16)]] = float;
+    const auto four_at = [](const float* place) {
+        return load_unaligned<Four>(std::as_bytes(std::span(place, 4)).data());
+    };
+    Four low[ROWS] = {}, high[ROWS] = {};
+    const int64_t whole = count / 8 * 8;
+    for (int64_t i = 0; i < whole; i += 8) {
+#pragma GCC unroll 4
+        for (int row = 0; row < ROWS; row++) {
+            low[row] += four_at(a + i) * four_at(b + row * count + i);
+            high[row] += four_at(a + i + 4) * four_at(b + row * count + i + 4);
+        }
+    }
+    std::array<float, ROWS> totals = {};
+#pragma GCC unroll 4
+    for (int row = 0; row < ROWS; row++) {
+        for (int64_t i = whole; i < count; i++) totals[row] += a[i] * b[row * count + i];
+        for (const Four sums : {low[row], high[row]})
+            for (int lane = 0; lane < 4; lane++) totals[row] += sums[lane];
+    }
+    return totals;
 }
+
+float dot(const float* a, const float* b, int64_t count) { return dots<1>(a, b, count)[0]; }
 
 void decode_row(const Call& call, int slot, int64_t row, float* values) {
     const TensorType& type = call.input_type(slot);
@@ -81,14 +97,21 @@ void gather(const Call& call) {
     });
 }
 
+// Taken together, so that a long prompt is read a quarter as often.
+constexpr int matmul_rows = 4;
+
 void matmul(const Call& call) {
     const int64_t tokens = call.rows(call.output_type()), rows = call.output_type().width();
     const int64_t width = call.input_type(op::MatMul::x).width();
     const float* x = call.input(op::MatMul::x);
-    call.for_rows(tokens > 0 ? rows : 0, width, [&](int64_t row, int thread) {
-        float *weights = call.scratch<float>() + thread * width, *y = call.output();
-        decode_row(call, op::MatMul::weight, row, weights);
-        for (int64_t token = 0; token < tokens; token++) y[token * rows + row] = dot(x + token * width, weights, width);
+    call.for_rows(tokens > 0 ? ceil_div(rows, matmul_rows) : 0, matmul_rows * width, [&](int64_t run, int thread) {
+        const int64_t first = run * matmul_rows, count = std::min<int64_t>(matmul_rows, rows - first);
+        float* weights = call.scratch<float>() + thread * matmul_rows * width;
+        for (int64_t i = 0; i < matmul_rows; i++)
+            decode_row(call, op::MatMul::weight, first + std::min(i, count - 1), weights + i * width);
+        for (int64_t token = 0; token < tokens; token++)
+            std::copy_n(dots<matmul_rows>(x + token * width, weights, width).begin(), count,
+                        call.output() + token * rows + first);
     });
 }
 
@@ -180,49 +203,62 @@ void cache_write(const Call& call) {
     });
 }
 
-void attend(const Call& call, const op::SequenceSpan& sequence, int64_t token, int64_t head) {
-    using op::Attention;
-    const auto& options = call.op<Attention>();
-    const TensorType& keys = call.input_type(Attention::keys);
-    const int64_t heads = call.output_type().size(1), width = call.output_type().width();
-    const int64_t position = sequence.length - sequence.token_count + token - sequence.first_token;
-    const float* query = call.input(Attention::queries) + (token * heads + head) * keys.width();
-    const float *bias = call.input(Attention::bias), *slopes = call.input(Attention::slopes);
-    if (bias) {
-        const TensorType& type = call.input_type(Attention::bias);
-        bias += (token * type.size(1) + head % type.size(1)) * type.width();
-    }
+// One query's softmax over the keys so far.
+struct RunningSum {
+    float maximum = -INFINITY, total = 0;
+    float sums[max_head_size] = {};
 
-    float maximum = call.input(Attention::sinks) ? call.input(Attention::sinks)[head] : -INFINITY;
-    float total = maximum == -INFINITY ? 0 : 1;
-    float sums[max_head_size] = {}, stored[max_head_size];
-    const int64_t begin = options.window > 0 ? std::max<int64_t>(0, position - options.window + 1) : 0;
-    for (int64_t key = begin; key < (options.causal ? position + 1 : sequence.length); key++) {
-        if (bias && bias[key] == -INFINITY) continue;
-        const int64_t page = call.input<int32_t>(Attention::page_table)[sequence.first_entry + key / page_tokens];
-        const int64_t row = cache_row(keys, page, head / (heads / keys.size(1)), key);
-        decode_row(call, Attention::keys, row, stored);
-        float score = options.scale * dot(query, stored, keys.width());
-        if (options.soft_cap != 0) score = options.soft_cap * std::tanh(score / options.soft_cap);
-        if (bias)
-            score += (slopes ? slopes[head] : 1) * bias[key];
-        else if (slopes)
-            score -= slopes[head] * static_cast<float>(std::abs(position - key));
-        if (score == -INFINITY) continue;
-
+    void add(float score, const float* value, int64_t width) {
         const float kept = score > maximum ? std::exp(maximum - score) : 1;
         maximum = std::max(maximum, score);
         const float weight = std::exp(score - maximum);
         total = total * kept + weight;
-        decode_row(call, options.value_slot(), row, stored);
-        for (int64_t i = 0; i < width; i++) sums[i] = sums[i] * kept + weight * stored[i];
+        for (int64_t i = 0; i < width; i++) sums[i] = sums[i] * kept + weight * value[i];
     }
-    float* y = call.output() + (token * heads + head) * width;
-    for (int64_t i = 0; i < width; i++) y[i] = total == 0 ? 0 : sums[i] / total;
+};
+
+// The heads of a group go together, so that a key is decoded once.
+void attend(const Call& call, const op::SequenceSpan& sequence, int64_t token, int64_t key_head) {
+    using op::Attention;
+    const auto& options = call.op<Attention>();
+    const TensorType& keys = call.input_type(Attention::keys);
+    const int64_t heads = call.output_type().size(1), width = call.output_type().width(), key_size = keys.width();
+    const int64_t group = heads / keys.size(1), first_head = key_head * group;
+    const int64_t position = sequence.length - sequence.token_count + token - sequence.first_token;
+    const float *queries = call.input(Attention::queries), *biases = call.input(Attention::bias);
+    const float *slopes = call.input(Attention::slopes), *sinks = call.input(Attention::sinks);
+    const auto bias_of = [&](int64_t head, int64_t key) {
+        const TensorType& type = call.input_type(Attention::bias);
+        return biases[(token * type.size(1) + head % type.size(1)) * type.width() + key];
+    };
+
+    std::vector<RunningSum> running(group);
+    for (int64_t i = 0; sinks && i < group; i++)
+        running[i] = {sinks[first_head + i], sinks[first_head + i] == -INFINITY ? 0.0f : 1.0f};
+    float stored_key[max_head_size], stored_value[max_head_size];
+    const int64_t begin = options.window > 0 ? std::max<int64_t>(0, position - options.window + 1) : 0;
+    for (int64_t key = begin; key < (options.causal ? position + 1 : sequence.length); key++) {
+        const int64_t page = call.input<int32_t>(Attention::page_table)[sequence.first_entry + key / page_tokens];
+        decode_row(call, Attention::keys, cache_row(keys, page, key_head, key), stored_key);
+        decode_row(call, options.value_slot(), cache_row(keys, page, key_head, key), stored_value);
+        for (int64_t head = first_head; head < first_head + group; head++) {
+            if (biases && bias_of(head, key) == -INFINITY) continue;
+            float score = options.scale * dot(queries + (token * heads + head) * key_size, stored_key, key_size);
+            if (options.soft_cap != 0) score = options.soft_cap * std::tanh(score / options.soft_cap);
+            if (biases)
+                score += (slopes ? slopes[head] : 1) * bias_of(head, key);
+            else if (slopes)
+                score -= slopes[head] * static_cast<float>(std::abs(position - key));
+            if (score != -INFINITY) running[head - first_head].add(score, stored_value, width);
+        }
+    }
+    float* y = call.output() + (token * heads + first_head) * width;
+    for (const RunningSum& done : running)
+        for (int64_t i = 0; i < width; i++) *y++ = done.total == 0 ? 0 : done.sums[i] / done.total;
 }
 
 void attention(const Call& call) {
-    const int64_t heads = call.output_type().size(1);
+    const int64_t heads = call.input_type(op::Attention::keys).size(1);
     for (int64_t index = 0; index < call.rows(call.input_type(op::Attention::sequences)); index++) {
         const op::SequenceSpan& sequence = call.input<op::SequenceSpan>(op::Attention::sequences)[index];
         call.pool().for_each(sequence.token_count * heads, [&](int64_t item, int) {
@@ -247,14 +283,14 @@ std::optional<Kernel> reference_kernel(const Node& node, int threads) {
     if (node.as<op::Shortlist>()) return shortlist_kernel();
     if (node.as<op::Sum>()) return kernel(sum);
     if (node.as<op::Gather>()) return kernel(gather);
-    if (node.as<op::MatMul>()) return kernel(matmul, node.inputs[op::MatMul::x].type.width());
+    if (node.as<op::MatMul>()) return kernel(matmul, matmul_rows * node.inputs[op::MatMul::x].type.width());
     if (node.as<op::Route>()) return make_kernel("route", route);
     if (node.as<op::ExpertMatMul>()) return kernel(expert_matmul, node.inputs[op::ExpertMatMul::x].type.width());
     if (node.as<op::Rope>()) return kernel(rope);
     if (const auto* rotation = node.as<op::Hadamard>()) return kernel(hadamard, rotation->block);
     if (node.as<op::CacheWrite>()) return kernel(cache_write);
     if (node.as<op::Attention>()) return kernel(attention);
-    return std::nullopt;
+    return array_kernel(node);
 }
 
 }  // namespace skiff::cpu

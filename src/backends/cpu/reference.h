@@ -9,4 +9,6 @@ std::optional<Kernel> reference_kernel(const Node& node, int threads);
 
 Kernel shortlist_kernel();
 
+std::optional<Kernel> array_kernel(const Node& node);
+
 }  // namespace skiff::cpu

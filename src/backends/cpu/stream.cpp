@@ -27,7 +27,7 @@ public:
     }
 
     Status launch(Plan& plan, const Bindings& bindings) override {
-        for (const Step& step : plan.schedule().steps) run(step, bindings);
+        for (const Step& step : plan.schedule().steps) SKIFF_TRY(run(step, bindings));
         return {};
     }
 
@@ -35,7 +35,7 @@ public:
         std::vector<double> seconds;
         for (const Step& step : plan.schedule().steps) {
             const auto start = std::chrono::steady_clock::now();
-            run(step, bindings);
+            SKIFF_TRY(run(step, bindings));
             seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
         }
         return seconds;
@@ -49,8 +49,10 @@ private:
         return {};
     }
 
-    void run(const Step& step, const Bindings& bindings) const {
-        (*std::any_cast<Task>(&step.kernel.body))(Call(step, bindings, pool_));
+    Status run(const Step& step, const Bindings& bindings) const {
+        Status status;
+        (*std::any_cast<Task>(&step.kernel.body))(Call(step, bindings, pool_, status));
+        return status;
     }
 
     ThreadPool& pool_;

@@ -13,6 +13,7 @@ struct Machine {
 
 std::optional<Kernel> matmul_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> head_matmul_kernel(const Machine& machine, const Node& node);
+std::optional<Kernel> plain_product_kernel(const Machine& machine, const Node& node);  // of either kind
 std::optional<Kernel> expert_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> router_kernel(const Machine& machine, const Node& node, const Bounds& bounds);
 std::optional<Kernel> attention_kernel(const Machine& machine, const Node& node, const Bounds& bounds);

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/nccl.h"
 #include "backends/cuda/nvidia_gpu.h"
 #include "backends/cuda/page_transfer.h"
 #include "backends/cuda/select.h"
@@ -39,7 +40,7 @@ Result<double> read_bandwidth(Gpu& gpu) {
     return static_cast<double>(bytes * repeats) / (milliseconds * 1e-3);
 }
 
-class CudaDevice : public Device {
+class CudaDevice : public Device, public Joinable {
 public:
     explicit CudaDevice(std::unique_ptr<NvidiaGpu> gpu) : gpu_(std::move(gpu)) {}
 
@@ -88,6 +89,17 @@ public:
                          [&](const Step& step) { return launches_of(step, bounds, gpu_->target()); });
     }
     Result<std::unique_ptr<Stream>> create_stream() override { return make_stream(*gpu_); }
+
+    Status can_join(std::span<Device* const> devices) const override {
+        for (const Device* device : devices)
+            if (!dynamic_cast<const CudaDevice*>(device)) return fail("NCCL does not reach {}", device->description());
+        return load_nccl();
+    }
+    Result<std::unique_ptr<Collective>> join(std::span<Device* const> devices) override {
+        std::vector<int> gpus;
+        for (const Device* device : devices) gpus.push_back(static_cast<const CudaDevice*>(device)->gpu_->index());
+        return join_with_nccl(gpus);
+    }
 
 private:
     std::unique_ptr<NvidiaGpu> gpu_;

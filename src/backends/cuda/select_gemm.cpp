@@ -75,6 +75,12 @@ std::optional<GemmShape> choose(const Product& product, const Target& target, st
     return best;
 }
 
+// For each block of rows, the sums to which several blocks contribute.
+int64_t meeting_places(const Product& product, const GemmShape& shape) {
+    if (is_present(product.mix)) return product.tokens;
+    return shape.splits > 1 ? shape.token_blocks : 0;
+}
+
 // The parts of the kernel's scratch.
 struct Staging {
     Staging(const Product& product, const GemmShape& shape)
@@ -83,10 +89,7 @@ struct Staging {
                             ? round_up(pairs_of(product), 8) + 8 * most_experts_used(product) + shape.block_tokens
                             : shape.token_blocks * shape.block_tokens),
           padded_columns(round_up(product.columns(), column_step)),
-          counters((is_present(product.mix) ? product.tokens
-                    : shape.splits > 1      ? shape.token_blocks
-                                            : 0) *
-                   shape.row_blocks) {
+          counters(shape.row_blocks * meeting_places(product, shape)) {
         const auto take = [&](int64_t size) {
             return scratch(std::exchange(bytes, bytes + round_up(size, tensor_alignment)));
         };

@@ -108,6 +108,8 @@ public:
     GpuStream(const Gpu& gpu, Owned stream) : gpu_(gpu), stream_(std::move(stream)) {}
     ~GpuStream() override { gpu_.enter().finish_stream(stream_.get()); }
 
+    Handle handle() const { return stream_.get(); }
+
     Status write(BufferRef destination, std::span<const std::byte> source) override {
         return gpu_.check(gpu_.enter().write(address_of(destination), source.data(), source.size(), stream_.get()),
                           "writing to the GPU");
@@ -200,5 +202,7 @@ Result<std::unique_ptr<Stream>> make_stream(const Gpu& gpu) {
     SKIFF_ASSIGN(Owned stream, create_stream(gpu.enter()));
     return std::make_unique<GpuStream>(gpu, std::move(stream));
 }
+
+Handle handle_of(Stream& stream) { return static_cast<GpuStream&>(stream).handle(); }
 
 }  // namespace skiff::cuda

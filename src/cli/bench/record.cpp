@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/strings.h"
+#include "cli/placement_flags.h"
 
 namespace skiff::cli {
 namespace {
@@ -22,7 +23,9 @@ std::string layers_text(const ContextOptions& options) {
     return layers == all_layers ? "all" : layers == fitted_layers ? "auto" : std::to_string(layers);
 }
 
-std::string split_mode_text(const ContextOptions& options) { return options.placement.one_device ? "none" : "layer"; }
+std::string split_mode_text(const ContextOptions& options) {
+    return std::string(name_of(options.placement.split_mode));
+}
 
 std::string shares_text(const ContextOptions& options) {
     std::string text;

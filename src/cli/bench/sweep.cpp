@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+
 namespace skiff::cli {
 namespace {
 
@@ -125,8 +127,8 @@ void Sweep::declare(Flags& flags) {
     flags.value("-ngl, --gpu-layers, --n-gpu-layers", "N,...",
                 "The last layers that they get, or auto; the CPU gets the rest (default: all)",
                 list_of(gpu_layers_, parse_gpu_layers));
-    flags.value("-sm, --split-mode", "layer|none,...", "Whether several of them share the layers (default: layer)",
-                list_of(one_device_, parse_split_mode));
+    flags.value("-sm, --split-mode", "layer|tensor|none,...", "How several of them share the model (default: layer)",
+                list_of(split_modes_, parse_split_mode));
     flags.value("-ts, --tensor-split", "N/N,...", "Each one's share (default: by their free memory)",
                 list_of(shares_, parse_shares));
     flags.value("-ot, --override-tensor", "REGEX=NAME;...,...", "The device of the tensors whose names match",
@@ -169,7 +171,7 @@ Result<std::vector<Setup>> Sweep::setups() const {
         return multiply(all, values, [=](Setup& s, const auto& value) { s.context.options.placement.*field = value; });
     };
     SKIFF_TRY(vary(gpu_layers_, &PlacementOptions::gpu_layers));
-    SKIFF_TRY(vary(one_device_, &PlacementOptions::one_device));
+    SKIFF_TRY(vary(split_modes_, &PlacementOptions::split_mode));
     SKIFF_TRY(vary(shares_, &PlacementOptions::shares));
     SKIFF_TRY(vary(overrides_, &PlacementOptions::overrides));
     SKIFF_TRY(vary(cpu_expert_layers_, &PlacementOptions::cpu_expert_layers));

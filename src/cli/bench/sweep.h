@@ -45,7 +45,8 @@ private:
     WorkerFlags workers_;
     std::vector<Case> pairs_;
     std::vector<Format> key_formats_, value_formats_;
-    std::vector<bool> reference_attention_, one_device_;
+    std::vector<bool> reference_attention_;
+    std::vector<SplitMode> split_modes_;
     bool deterministic_ = false;
 };
 

@@ -48,7 +48,7 @@ Result<std::unique_ptr<Context>> load_draft_context(const SpeculationOptions& op
     // It is small, and lies whole on one device: by default the one that has the model's last layers.
     const bool on_cpu = sizes.placement.gpu_layers == 0;
     const std::vector<std::string> listed = listed_devices(sizes.device);
-    const std::string& beside_model = sizes.placement.one_device ? listed.front() : listed.back();
+    const std::string& beside_model = sizes.placement.split_mode == SplitMode::none ? listed.front() : listed.back();
     sizes.device = options.device.value_or(on_cpu ? std::string(cpu_backend_name) : beside_model);
     sizes.placement = {};
     sizes.key_format = options.key_format;

@@ -78,13 +78,6 @@ Result<RawTensors> parse(const SharedBytes& file) {
     return tensors;
 }
 
-Result<RawTensors> read_one(const std::string& path) {
-    SKIFF_ASSIGN(const auto file, MappedFile::open(path));
-    auto tensors = parse(SharedBytes::in_file(file, 0, file->bytes().size()));
-    if (!tensors) return tensors.error().within(path);
-    return tensors;
-}
-
 Result<RawTensors> read_shards(const std::string& folder, const std::string& index_path) {
     SKIFF_ASSIGN(const json index, read_json_object(index_path));
     const auto weight_map = index.find("weight_map");
@@ -97,7 +90,7 @@ Result<RawTensors> read_shards(const std::string& folder, const std::string& ind
         if (shard.empty() || ("/" + shard).find("/../") != std::string::npos || printable(shard, 1024) != shard)
             return fail("{}: the shard of {} should be a file in the folder", index_path, printable(name));
         if (seen.insert(shard).second) {
-            SKIFF_ASSIGN(RawTensors more, read_one(fmt::format("{}/{}", folder, shard)));
+            SKIFF_ASSIGN(RawTensors more, read_safetensors_file(fmt::format("{}/{}", folder, shard)));
             tensors.merge(more);
             if (!more.empty()) return fail("{}: tensor {} is in two shards", folder, printable(more.begin()->first));
         }
@@ -109,10 +102,17 @@ Result<RawTensors> read_shards(const std::string& folder, const std::string& ind
 
 }  // namespace
 
+Result<RawTensors> read_safetensors_file(const std::string& path) {
+    SKIFF_ASSIGN(const auto file, MappedFile::open(path));
+    auto tensors = parse(SharedBytes::in_file(file, 0, file->bytes().size()));
+    if (!tensors) return tensors.error().within(path);
+    return tensors;
+}
+
 Result<RawTensors> read_safetensors(const std::string& folder) {
     std::error_code ignored;
     const auto has = [&](const char* name) { return std::filesystem::exists(folder + name, ignored); };
-    if (has("/model.safetensors")) return read_one(folder + "/model.safetensors");
+    if (has("/model.safetensors")) return read_safetensors_file(folder + "/model.safetensors");
     if (has("/model.safetensors.index.json")) return read_shards(folder, folder + "/model.safetensors.index.json");
     if (has("/pytorch_model.bin") || has("/pytorch_model.bin.index.json"))
         return fail("{}: the weights are PyTorch pickles, which Skiff does not load; save them as safetensors", folder);

@@ -18,6 +18,7 @@ struct RawTensor {
 
 using RawTensors = std::map<std::string, RawTensor>;
 
+Result<RawTensors> read_safetensors_file(const std::string& path);
 // Reads model.safetensors, or the shards that model.safetensors.index.json names.
 Result<RawTensors> read_safetensors(const std::string& folder);
 

@@ -12,12 +12,16 @@ namespace {
 using op::Attention;
 
 static_assert(flash_keys == page_tokens);
+
+// The class that multiplies: FlashBand, TiledBand, DottedBand or RunBand.
+enum class Method { floats, tiles, row_dots, runs };
+
 struct PagedSizes : FlashSizes {
     int64_t cache_heads, sharing;  // `sharing` heads read each cache head
     int64_t bands;                 // an upper bound
-    bool on_tiles, on_row_dots, on_runs;
+    Method method = Method::floats;
 
-    int rows() const { return on_runs ? RunBand::rows : band_rows(); }
+    int rows() const { return method == Method::runs ? RunBand::rows : band_rows(); }
 };
 
 // Each four rows decode the keys again, which matrix tiles soon beat.
@@ -35,11 +39,11 @@ PagedSizes sizes_for(const Job& job) {
     const bool is_few = all_rows < 64;
     const int64_t wanted_rows = tuning.band_rows ? std::min<int64_t>(all_rows, tuning.band_rows) : all_rows;
     if (is_few && DottedBand::suits(job, job.input(Attention::keys), values)) {
-        sizes.on_row_dots = true;
+        sizes.method = Method::row_dots;
     } else if (all_rows <= most_run_rows(job) && RunBand::suits(job, job.input(Attention::keys), values)) {
-        sizes.on_runs = true;
+        sizes.method = Method::runs;
     } else if (const auto rows = TiledBand::choose_rows(job, job.input(Attention::keys), values, wanted_rows)) {
-        sizes.on_tiles = true;
+        sizes.method = Method::tiles;
         sizes.team_rows = *rows / flash_teams;
     } else if (!is_few) {
         sizes.team_rows = static_cast<int>(std::min<int64_t>(most_team_rows(job), wanted_rows / flash_teams));
@@ -52,7 +56,7 @@ PagedSizes sizes_for(const Job& job) {
         const int64_t busy = std::max<int64_t>((sizes.bands - sequences) * sizes.cache_heads, sizes.cache_heads);
         const int64_t pages = job.input(Attention::page_table).shape[0].bound(job.bounds);
         // Tall bands on tiles take most of a compute unit's registers.
-        const int usual = sizes.on_tiles && sizes.band_rows() > tile_size ? 2 : 4;
+        const int usual = sizes.method == Method::tiles && sizes.band_rows() > tile_size ? 2 : 4;
         const int64_t room = (tuning.key_splits && is_few ? tuning.key_splits : usual) * job.gpu.compute_units;
         sizes.splits = static_cast<int>(std::clamp<int64_t>(std::min(room / busy, pages), 1, 64));
     }
@@ -66,35 +70,36 @@ struct Band {
     U32 first_row, end_row;
 };
 
+Launch start_launch(const Job& job, const PagedSizes& sizes) {
+    switch (sizes.method) {
+        case Method::tiles: return {job, "attention_tiles", TiledBand::group_size(sizes, job.gpu.subgroup_size)};
+        case Method::row_dots: return {job, "attention_dots", DottedBand::group_size};
+        case Method::runs: return {job, "attention_runs", RunBand::group_size(job, job.input(Attention::keys))};
+        case Method::floats: break;
+    }
+    return {job, "attention", flash_group_size};
+}
+
 class BandKernel {
 public:
     BandKernel(const Attention& op, const Job& job, const PagedSizes& sizes)
         : op_(op),
           job_(job),
           sizes_(sizes),
-          launch_(job,
-                  sizes.on_tiles      ? "attention_tiles"
-                  : sizes.on_row_dots ? "attention_dots"
-                  : sizes.on_runs     ? "attention_runs"
-                                      : "attention",
-                  sizes.on_tiles      ? TiledBand::group_size(sizes, job.gpu.subgroup_size)
-                  : sizes.on_row_dots ? DottedBand::group_size
-                  : sizes.on_runs     ? RunBand::group_size(job, job.input(Attention::keys))
-                                      : flash_group_size),
+          launch_(start_launch(job, sizes)),
           keys_(launch_, job, Attention::keys),
           values_(op.latent_size ? keys_ : Matrix(launch_, job, Attention::values)),
           sequences_(launch_.input<U32>(Attention::sequences)),
           page_table_(launch_.input<U32>(Attention::page_table)),
           bias_(launch_.optional_input<F32>(Attention::bias)),
           slopes_(launch_.optional_input<F32>(Attention::slopes)) {
-        if (sizes.on_tiles)
-            tiled_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
-        else if (sizes.on_row_dots)
-            dotted_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
-        else if (sizes.on_runs)
-            runs_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks, keys_, values_);
-        else
-            flash_.emplace(launch_, job, sizes, Attention::queries, Attention::sinks);
+        constexpr int queries = Attention::queries, sinks = Attention::sinks;
+        switch (sizes.method) {
+            case Method::tiles: tiled_.emplace(launch_, job, sizes, queries, sinks, keys_, values_); break;
+            case Method::row_dots: dotted_.emplace(launch_, job, sizes, queries, sinks, keys_, values_); break;
+            case Method::runs: runs_.emplace(launch_, job, sizes, queries, sinks, keys_, values_); break;
+            case Method::floats: flash_.emplace(launch_, job, sizes, queries, sinks); break;
+        }
     }
 
     PortableLaunch record() {
@@ -216,7 +221,7 @@ int64_t scratch_bytes(const Attention& /*op*/, const Job& job) { return sizes_fo
 Launches build(const Attention& op, const Job& job) {
     const PagedSizes sizes = sizes_for(job);
     GpuTraits gpu = job.gpu;
-    if (sizes.on_row_dots) gpu.subgroup_size = gpu.row_dot_lanes;
+    if (sizes.method == Method::row_dots) gpu.subgroup_size = gpu.row_dot_lanes;
     Launches launches = {BandKernel(op, {job.node, job.bounds, gpu}, sizes).record()};
     if (sizes.merges(job)) launches.push_back(merge_splits(job, Attention::sinks, sizes.splits > 1));
     return launches;

@@ -8,8 +8,6 @@ namespace {
 
 constexpr int block_size = CacheBlock::size;
 
-Bool is_nan(F32 value) { return (bits_of(value) & 0x7fffffff) > 0x7f800000; }
-
 U32 to_f16(F32 value) { return choose(is_nan(value), (bits_of(value) >> 16 & 0x8000) | 0x7e00, pack_f16(value, 0)); }
 
 U32 to_bf16(F32 value) {

@@ -36,6 +36,17 @@ Launches build(const op::PoolTokens& op, const Job& job);
 Launches build(const op::Indexer& op, const Job& job);
 Launches build(const op::SparseAttention& op, const Job& job);
 Launches build(const op::NgramEmbedding& op, const Job& job);
+Launches build(const op::Iota& op, const Job& job);
+Launches build(const op::Convert& op, const Job& job);
+Launches build(const op::Clone& op, const Job& job);
+Launches build(const op::Maximum& op, const Job& job);
+Launches build(const op::Fold& op, const Job& job);
+Launches build(const op::Take& op, const Job& job);
+Launches build(const op::ScatterAdd& op, const Job& job);
+Launches build(const op::Sort& op, const Job& job);
+Launches build(const op::Convolution& op, const Job& job);
+Launches build(const op::LinearScan& op, const Job& job);
+Launches build(const op::Custom& op, const Job& job);
 
 int64_t scratch_bytes(const op::MatMul& op, const Job& job);
 int64_t scratch_bytes(const op::StateScan& op, const Job& job);
@@ -45,5 +56,7 @@ int64_t scratch_bytes(const op::Attention& op, const Job& job);
 int64_t scratch_bytes(const op::TopK& op, const Job& job);
 int64_t scratch_bytes(const op::Indexer& op, const Job& job);
 int64_t scratch_bytes(const op::SparseAttention& op, const Job& job);
+int64_t scratch_bytes(const op::Sort& op, const Job& job);
+int64_t scratch_bytes(const op::Convolution& op, const Job& job);
 
 }  // namespace skiff::portable

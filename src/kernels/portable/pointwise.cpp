@@ -26,6 +26,8 @@ Index broadcast_position(const Shape& operand, const Shape& result, Index elemen
 }
 
 F32 sign(F32 x) { return choose(x > 0, F32(1), choose(x < 0, F32(-1), F32(0))); }
+F32 floor(F32 x) { return choose(round(x) > x, round(x) - 1, round(x)); }
+F32 one_if(Bool condition) { return choose(condition, F32(1), F32(0)); }
 
 }  // namespace
 
@@ -53,6 +55,19 @@ F32 evaluate(const Expression& expression, const std::vector<F32>& operands) {
             case Function::softplus: stack.back() = softplus(stack.back()); break;
             case Function::abs: stack.back() = abs(stack.back()); break;
             case Function::sign: stack.back() = sign(stack.back()); break;
+            case Function::sin: stack.back() = sin(stack.back()); break;
+            case Function::cos: stack.back() = cos(stack.back()); break;
+            case Function::floor: stack.back() = floor(stack.back()); break;
+            case Function::detach: break;
+            case Function::less: combine([](F32 a, F32 b) { return one_if(a < b); }); break;
+            case Function::less_equal: combine([](F32 a, F32 b) { return one_if(a <= b); }); break;
+            case Function::equal: combine([](F32 a, F32 b) { return one_if(a == b); }); break;
+            case Function::where: {
+                const F32 otherwise = stack.back();
+                stack.pop_back();
+                combine([&](F32 condition, F32 a) { return choose(condition == 0, otherwise, a); });
+                break;
+            }
             case Function::min: combine([](F32 a, F32 b) { return min(a, b); }); break;
             case Function::max: combine([](F32 a, F32 b) { return max(a, b); }); break;
         }

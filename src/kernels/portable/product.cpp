@@ -107,13 +107,14 @@ SquareProduct::Factor::Factor(Launch& launch, const Job& job, int slot, int part
       parts(part_count),
       words(parts * square * square_stride) {}
 
-void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column) const {
+void SquareProduct::Factor::stage(const RowOf& row_of, U32 first_column, const RunOf& run_of) const {
     constexpr int runs = step_columns / run_length;
     loop(invocation(), square * runs, workgroup_size(), [&](U32 item) {
         const Index row = row_of(item / runs);
         const U32 column = first_column + item % runs * run_length;
-        Run values =
-            matrix.width() % step_columns == 0 ? matrix.load(row, column) : matrix.load_or_zeros(true, row, column);
+        Run values = run_of                               ? run_of(item / runs, column)
+                     : matrix.width() % step_columns == 0 ? matrix.load(row, column)
+                                                          : matrix.load_or_zeros(true, row, column);
         const F32 inverse_unit = inverse_of_unit(units[row]);
         for (F32& value : values) value = value * inverse_unit;
         const U32 place = item / runs * square_stride + item % runs * (run_length / 2);
@@ -143,13 +144,13 @@ SquareProduct::SquareProduct(Launch& launch, const Job& job)
       weight_(launch, job, MatMul::weight, job.input(MatMul::weight).format == Format::f32 ? 2 : 1),
       finished_(subgroups * tile_elements) {}
 
-void SquareProduct::compute(const RowOf& x_row, const RowOf& weight_row,
-                            const std::function<void(U32, U32, F32)>& emit) const {
+void SquareProduct::compute(const RowOf& x_row, const RowOf& weight_row, const std::function<void(U32, U32, F32)>& emit,
+                            const RunOf& x_run) const {
     const U32 subgroup = invocation() / subgroup_size();
     const U32 own_token = subgroup / 2 * (square / 2), own_row = subgroup % 2 * (square / 2);
     const std::array<SumTile, 4> sums;
-    loop(0, x_.matrix.width(), step_columns, [&](U32 first_column) {
-        x_.stage(x_row, first_column);
+    loop(0, weight_.matrix.width(), step_columns, [&](U32 first_column) {
+        x_.stage(x_row, first_column, x_run);
         weight_.stage(weight_row, first_column);
         barrier();
         const auto multiply = [&](int x_part, int weight_part) {

@@ -25,19 +25,22 @@ public:
     static constexpr int size = 4 * tile_size, subgroups = 4;
     // From a row or a column of the square to a row of its factor. Past the factor's end, any of its rows will do.
     using RowOf = std::function<Index(U32)>;
+    // From a row of the square and a column to the values there, for a factor that is not stored as a matrix.
+    using RunOf = std::function<Run(U32, U32)>;
 
     // Without subgroups, four invocations would do all of it.
     static bool suits(const GpuTraits& gpu) { return gpu.subgroup_size > 1 && !gpu.deterministic; }
 
     SquareProduct(Launch& launch, const Job& job);
     // Calls emit(row of x, row of the weight, product), with both rows counted within the square.
-    void compute(const RowOf& x_row, const RowOf& weight_row, const std::function<void(U32, U32, F32)>& emit) const;
+    void compute(const RowOf& x_row, const RowOf& weight_row, const std::function<void(U32, U32, F32)>& emit,
+                 const RunOf& x_run = {}) const;
 
 private:
     // One factor's rows, passing through workgroup memory as f16. A second part holds what rounding the first left.
     struct Factor {
         Factor(Launch& launch, const Job& job, int slot, int part_count);
-        void stage(const RowOf& row_of, U32 first_column) const;
+        void stage(const RowOf& row_of, U32 first_column, const RunOf& run_of = {}) const;
         std::array<FactorTile, 2> tiles(FactorTile::Side side, int part, U32 row, int column) const;
 
         Matrix matrix;

@@ -86,6 +86,19 @@ Launches build(const op::Sum& /*op*/, const Job& job) {
     })};
 }
 
+Launches build(const op::Maximum& op, const Job& job) {
+    const TensorType& type = job.input(op.x);
+    Launch launch(job, "maximum", group_size_for(type.width()));
+    const Input<F32> x = launch.input<F32>(op.x);
+    const Output<F32> output = launch.output();
+    return {for_each_row(launch, job, type, [&](Index row) {
+        Var<F32> own(-INFINITY);
+        loop(invocation(), type.width(), workgroup_size(), [&](U32 i) { own = max(own, x[row * type.width() + i]); });
+        const F32 greatest = team_reduce(Reduction::max, workgroup_size(), own);
+        when(invocation() == 0, [&] { output[row] = greatest; });
+    })};
+}
+
 Launches build(const op::Norm& op, const Job& job) { return {normalize(op, job)}; }
 Launches build(const op::ResidualNorm& op, const Job& job) { return {normalize(op.norm, job)}; }
 

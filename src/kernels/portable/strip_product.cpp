@@ -11,7 +11,7 @@ namespace {
 
 using op::MatMul;
 
-constexpr int most_slices = 16;
+constexpr int usual_slices = 8;
 static_assert(chunk_runs == Strips::rows);
 // A token's chunk in workgroup memory: the bytes of each run, then each one's scale and sum. The padding spreads
 // chunks over memory banks.
@@ -24,7 +24,7 @@ public:
     IntegerKernel(const Job& job, int output_index)
         : job_(job),
           strips_(job.input(MatMul::weight + output_index)),
-          rounds_(ceil_div(strips_.chunks, job.gpu.tuning.strip_slices ? job.gpu.tuning.strip_slices : most_slices)),
+          rounds_(ceil_div(strips_.chunks, job.gpu.tuning.strip_slices ? job.gpu.tuning.strip_slices : usual_slices)),
           slices_(round_up(ceil_div(strips_.chunks, rounds_), ceil_div(job.gpu.subgroup_size, Strips::rows))),
           team_tokens_(choose_team_tokens()),
           launch_(job, "strip_matvec", slices_ * Strips::rows),
@@ -40,8 +40,8 @@ public:
 
     PortableLaunch record() {
         // Workgroups of the same strip are neighbours, so that it comes from memory once.
-        const U32 token_groups = token_bound() == 1 ? U32(1) : ceil_div(tokens_, team_tokens_);
-        when(tokens_ > 0 && workgroup_index() < token_groups * strips_.count, [&] {
+        const U32 token_groups = ceil_div(tokens_read(), team_tokens_);
+        when(workgroup_index() < token_groups * strips_.count, [&] {
             const U32 first_token = workgroup_index() % token_groups * team_tokens_;
             const U32 first_row = workgroup_index() / token_groups * Strips::rows;
             loop(0, rounds_, 1, [&](U32 round) { add_chunk(first_token, first_row, round * slices_ + slice_); });
@@ -52,6 +52,8 @@ public:
 
 private:
     int64_t token_bound() const { return job_.output().shape[0].bound(job_.bounds); }
+    // With room for one token, no load waits for the count: only the write heeds it.
+    U32 tokens_read() const { return token_bound() == 1 ? U32(1) : tokens_; }
     int choose_team_tokens() const {
         const int64_t memory = job_.gpu.workgroup_memory_bytes;
         if (token_bound() == 1) return 1;
@@ -68,7 +70,7 @@ private:
         std::vector<std::pair<Run, F32>> inputs;
         inputs.reserve(team_tokens_);
         for (int t = 0; t < team_tokens_; t++)
-            inputs.push_back(x_.load(min(first_token + t, tokens_ - 1), min(column, x_.width() - run_length)));
+            inputs.push_back(x_.load(min(first_token + t, tokens_read() - 1), min(column, x_.width() - run_length)));
         // The weights arrive while x is rounded.
         std::vector<HeldBlocks> held;
         held.reserve(weight_count_);

@@ -540,7 +540,10 @@ private:
 }  // namespace spirv
 
 std::vector<uint32_t> print_spirv(const kl::Program& program, const SpirvFeatures& features) {
-    return spirv::Printer(kl::lower(program, features.native), features).print();
+    // NVIDIA's driver 580 miscompiles some chains of 64-bit divisions.
+    kl::NativeOps native = features.native;
+    native.index_division = false;
+    return spirv::Printer(kl::lower(program, native), features).print();
 }
 
 }  // namespace skiff

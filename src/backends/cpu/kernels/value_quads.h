@@ -39,7 +39,7 @@ struct QuadWeights {
             largest = larger(as<I32>(product) & 0x7fffffff, largest);
             offsets[token / lanes % 2] = multiply_add(own, load(factors.offsets + token), offsets[token / lanes % 2]);
         }
-        unit = std::bit_cast<float>(largest_lane(largest)) * (1.0f / (127 * 256)),
+        unit = std::bit_cast<float>(largest_lane(largest)) * (1.0f / (127 * 256));
         offset = sum_of_lanes(offsets[0] + offsets[1]);
     }
 

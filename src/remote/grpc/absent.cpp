@@ -1,4 +1,4 @@
-// Stands in for grpc/ in a build without gRPC's headers.
+// Stands in for the rest of this folder in a build without gRPC's headers.
 #include "remote/link.h"
 
 namespace skiff::remote {

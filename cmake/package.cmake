@@ -1,0 +1,13 @@
+# What `./dev package` makes of the installed files.
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+set(CPACK_PACKAGE_FILE_NAME skiff-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Runs language models on the CPU or a GPU")
+set(CPACK_PACKAGE_DESCRIPTION "An inference engine and tensor library that reads GGUF files and Hugging Face folders.")
+set(CPACK_PACKAGE_CONTACT "The Skiff authors")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, libvulkan1")
+include(CPack)

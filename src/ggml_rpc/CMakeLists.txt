@@ -1,0 +1,1 @@
+skiff_module(ggml_rpc USES remote COLD)

@@ -1,0 +1,1 @@
+skiff_module(tensor USES kernels gguf COLD)

@@ -1,0 +1,1 @@
+skiff_module(train USES engine tensor COLD)
