@@ -112,6 +112,10 @@ Result<Capabilities> capabilities_of(cl_device_id device) {
     if (!value_of<cl_bool>(device, CL_DEVICE_ENDIAN_LITTLE)) return fail("{} is big-endian", found.name);
     found.features.exact_division =
         value_of<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    found.build_options = found.features.exact_division ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    // Optimizing, PoCL 3.1 runs the wrong invocations of branches that hold barriers.
+    if (to_lower_ascii(text(CL_DEVICE_VERSION)).find("pocl") != std::string::npos)
+        found.build_options += " -cl-opt-disable";
     if (without.empty()) choose_subgroups(found);
     return found;
 }

@@ -68,6 +68,7 @@ struct Capabilities {
     int64_t memory_bytes, largest_allocation, largest_workgroup;
     GpuTraits traits;
     OpenClFeatures features;
+    std::string build_options;
 };
 
 // Fails with what the device lacks. SKIFF_OPENCL_WITHOUT=subgroups keeps to standard OpenCL.

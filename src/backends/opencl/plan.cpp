@@ -14,7 +14,7 @@ Result<cl_program> Programs::find(const kl::Program& program) {
 
 Result<Owned<cl_program>> Programs::build(Result<Owned<cl_program>> program, const std::string& doing) const {
     SKIFF_TRY(program);
-    const char* options = capabilities_.features.exact_division ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    const char* options = capabilities_.build_options.c_str();
     const Status built =
         check(cl.BuildProgram(program->get(), 1, &capabilities_.device, options, nullptr, nullptr), doing);
     if (built) return program;
@@ -24,7 +24,8 @@ Result<Owned<cl_program>> Programs::build(Result<Owned<cl_program>> program, con
 
 Result<Owned<cl_program>> Programs::compile(const std::string& name, const std::string& source) const {
     const std::string doing = "compiling kernel " + name;
-    const std::string key = fmt::format("{} {} {}", capabilities_.name, capabilities_.driver, source);
+    const std::string key =
+        fmt::format("{} {} {} {}", capabilities_.name, capabilities_.driver, capabilities_.build_options, source);
     // A binary that the driver no longer takes is only a miss.
     if (const std::optional<std::string> stored = disk_.find(key)) {
         const size_t size = stored->size();
