@@ -9,6 +9,7 @@
 
 #include "base/strings.h"
 #include "device/registry.h"
+#include "graph/ops.h"
 
 namespace skiff::cli {
 namespace {
@@ -54,12 +55,18 @@ void declare_placement(Flags& flags, std::string& devices, PlacementOptions& pla
                     placement.overrides.insert(placement.overrides.end(), more.begin(), more.end());
                     return {};
                 });
-    flags.toggle("-cmoe, --cpu-moe", "Keep all experts on the CPU", [&placement](const std::string& /*text*/) {
+    flags.toggle("-cmoe, --cpu-moe", "Put all experts on the CPU", [&placement](const std::string& /*text*/) {
         placement.cpu_expert_layers = max_count;
         return Status();
     });
-    flags.integer("-ncmoe, --n-cpu-moe", "Keep the experts of the first N layers on the CPU",
+    flags.integer("-ncmoe, --n-cpu-moe", "Put the experts of the first N layers on the CPU",
                   placement.cpu_expert_layers, 0);
+    flags.value("--hot-experts", "N",
+                "Of each block with experts on the CPU, the GPU keeps the N most used (default: auto, as many as fit)",
+                parsing_into(placement.hot_experts, parse_hot_experts));
+    flags.toggle("--no-op-offload", "Never send the CPU's experts to the GPU for a long prompt",
+                 placement.streams_experts, false);
+    flags.ignore("--op-offload");
     flags.value("-fitt, --fit-target", "MIB,...", "Memory to leave free on each device (default: 0)",
                 parsing_into(placement.margins, parse_margins));
 }
@@ -80,6 +87,11 @@ Result<int64_t> parse_gpu_layers(std::string_view text) {
     if (parse_choice(text, {"auto"})) return fitted_layers;
     if (parse_choice(text, {"all"})) return all_layers;
     return parse_integer(text, all_layers);
+}
+
+Result<int64_t> parse_hot_experts(std::string_view text) {
+    if (parse_choice(text, {"auto"})) return fitted_experts;
+    return parse_integer(text, 0, max_experts);
 }
 
 // llama.cpp's "row" also has all devices work on each layer.

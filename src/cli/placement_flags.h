@@ -11,6 +11,7 @@ void declare_placement(Flags& flags, std::string& devices, PlacementOptions& pla
 // Each reads one value of the flag that it is named for. A list within it is parted by commas or slashes.
 Result<std::string> parse_devices(std::string_view text);
 Result<int64_t> parse_gpu_layers(std::string_view text);
+Result<int64_t> parse_hot_experts(std::string_view text);
 Result<SplitMode> parse_split_mode(std::string_view text);
 Result<std::vector<float>> parse_shares(std::string_view text);
 Result<std::vector<int64_t>> parse_margins(std::string_view text);

@@ -7,7 +7,6 @@
 #include "base/strings.h"
 #include "device/registry.h"
 #include "engine/adapters.h"
-#include "engine/deployment.h"
 #include "engine/trace.h"
 
 namespace skiff {
@@ -81,12 +80,12 @@ Result<std::unique_ptr<Context>> Context::load(const ModelFile& file, const Cont
     traced.fit_to_context(sizing.options.context_tokens);
     log_message(LogLevel::info, "{} on {}: {} of weights, a context of {} tokens", model.family, descriptions,
                 format_bytes(model.stored_bytes), sizing.options.context_tokens);
-    SKIFF_ASSIGN(ModelGraph graph, prepare_for(deployment.split, std::move(traced.model)));
+    SKIFF_ASSIGN(ModelGraph graph, prepare_for(deployment.rewrite, std::move(traced.model)));
     SKIFF_ASSIGN(std::unique_ptr<Runtime> runtime,
                  Runtime::load(std::move(deployment.devices), std::move(graph), std::move(deployment.placement),
                                sizing.limits, workspace_bytes));
     std::unique_ptr<Context> context(new Context(file, std::move(model), sizing, std::move(runtime)));
-    context->split_ = std::move(deployment.split);
+    context->rewrite_ = std::move(deployment.rewrite);
     return context;
 }
 
@@ -103,7 +102,7 @@ Status Context::recover() {
         SKIFF_ASSIGN(TracedModel traced, trace_as_asked(*file_, options_));
         SKIFF_TRY(apply_adapters(traced, *file_, options_.adapters));
         traced.fit_to_context(options_.context_tokens);
-        return prepare_for(split_, std::move(traced.model));
+        return prepare_for(rewrite_, std::move(traced.model));
     }));
     log_message(LogLevel::notice, "the model's devices are in use again, with an empty cache");
     return {};

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "cache/cache.h"
+#include "engine/deployment.h"
 #include "engine/options.h"
 #include "engine/prediction.h"
 #include "runtime/runtime.h"
-#include "runtime/tensor_split.h"
 #include "text/vocabulary.h"
 
 namespace skiff {
@@ -73,6 +73,7 @@ public:
     // The first of them that is not the CPU, if any.
     Device& device();
     const Traffic& traffic() const { return runtime_->traffic(); }
+    ExpertCounts expert_counts() const { return runtime_->expert_counts(); }
     // The most rows that one step gives.
     int64_t step_outputs() const { return runtime_->limits().outputs; }
     const Cache& cache() const { return cache_; }
@@ -152,7 +153,7 @@ private:
     ModelInfo model_;
     ContextOptions options_;
     bool memory_limits_context_;
-    std::optional<TensorSplit> split_;
+    Rewrite rewrite_;
     std::unique_ptr<Runtime> runtime_;
     Cache cache_;
 

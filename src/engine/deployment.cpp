@@ -8,32 +8,16 @@
 #include "device/collective.h"
 #include "device/registry.h"
 #include "device/remote.h"
+#include "engine/expert_help.h"
 #include "engine/model_layers.h"
 
 namespace skiff {
 namespace {
 
-// Rather than leave the context shorter than this, more devices are used.
-constexpr int64_t least_fitted_context = 4096;
-
 // "cuda" and "cuda0" are one device.
 std::string numbered(std::string_view name) {
     const bool has_number = !name.empty() && name.back() >= '0' && name.back() <= '9';
     return to_lower_ascii(name) + (has_number ? "" : "0");
-}
-
-// The greatest number up to `most` that passes a test, or 0.
-Result<int64_t> most_that_pass(int64_t most, const std::function<Result<bool>(int64_t)>& passes) {
-    int64_t least = 0;
-    while (least < most) {
-        const int64_t middle = most - (most - least) / 2;
-        SKIFF_ASSIGN(const bool passed, passes(middle));
-        if (passed)
-            least = middle;
-        else
-            most = middle - 1;
-    }
-    return least;
 }
 
 class Deployer {
@@ -43,6 +27,7 @@ public:
           options_(options),
           wanted_(options.placement),
           layers_(traced.model, wanted_.overrides),
+          help_(traced.model, options, [this](int device) { return size_for(device); }),
           plan_{std::vector<int>(layers_.count()), std::vector<bool>(layers_.count())} {}
 
     Result<Deployment> run() && {
@@ -50,7 +35,7 @@ public:
         SKIFF_TRY(follow_overrides());
         SKIFF_TRY(share_layers());
         SKIFF_TRY(size());
-        if (!is_satisfying() && options_.device.empty() && wanted_.split_mode == SplitMode::layer &&
+        if (!is_satisfying(sizing_) && options_.device.empty() && wanted_.split_mode == SplitMode::layer &&
             wanted_.shares.empty()) {
             SKIFF_TRY(list_siblings());
             if (listed_.size() > 1) {
@@ -60,11 +45,17 @@ public:
         }
         const bool may_spill = wanted_.gpu_layers == fitted_layers && wanted_.shares.empty() &&
                                (listed_.size() > 1 || !is_host(listed_[0]));
-        if (!is_satisfying() && may_spill) {
+        const bool spills = !is_satisfying(sizing_) && may_spill;
+        if (spills) {
             SKIFF_TRY(fit());
             SKIFF_TRY(size());
         }
         if (sizing_.shortage) return *sizing_.shortage;
+        if (help_.is_possible()) {
+            SKIFF_TRY(help_.choose_streaming());
+            SKIFF_TRY(help_.choose_hot_experts(spills));
+            SKIFF_TRY(size());
+        }
         report();
         return std::move(*this).without_idle_devices();
     }
@@ -80,6 +71,7 @@ private:
         names_.push_back(name.empty() ? std::string(device->backend()) : name);
         free_bytes_.push_back(device->free_memory());
         SKIFF_TRY(check_reachable(*device));
+        help_.add_device(*device);
         devices_.push_back(std::move(device));
         const int index = static_cast<int>(devices_.size()) - 1;
         if (is_host(index)) plan_.host = index;
@@ -189,18 +181,28 @@ private:
         return options_.deterministic ? fail("--deterministic asks for one order") : joinable->can_join(members);
     }
 
+    const RewrittenModel* rewritten() const {
+        return split_ ? &split_model_ : help_.rewritten() ? &*help_.rewritten() : nullptr;
+    }
     // Of the model that runs.
-    const Placement& placement() const { return split_ ? split_model_.placement : whole_placement_; }
+    const Placement& placement() const { return rewritten() ? rewritten()->placement : whole_placement_; }
 
-    Result<Sizing> size_for(std::optional<int> only_device) {
+    Status place() {
         const int count = static_cast<int>(devices_.size());
-        SKIFF_ASSIGN(whole_placement_, layers_.place(plan_, count));
+        std::vector<int> wishes = layers_.wishes(plan_);
+        SKIFF_ASSIGN(whole_placement_, place_nodes(traced_.model, wishes, count));
+        SKIFF_TRY(help_.place(std::move(wishes), whole_placement_, plan_.host));
         if (splits_tensors()) {
             split_ = {shares(), whole_placement_.nodes, layers_.overridden_nodes(), count, check_joinable().ok()};
             SKIFF_ASSIGN(split_model_, split_tensors(traced_.model, *split_));
             if (!split_model_.placement.side_by_side) split_.reset();
         }
-        const PlacedModel placed = {split_ ? split_model_.model : traced_.model, placement(), devices_};
+        return {};
+    }
+
+    Result<Sizing> size_for(std::optional<int> only_device) {
+        SKIFF_TRY(place());
+        const PlacedModel placed = {rewritten() ? rewritten()->model : traced_.model, placement(), devices_};
         return choose_sizes(traced_, placed, free_bytes_, options_, only_device);
     }
 
@@ -209,19 +211,12 @@ private:
         return {};
     }
 
-    static bool is_satisfying(const Sizing& sizing) {
-        if (sizing.shortage) return false;
-        return !sizing.memory_limits_context || sizing.options.context_tokens >= least_fitted_context;
-    }
-    bool is_satisfying() const { return is_satisfying(sizing_); }
-
     // Where tensors are split, what one device takes on weighs on all.
     Result<bool> has_room(int taker) {
         for (const int device : splits_tensors() ? listed_ : std::vector{taker}) {
             if (is_host(device)) continue;  // what it cannot hold has no other place to go
             SKIFF_ASSIGN(const Sizing sizing, size_for(device));
-            if (!is_satisfying(sizing) || (options_.snapshots < 0 && sizing.options.snapshots < chat_snapshots))
-                return false;
+            if (!is_roomy(sizing, options_)) return false;
         }
         return true;
     }
@@ -240,7 +235,14 @@ private:
         }
         if (!is_enough) SKIFF_TRY(splits_tensors() ? fill_with_split_layers() : fill_with_layers());
         if (!layers_.has_experts()) return {};
+        SKIFF_TRY(place());
+        SKIFF_TRY(help_.choose_streaming());
+        SKIFF_ASSIGN(const std::vector<int> hot_devices, help_.devices_for_hot_experts());
         for (const int device : listed_) SKIFF_TRY(fill_with_experts(device, kept_on_host));
+        SKIFF_TRY(place());
+        if (!help_.are_many_on_host()) return {};
+        for (int64_t layer = 0; layer < layers_.count(); layer++)
+            if (std::ranges::count(hot_devices, plan_.devices[layer]) > 0) plan_.experts_on_host[layer] = true;
         return {};
     }
 
@@ -290,11 +292,14 @@ private:
             const MemoryUse& use = sizing_.memory[device];
             const std::vector<bool> has_part = split_ ? split_model_.has_part[device] : std::vector<bool>();
             log_message(is_plain ? LogLevel::info : LogLevel::notice,
-                        "{} has {}: {} of weights, {} of cache and {} to work in, of {} free", names_[device],
-                        layers_.describe(plan_, whole_placement_, device, has_part), format_bytes(use.weight_bytes),
-                        format_bytes(use.cache_bytes), format_bytes(use.working.total_bytes),
-                        format_bytes(free_bytes_[device]));
+                        "{} has {}{}: {} of weights, {} of cache and {} to work in, of {} free", names_[device],
+                        layers_.describe(plan_, whole_placement_, device, has_part), help_.describe(device),
+                        format_bytes(use.weight_bytes), format_bytes(use.cache_bytes),
+                        format_bytes(use.working.total_bytes), format_bytes(free_bytes_[device]));
         }
+        if (wanted_.hot_experts > 0 && placement().offloaded.empty())
+            log_message(LogLevel::warning,
+                        "--hot-experts: no block has its experts on the CPU and its router on a GPU");
         if (splits_tensors() && !split_)
             log_message(LogLevel::warning, "-sm tensor: nothing here can be split, so the devices get whole layers");
         if (const Status joinable = split_ ? check_joinable() : Status(); !joinable)
@@ -304,7 +309,9 @@ private:
 
     Deployment without_idle_devices() && {
         const Placement& all = placement();
-        Deployment deployment = {.split = split_, .placement = all, .sizing = sizing_};
+        Deployment deployment = {.placement = all, .sizing = sizing_};
+        if (split_) deployment.rewrite = *split_;
+        if (help_.rewritten()) deployment.rewrite = help_.offload();
         Placement& kept = deployment.placement;
         kept.holds.clear();
         deployment.sizing.memory.clear();
@@ -323,6 +330,7 @@ private:
     const ContextOptions& options_;
     const PlacementOptions& wanted_;
     ModelLayers layers_;
+    ExpertHelp help_;
 
     // By device, in the order in which they were opened.
     std::vector<std::unique_ptr<Device>> devices_;
@@ -344,10 +352,16 @@ std::vector<std::string> listed_devices(std::string_view list) {
     return {names.begin(), names.end()};
 }
 
-Result<ModelGraph> prepare_for(const std::optional<TensorSplit>& split, ModelGraph model) {
-    if (!split) return model;
-    SKIFF_ASSIGN(SplitModel parts, split_tensors(model, *split));
-    return std::move(parts.model);
+Result<ModelGraph> prepare_for(const Rewrite& rewrite, ModelGraph model) {
+    if (const auto* split = std::get_if<TensorSplit>(&rewrite)) {
+        SKIFF_ASSIGN(SplitModel parts, split_tensors(model, *split));
+        return std::move(parts.model);
+    }
+    if (const auto* offload = std::get_if<ExpertOffload>(&rewrite)) {
+        SKIFF_ASSIGN(RewrittenModel offloaded, offload_experts(model, *offload));
+        return std::move(offloaded.model);
+    }
+    return model;
 }
 
 Result<Deployment> plan_deployment(const TracedModel& traced, const ContextOptions& options) {

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "engine/sizing.h"
+#include "runtime/expert_offload.h"
 #include "runtime/tensor_split.h"
 
 namespace skiff {
 
+using Rewrite = std::variant<std::monostate, TensorSplit, ExpertOffload>;
+
 struct Deployment {
     std::vector<std::unique_ptr<Device>> devices;  // each has some work
-    std::optional<TensorSplit> split;
+    Rewrite rewrite;
     Placement placement;  // of the model that prepare_for() gives
     Sizing sizing;
 };
 
 // The traced model as its devices run it.
-Result<ModelGraph> prepare_for(const std::optional<TensorSplit>& split, ModelGraph model);
+Result<ModelGraph> prepare_for(const Rewrite& rewrite, ModelGraph model);
 
 // It reports the outcome, and touches no device's memory.
 Result<Deployment> plan_deployment(const TracedModel& traced, const ContextOptions& options);

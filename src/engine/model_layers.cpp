@@ -38,7 +38,7 @@ std::string list_runs(const std::set<int64_t>& numbers) {
 }  // namespace
 
 ModelLayers::ModelLayers(const ModelGraph& model, std::span<const TensorOverride> overrides)
-    : model_(model), matched_(overrides.size()) {
+    : matched_(overrides.size()) {
     const Graph& graph = model.graph;
     struct Tensor {
         std::optional<int64_t> block;
@@ -94,7 +94,7 @@ bool ModelLayers::has_experts() const { return std::ranges::any_of(nodes_, &Work
 
 bool ModelLayers::matches_any_tensor(size_t override_index) const { return matched_[override_index]; }
 
-Result<Placement> ModelLayers::place(const LayerPlan& plan, int devices) const {
+std::vector<int> ModelLayers::wishes(const LayerPlan& plan) const {
     std::vector<int> wishes;
     for (const auto& [layer, uses_experts, override_index] : nodes_) {
         if (override_index)
@@ -109,7 +109,7 @@ Result<Placement> ModelLayers::place(const LayerPlan& plan, int devices) const {
     for (size_t i = 0; i < nodes_.size(); i++)
         if (nodes_[i].layer == input_layer && !nodes_[i].override_index)
             wishes[i] = uses_host ? plan.host : plan.devices[0];
-    return place_nodes(model_, wishes, devices);
+    return wishes;
 }
 
 std::vector<bool> ModelLayers::overridden_nodes() const {

@@ -21,14 +21,13 @@ struct LayerPlan {
 
 class ModelLayers {
 public:
-    // It refers to the model.
     ModelLayers(const ModelGraph& model, std::span<const TensorOverride> overrides);
 
     int64_t count() const { return blocks_ + 1; }
     bool has_experts() const;
     bool matches_any_tensor(size_t override_index) const;
 
-    Result<Placement> place(const LayerPlan& plan, int devices) const;
+    std::vector<int> wishes(const LayerPlan& plan) const;  // for place_nodes()
     std::vector<bool> overridden_nodes() const;
     // "the input, blocks 0-11, parts of blocks 12-15". `has_part` is by node, and empty unless tensors are split.
     std::string describe(const LayerPlan& plan, const Placement& placement, int device,
@@ -43,7 +42,6 @@ private:
         std::optional<size_t> override_index;  // that of its largest weight that has one
     };
 
-    const ModelGraph& model_;
     std::vector<Work> nodes_;
     std::vector<bool> matched_;  // by override
     int64_t blocks_ = 0;

@@ -31,7 +31,8 @@ struct TensorOverride {
 };
 
 constexpr int64_t all_layers = -1;
-constexpr int64_t fitted_layers = -2;  // as many as the devices' memory holds
+constexpr int64_t fitted_layers = -2;   // as many as the devices' memory holds
+constexpr int64_t fitted_experts = -1;  // likewise
 
 enum class SplitMode {
     layer,   // each listed device gets some layers
@@ -47,6 +48,9 @@ struct PlacementOptions {
     std::vector<TensorOverride> overrides;    // -ot; the first that matches counts
     int64_t cpu_expert_layers = 0;            // -ncmoe
     std::vector<int64_t> margins;             // --fit-target, in bytes; a single one holds for all
+    // Where a block's experts lie on the CPU, and the rest of it on a GPU:
+    int64_t hot_experts = fitted_experts;  // --hot-experts: how many of them the GPU has too
+    bool streams_experts = true;           // --no-op-offload: whether long steps may send it the others
 };
 
 // How a model is run. The flags are llama.cpp's.

@@ -14,6 +14,7 @@ constexpr int64_t max_tokens = max_pages * page_tokens;
 constexpr int64_t max_sequences = 1024;
 constexpr int64_t max_step_tokens = 1 << 20;
 constexpr int64_t usual_whole_sequence = 8192;  // the workspace grows with it, so more must be asked for
+constexpr int64_t least_fitted_context = 4096;
 constexpr int64_t max_snapshots = 1 << 14;
 constexpr int64_t snapshots_per_sequence = 8;
 static_assert(max_draft_tokens < max_decode_tokens);
@@ -71,16 +72,8 @@ int64_t cache_bytes(const CacheShape& shape, const Storage& storage) {
 }
 
 // The greatest number in the range that passes a test, which the least one does.
-template <class Test>
-int64_t greatest(int64_t least, int64_t most, const Test& passes) {
-    while (least < most) {
-        const int64_t middle = most - (most - least) / 2;
-        if (passes(middle))
-            least = middle;
-        else
-            most = middle - 1;
-    }
-    return least;
+int64_t greatest(int64_t least, int64_t most, const std::function<bool(int64_t)>& passes) {
+    return least + *most_that_pass(most - least, [&](int64_t more) { return passes(least + more); });
 }
 
 // A device that has a part of the model.
@@ -173,6 +166,10 @@ Status check_options(const ContextOptions& options) {
     SKIFF_TRY(check_range("the number of drafted tokens", options.draft_tokens, 0, max_draft_tokens));
     SKIFF_TRY(check_range("the batch size", options.batch_tokens, 1, max_step_tokens));
     SKIFF_TRY(check_range("the micro-batch size", options.micro_batch_tokens, 0, max_step_tokens));
+    if (options.placement.hot_experts > 0 && options.deterministic)
+        return fail("--hot-experts cannot go with --deterministic: a result would depend on which experts are hot");
+    if (options.placement.hot_experts > 0 && options.placement.split_mode == SplitMode::tensor)
+        return fail("--hot-experts cannot go with -sm tensor");
     if (options.cache_tokens > 0 && options.cache_tokens < options.context_tokens)
         return fail("a cache of {} tokens cannot hold a context of {}", options.cache_tokens, options.context_tokens);
     for (const Format format : {options.key_format, options.value_format})
@@ -195,7 +192,9 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const PlacedModel& placed
     int64_t preferred_step = max_step_tokens;
     for (int index = 0; index < std::ssize(placed.devices); index++) {
         if (!placed.placement.uses(index)) continue;
-        preferred_step = std::min(preferred_step, placed.devices[index]->preferred_micro_batch());
+        // Streamed experts travel once for a step, however long, and the CPU has no part in it.
+        if (placed.devices[index]->backend() != cpu_backend_name || !placed.placement.least_streamed_tokens())
+            preferred_step = std::min(preferred_step, placed.devices[index]->preferred_micro_batch());
         if (only_device.value_or(index) != index) continue;
         SKIFF_ASSIGN(Storage storage, measure_storage(placed, index));
         bearers.push_back({index, *placed.devices[index], free_bytes[index], std::move(storage)});
@@ -226,12 +225,36 @@ Result<Sizing> choose_sizes(const TracedModel& traced, const PlacedModel& placed
     if (sizing.shortage) return sizing;
 
     sizing.memory.resize(placed.devices.size());
-    for (const Bearer& bearer : bearers)
-        sizing.memory[bearer.index] = {bearer.storage.weight_bytes, cache_bytes(sizing.cache, bearer.storage),
-                                       bearer.use.working, bearer.use.weight_budget};
+    for (const Bearer& bearer : bearers) {
+        const int64_t cache = cache_bytes(sizing.cache, bearer.storage);
+        sizing.memory[bearer.index] = {bearer.storage.weight_bytes, cache, bearer.use.working,
+                                       bearer.cache_budget - cache, bearer.use.weight_budget};
+    }
     sizing.memory_limits_context = chosen.context_tokens == 0 && options.cache_tokens == 0 &&
                                    sizing.options.context_tokens < traced.trained_context;
     return sizing;
+}
+
+bool is_satisfying(const Sizing& sizing) {
+    if (sizing.shortage) return false;
+    return !sizing.memory_limits_context || sizing.options.context_tokens >= least_fitted_context;
+}
+
+bool is_roomy(const Sizing& sizing, const ContextOptions& options) {
+    return is_satisfying(sizing) && (options.snapshots >= 0 || sizing.options.snapshots >= chat_snapshots);
+}
+
+Result<int64_t> most_that_pass(int64_t most, const std::function<Result<bool>(int64_t)>& passes) {
+    int64_t least = 0;
+    while (least < most) {
+        const int64_t middle = most - (most - least) / 2;
+        SKIFF_ASSIGN(const bool passed, passes(middle));
+        if (passed)
+            least = middle;
+        else
+            most = middle - 1;
+    }
+    return least;
 }
 
 void report_compromises(const TracedModel& traced, const ContextOptions& options, const Sizing& sizing) {

@@ -17,6 +17,7 @@ struct MemoryUse {
     int64_t weight_bytes = 0;
     int64_t cache_bytes = 0;  // when it is full
     WorkingMemory working;
+    int64_t spare_bytes = 0;                    // that are then still free
     std::optional<WeightBudget> weight_budget;  // set if the weights do not all fit
 };
 
@@ -38,6 +39,14 @@ Status check_options(const ContextOptions& options);
 // `only_device` the others are taken to have room for anything.
 Result<Sizing> choose_sizes(const TracedModel& traced, const PlacedModel& placed, std::span<const int64_t> free_bytes,
                             const ContextOptions& options, std::optional<int> only_device = {});
+
+// Whether the model fits, with a context that is long enough not to call for more devices.
+bool is_satisfying(const Sizing& sizing);
+// And with the snapshots that a chat needs.
+bool is_roomy(const Sizing& sizing, const ContextOptions& options);
+
+// The greatest number up to `most` that passes a test, or 0.
+Result<int64_t> most_that_pass(int64_t most, const std::function<Result<bool>(int64_t)>& passes);
 
 // Logs where the sizes fall short of what a user would expect.
 void report_compromises(const TracedModel& traced, const ContextOptions& options, const Sizing& sizing);

@@ -65,7 +65,10 @@ struct PageSource {
 // f32[slots, ...] in the plain layout, likewise traced with one slot.
 struct SlotSource {};
 
-using InputSource = std::variant<StepSource, WeightLoader, PageSource, SlotSource>;
+// What the runtime keeps filling on a GPU, for experts that lie in the host's memory.
+enum class ExpertSource { hot_weights, streamed_weights, hot_choices };
+
+using InputSource = std::variant<StepSource, WeightLoader, PageSource, SlotSource, ExpertSource>;
 
 // A drafter may be traced into a model's graph, and so share its weights and its cache. The model's steps then also
 // fill the drafter's planes, and the drafter guesses in steps of its own.

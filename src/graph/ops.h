@@ -29,6 +29,7 @@ using OutputTypes = Result<std::vector<TensorType>>;
 constexpr int64_t page_tokens = 64;
 constexpr int64_t max_head_size = 576;
 constexpr int64_t max_experts = 1024;
+constexpr int32_t no_expert = -1;
 
 namespace op {
 
@@ -171,7 +172,8 @@ struct Route {
 };
 
 // x[T, K] or [T, U, K], weight[E, N, K] in any format, ids i32[T, U], bias?[E, N] -> [T, U, N].
-// Slot u of token t meets expert ids[t, u]. Ids are in range, and may repeat within a token.
+// Slot u of token t meets expert ids[t, u]. Ids are in range, and may repeat within a token. For the CPU an id may
+// also be no_expert, which makes the slot's result zero.
 //
 // The rest arises only from fusion. In order:
 //   1. x[T, K] is normalized by `norm` (not centered), with norm_weight?.

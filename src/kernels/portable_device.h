@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "device/matrix_copier.h"
 #include "device/registry.h"
 #include "kernels/strips.h"
 
@@ -12,7 +13,7 @@ namespace skiff {
 
 using KernelOf = std::function<PortableKernel(const Step&)>;
 
-class PortableDevice : public Device, public Tunable {
+class PortableDevice : public Device, public Tunable, public MatrixCopier {
 public:
     explicit PortableDevice(const GpuTraits& traits) : traits_(traits) {}
 

@@ -5,6 +5,7 @@
 
 #include "device/compile.h"
 #include "device/remote.h"
+#include "runtime/expert_cache.h"
 
 namespace skiff {
 namespace {
@@ -102,8 +103,9 @@ Result<std::vector<Itinerary>> make_itineraries(const PlacedModel& placed, const
         SKIFF_TRY(check_reachable(*placed.devices[device]));
     }
     std::vector<Itinerary> itineraries;
-    for (const Role role : {Role::model, Role::drafter}) {
-        if (role == Role::drafter && !placed.model.draft) break;
+    for (const Role role : {Role::model, Role::streaming_model, Role::drafter}) {
+        if (role == Role::streaming_model && !placed.placement.least_streamed_tokens()) continue;
+        if (role == Role::drafter && !placed.model.draft) continue;
         SKIFF_ASSIGN(Itinerary itinerary,
                      cut_into_stages(placed.model, placed.placement, types, largest_bounds(limits), role));
         itineraries.push_back(std::move(itinerary));
@@ -134,6 +136,8 @@ Result<Storage> measure_storage(const PlacedModel& placed, int device) {
                 storage.traffic.cache_bytes_per_token += token_bytes;
         }
         if (std::holds_alternative<SlotSource>(model.sources[i])) storage.slot_bytes += bytes;
+        const auto* offloaded = std::get_if<ExpertSource>(&model.sources[i]);
+        if (offloaded && *offloaded == ExpertSource::hot_weights) storage.weight_bytes += bytes;
         if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
         storage.weight_bytes += bytes;
         const int64_t read = uses[value.id] == Use::table ? 1 : slices[value.id];
@@ -168,11 +172,13 @@ Result<WorkingMemory> measure_working_memory(const PlacedModel& placed, int devi
                                              std::span<const Itinerary> itineraries, const StepLimits& limits) {
     const auto bounds = [&](const StepSize& size) { return bucket_bounds(size, limits); };
     // Prompts need the most for values, and generation may need the most for its kernels' scratch.
-    std::set<Bounds> corners = {largest_bounds(limits), bounds({limits.tokens, 1, 1, limits.tokens}),
-                                bounds({1, 1, 1, 1}),
-                                bounds({limits.sequences, limits.sequences, limits.sequences, 1})};
+    const std::set<Bounds> usual = {largest_bounds(limits), bounds({limits.tokens, 1, 1, limits.tokens}),
+                                    bounds({1, 1, 1, 1}),
+                                    bounds({limits.sequences, limits.sequences, limits.sequences, 1})};
+    const std::set<Bounds> small = {bounds({1, 1, 1, 1})};
     WorkingMemory memory;
     for (const Itinerary& itinerary : itineraries) {
+        const std::set<Bounds>& corners = itinerary.role == Role::drafter ? small : usual;
         for (const Stage& stage : itinerary.stages) {
             if (stage.device != device) continue;
             for (const Bounds& corner : corners) {
@@ -180,10 +186,10 @@ Result<WorkingMemory> measure_working_memory(const PlacedModel& placed, int devi
                 memory.workspace_bytes = std::max(memory.workspace_bytes, bytes);
             }
         }
-        corners = {bounds({1, 1, 1, 1})};  // a drafter's steps are small
     }
     const auto [step_data, exchange, logits, shortlists] = measure_step_buffers(placed, device, itineraries, limits);
-    memory.total_bytes = memory.workspace_bytes + step_data + exchange + logits + shortlists;
+    memory.total_bytes = memory.workspace_bytes + step_data + exchange + logits + shortlists +
+                         measure_expert_buffers(placed, device, limits).total();
     return memory;
 }
 

@@ -35,7 +35,7 @@ std::vector<TensorType> lay_out(const PlacedModel& placed, int device, const Ste
 
 Bounds largest_bounds(const StepLimits& limits);
 
-// The model's, and then that of an attached drafter if there is one.
+// One for each role that the model has, in their order.
 Result<std::vector<Itinerary>> make_itineraries(const PlacedModel& placed, const StepLimits& limits);
 
 // Of one device.
@@ -61,7 +61,7 @@ StepBuffers measure_step_buffers(const PlacedModel& placed, int device, std::spa
 
 struct WorkingMemory {
     int64_t workspace_bytes = 0;
-    int64_t total_bytes = 0;  // with the StepBuffers
+    int64_t total_bytes = 0;  // with the StepBuffers and the ExpertBuffers
 };
 
 // Fails if the device lacks a kernel for its part of the model.

@@ -20,7 +20,19 @@ Status sum_among_devices(const StagedStep& step, const Crossing& crossing) {
     return floats > 0 ? step.joined->collective->all_reduce(step.joined->streams, places, floats) : Status();
 }
 
+Status prepare_errand(const StagedStep& step, const Stage& stage) {
+    return stage.errand && step.size.tokens > 0 ? step.experts->prepare(*stage.errand) : Status();
+}
+
+Status run_errand(const StagedStep& step, const Errand& errand, HostBuffer& exchange) {
+    const auto rows_of = [&](std::optional<size_t> crossing) {
+        return crossing ? on_host(step.crossings[*crossing], step.size, exchange) : std::span<std::byte>();
+    };
+    return step.experts->run(errand, rows_of(errand.ids), rows_of(errand.mix));
+}
+
 Status bring_inputs(const StagedStep& step, const BoundStage& bound, HostBuffer* exchange) {
+    if (bound.stage->errand) SKIFF_TRY(run_errand(step, *bound.stage->errand, *exchange));
     for (const size_t index : bound.stage->reduced) SKIFF_TRY(sum_among_devices(step, step.crossings[index]));
     if (bound.step_data)
         for (const auto& part : step.parts)
@@ -86,6 +98,7 @@ Status Pipeline::advance_all() {
     size_t landed = 0;
     for (size_t age = 0; age < count_; age++) {
         auto& [step, next, exchange] = flight(age);
+        if (next < step.stages.size()) SKIFF_TRY(prepare_errand(step, *step.stages[next].stage));
         SKIFF_TRY(await_wave(step, next));
         if (next < step.stages.size())
             SKIFF_TRY(enqueue_wave(step, next, exchange.get()));
@@ -121,6 +134,7 @@ Result<std::vector<KernelTime>> Pipeline::profile(const StagedStep& step) {
     HostBuffer* const exchange = flights_.empty() ? nullptr : flights_[0].exchange.get();
     std::vector<KernelTime> times;
     for (const BoundStage& bound : step.stages) {
+        SKIFF_TRY(prepare_errand(step, *bound.stage));
         SKIFF_TRY(bring_inputs(step, bound, exchange));
         SKIFF_ASSIGN(const std::vector<double> seconds, bound.stream->profile(*bound.plan, bound.bindings));
         SKIFF_TRY(fetch_outputs(step, bound, exchange));

@@ -5,6 +5,7 @@
 
 #include "device/collective.h"
 #include "device/remote.h"
+#include "runtime/expert_cache.h"
 #include "runtime/stages.h"
 #include "runtime/step.h"
 
@@ -39,6 +40,7 @@ struct StagedStep {
     std::span<const BoundStage> stages;
     std::span<const Crossing> crossings;
     const BoundCollective* joined = nullptr;
+    ExpertCache* experts = nullptr;
     StepSize size;
     const std::byte* data = nullptr;                // in its StepLayout
     std::vector<std::span<const std::byte>> parts;  // of the data, to be sent

@@ -10,6 +10,13 @@ bool is_plane(const InputSource& source) {
 
 bool Placement::uses(int device) const { return std::ranges::find(nodes, device) != nodes.end(); }
 
+std::optional<int64_t> Placement::least_streamed_tokens() const {
+    std::optional<int64_t> tokens;
+    for (const OffloadedBlock& block : offloaded)
+        if (block.streamed) tokens = std::max(tokens.value_or(0), block.streamed->least_tokens);
+    return tokens;
+}
+
 Result<Placement> place_nodes(const ModelGraph& model, std::span<const int> wishes, int devices) {
     const Graph& graph = model.graph;
     const std::vector<int> roots = memory_roots(graph);

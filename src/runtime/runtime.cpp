@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/numeric.h"
 #include "base/progress.h"
+#include "base/strings.h"
 #include "device/compile.h"
 
 namespace skiff {
@@ -22,12 +23,17 @@ Runtime::Runtime(std::vector<std::unique_ptr<Device>> devices, Placement placeme
     : devices_(std::move(devices)),
       placement_(std::move(placement)),
       limits_(std::move(limits)),
+      least_streamed_tokens_(placement_.least_streamed_tokens()),
       shards_(devices_.size()) {
     for (const auto& device : devices_) remotes_.push_back(dynamic_cast<Remote*>(device.get()));
 }
 
 Runtime::~Runtime() {
     if (const Status done = finish(); !done) log_message(LogLevel::debug, "at the end: {}", done.error().message);
+    if (const ExpertCounts counts = expert_counts(); counts.slots > 0 || counts.streamed_bytes > 0)
+        log_message(LogLevel::info,
+                    "{} of {} choices met a hot expert, after {} swaps, and {} of experts were streamed",
+                    counts.hot_slots, counts.slots, counts.swaps, format_bytes(counts.streamed_bytes));
 }
 
 Result<std::unique_ptr<Runtime>> Runtime::load(std::vector<std::unique_ptr<Device>> devices, ModelGraph model,
@@ -61,11 +67,23 @@ Status Runtime::load_shards(ModelGraph& model) {
         types[device] = lay_out(placed, device, limits_);
         SKIFF_ASSIGN(fresh[device], allocate_shard(placed, device, types[device]));
     }
-    SKIFF_TRY(load_weights(model, fresh, types));
+    SKIFF_ASSIGN(std::vector<SharedBytes> offloaded, load_weights(model, fresh, types));
     for (size_t device = 0; device < fresh.size(); device++)
         if (fresh[device]) shards_[device] = std::move(fresh[device]);
     list_planes(placed);
+    SKIFF_TRY(load_experts(placed, std::move(offloaded)));
     return join_devices();
+}
+
+// Its devices are of this process, and so are never loaded anew.
+Status Runtime::load_experts(const PlacedModel& placed, std::vector<SharedBytes> weights) {
+    if (placement_.offloaded.empty() || experts_) return {};
+    std::vector<Stream*> streams;
+    streams.reserve(shards_.size());
+    for (const auto& shard : shards_) streams.push_back(shard->stream.get());
+    SKIFF_ASSIGN(experts_, ExpertCache::load(placed, limits_, streams, std::move(weights)));
+    staged_.experts = experts_.get();
+    return {};
 }
 
 Status Runtime::join_devices() {
@@ -125,8 +143,9 @@ Result<std::unique_ptr<Runtime::Shard>> Runtime::allocate_shard(const PlacedMode
     return shard;
 }
 
-Status Runtime::load_weights(ModelGraph& model, std::span<const std::unique_ptr<Shard>> shards,
-                             std::span<const std::vector<TensorType>> types) {
+Result<std::vector<SharedBytes>> Runtime::load_weights(ModelGraph& model,
+                                                       std::span<const std::unique_ptr<Shard>> shards,
+                                                       std::span<const std::vector<TensorType>> types) {
     std::vector<std::pair<size_t, int>> copies;  // input and device
     int64_t all_bytes = 0, loaded_bytes = 0;
     for (size_t i = 0; i < model.sources.size(); i++) {
@@ -139,19 +158,24 @@ Status Runtime::load_weights(ModelGraph& model, std::span<const std::unique_ptr<
     }
     Progress progress("loading the model", all_bytes);
     progress.update(loaded_bytes);
+    std::set<size_t> offloaded;
+    for (const OffloadedBlock& block : placement_.offloaded)
+        for (const OffloadedBlock::Tensor& tensor : block.tensors) offloaded.insert(tensor.whole);
+    std::vector<SharedBytes> kept(model.sources.size());
     SharedBytes bytes;
     for (const auto& [i, device] : copies) {
         // The loader is dropped at once, and with it any copy that it holds.
         if (auto& loader = std::get<WeightLoader>(model.sources[i])) {
             bytes = {};
             SKIFF_ASSIGN(bytes, std::exchange(loader, nullptr)());
+            if (offloaded.contains(i)) kept[i] = bytes;
         }
         Result<std::unique_ptr<Buffer>> buffer = devices_[device]->load(types[device][i], bytes);
         if (!buffer) return buffer.error().within(model.graph.inputs()[i].name);
         shards[device]->inputs[i] = *std::move(buffer);
         progress.update(loaded_bytes += devices_[device]->bytes_for(types[device][i], {}));
     }
-    return {};
+    return kept;
 }
 
 Status Runtime::check_intact() const {
@@ -198,8 +222,10 @@ Bindings Runtime::bind(const Stage& stage, const Bucket& bucket, Pass pass) cons
             bindings.inputs.push_back(crossing(index));
         else if (const std::optional<StepSource>& source = step_sources_[index])
             bindings.inputs.push_back({shard.step_data.get(), bucket.layout.offset(*source)});
-        else
+        else if (shard.inputs[index])
             bindings.inputs.push_back({shard.inputs[index].get()});
+        else
+            bindings.inputs.push_back(experts_->memory_of(index));
     }
     for (const size_t index : stage.outputs) bindings.outputs.push_back(crossing(index));
     if (stage.gives_logits) bindings.outputs.push_back({shard.logits.get()});
@@ -207,11 +233,16 @@ Bindings Runtime::bind(const Stage& stage, const Bucket& bucket, Pass pass) cons
     return bindings;
 }
 
-Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds, Pass pass) {
-    const std::pair key = {bounds, pass};
+Role Runtime::role_for(const StepSize& size, Pass pass) const {
+    if (pass == Pass::drafts) return Role::drafter;
+    return least_streamed_tokens_ && size.tokens >= *least_streamed_tokens_ ? Role::streaming_model : Role::model;
+}
+
+Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds, Pass pass, Role role) {
+    const std::tuple key = {bounds, pass, role};
     if (const auto found = buckets_.find(key); found != buckets_.end()) return &found->second;
 
-    const Itinerary& itinerary = itineraries_[static_cast<size_t>(pass == Pass::drafts ? Role::drafter : Role::model)];
+    const Itinerary& itinerary = *std::ranges::find(itineraries_, role, &Itinerary::role);
     Bucket made = {StepLayout(bounds, groups_), &itinerary};
     made.overlaps = pass != Pass::drafts && itinerary.visits_each_device_once();
     std::vector<bool> has_step_data(devices_.size());
@@ -238,7 +269,7 @@ Result<Runtime::Bucket*> Runtime::bucket(const Bounds& bounds, Pass pass) {
 Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, const StepSize& room, Pass pass) {
     SKIFF_TRY(damage_);
     staged_.size = size_of(parts);
-    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(room, limits_), pass));
+    SKIFF_ASSIGN(Bucket * chosen, bucket(bucket_bounds(room, limits_), pass, role_for(room, pass)));
     const std::span<std::byte> staging = staging_->bytes();
     if (staged_bytes_ + chosen->layout.bytes() > std::ssize(staging)) SKIFF_TRY(finish());
     std::byte* data = staging.data() + staged_bytes_;
@@ -253,7 +284,14 @@ Result<Runtime::Bucket*> Runtime::stage(std::span<const StepPart> parts, const S
 }
 
 Status Runtime::launch(std::span<const StepPart> parts, Pass pass) {
-    SKIFF_ASSIGN(const Bucket* chosen, stage(parts, size_of(parts), pass));
+    const StepSize size = size_of(parts);
+    // A prompt's steps need no hot experts, and the choice is best made when it has ended.
+    if (experts_ && experts_->is_review_due() && role_for(size, pass) == Role::model) {
+        SKIFF_TRY(finish());
+        SKIFF_TRY(guard(experts_->review()));
+    }
+    if (experts_) experts_->note_step(size.tokens);
+    SKIFF_ASSIGN(const Bucket* chosen, stage(parts, size, pass));
     return guard(pipeline_.start(staged_, chosen->overlaps));
 }
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "device/device.h"
@@ -58,6 +58,7 @@ public:
     std::span<const std::unique_ptr<Device>> devices() const { return devices_; }
     const StepLimits& limits() const { return limits_; }
     const Traffic& traffic() const { return traffic_; }
+    ExpertCounts expert_counts() const { return experts_ ? experts_->counts() : ExpertCounts(); }
 
     std::span<const Plane> planes() const { return planes_; }
     // Makes the pages of each group, and the slots, usable below these counts.
@@ -104,8 +105,10 @@ private:
     Status load_shards(ModelGraph& model);
     Result<std::unique_ptr<Shard>> allocate_shard(const PlacedModel& placed, int device,
                                                   std::span<const TensorType> types);
-    Status load_weights(ModelGraph& model, std::span<const std::unique_ptr<Shard>> shards,
-                        std::span<const std::vector<TensorType>> types);
+    // Gives the plain bytes of offloaded experts, by input.
+    Result<std::vector<SharedBytes>> load_weights(ModelGraph& model, std::span<const std::unique_ptr<Shard>> shards,
+                                                  std::span<const std::vector<TensorType>> types);
+    Status load_experts(const PlacedModel& placed, std::vector<SharedBytes> weights);
     Status allocate_host(const ModelGraph& model);
     void list_planes(const PlacedModel& placed);
     Status join_devices();
@@ -115,7 +118,8 @@ private:
     Status read_part(const PlanePart& part, std::span<const int32_t> units, std::span<std::byte> plain);
     Status write_part(const PlanePart& part, std::span<const int32_t> units, std::span<const std::byte> plain);
     Bindings bind(const Stage& stage, const Bucket& bucket, Pass pass) const;
-    Result<Bucket*> bucket(const Bounds& bounds, Pass pass);
+    Role role_for(const StepSize& size, Pass pass) const;
+    Result<Bucket*> bucket(const Bounds& bounds, Pass pass, Role role);
     Result<Bucket*> stage(std::span<const StepPart> parts, const StepSize& room, Pass pass);
     Status read(std::span<std::byte> destination, BufferRef source);
     // Passes on the outcome of work in the pipeline, and empties it after a failure.
@@ -129,7 +133,8 @@ private:
     TensorType logits_type_;
     std::vector<Paging> groups_;
     std::vector<std::optional<StepSource>> step_sources_;  // by input
-    std::vector<Itinerary> itineraries_;                   // by Role
+    std::vector<Itinerary> itineraries_;
+    std::optional<int64_t> least_streamed_tokens_;
 
     std::vector<Plane> planes_;
     std::vector<int64_t> committed_pages_;  // by group
@@ -145,7 +150,8 @@ private:
     // By device.
     std::vector<int64_t> workspace_bytes_;
     std::vector<std::unique_ptr<Shard>> shards_;
-    std::map<std::pair<Bounds, Pass>, Bucket> buckets_;
+    std::unique_ptr<ExpertCache> experts_;
+    std::map<std::tuple<Bounds, Pass, Role>, Bucket> buckets_;
     BoundCollective joined_;
 };
 

@@ -10,9 +10,35 @@
 namespace skiff {
 namespace {
 
+// The model's, with the streamed experts' sums read in place of the others.
+Graph streaming_graph(const ModelGraph& model, const Placement& placement) {
+    std::map<int, Value> streamed_sums;
+    for (const OffloadedBlock& block : placement.offloaded)
+        if (block.streamed) streamed_sums[block.sum.id] = block.streamed->sum;
+    std::vector<Node> nodes = model.graph.nodes();
+    for (Node& node : nodes)
+        for (Value& input : node.inputs)
+            if (const auto found = streamed_sums.find(input.id); found != streamed_sums.end()) input = found->second;
+    Graph graph = model.graph;
+    graph.set_nodes(std::move(nodes));
+    return graph;
+}
+
+// By the node that they must precede.
+std::map<size_t, Errand> errands_of(const Placement& placement) {
+    std::map<size_t, Errand> errands;
+    for (size_t index = 0; index < placement.offloaded.size(); index++) {
+        const OffloadedBlock& block = placement.offloaded[index];
+        if (block.hot) errands[block.hot->first_node] = {index};
+        for (int half = 0; block.streamed && half < 2; half++)
+            errands[block.streamed->first_nodes[half]] = {index, half};
+    }
+    return errands;
+}
+
 // By node: whether it leads to the result, or to a write that is this role's.
-std::vector<bool> nodes_of(const ModelGraph& model, Role role, const Value& result) {
-    const std::vector<Node>& nodes = model.graph.nodes();
+std::vector<bool> nodes_of(const ModelGraph& model, const Graph& graph, Role role, const Value& result) {
+    const std::vector<Node>& nodes = graph.nodes();
     const size_t first_drafting = model.draft ? model.draft->first_node : nodes.size();
     std::vector<bool> runs(nodes.size()), is_read(model.graph.value_count());
     is_read[result.id] = true;
@@ -31,14 +57,25 @@ struct Turn {
     auto operator<=>(const Turn&) const = default;
 };
 
+struct Order {
+    std::vector<Turn> turns;
+    std::map<int, Errand> errands;  // by wave
+};
+
 // The order in which the nodes run. Each device keeps that of the graph, and so of its writes in place.
-std::vector<Turn> order_nodes(const Graph& graph, const Placement& placement, const std::vector<bool>& runs) {
+Order order_nodes(const Graph& graph, const Placement& placement, const std::vector<bool>& runs) {
+    const std::map<size_t, Errand> errands = errands_of(placement);
     const std::vector<int> roots = memory_roots(graph);
     std::vector<std::optional<Turn>> makers(graph.value_count());
     std::vector<int> waves(placement.devices());  // by device: the earliest that is still open
-    std::vector<Turn> turns;
+    Order order;
+    std::vector<Turn>& turns = order.turns;
     for (size_t i = 0; i < runs.size(); i++) {
         const int device = placement.nodes[i];
+        if (const auto errand = errands.find(i); runs[i] && errand != errands.end()) {
+            std::ranges::fill(waves, std::ranges::max(waves) + 1);
+            order.errands[waves[0]] = errand->second;
+        }
         if (!runs[i] || device == any_device) continue;
         if (!placement.side_by_side && !turns.empty() && turns.back().device != device)
             waves[device] = turns.back().wave + 1;
@@ -52,7 +89,7 @@ std::vector<Turn> order_nodes(const Graph& graph, const Placement& placement, co
         for (const Value& output : graph.nodes()[i].outputs) makers[output.id] = turns.back();
     }
     std::ranges::sort(turns);
-    return turns;
+    return order;
 }
 
 class StageCutter {
@@ -95,27 +132,37 @@ public:
         }
     }
 
-    Result<Itinerary> finish(const Value& result, const Bounds& largest) && {
+    // For the latest stage.
+    void add_errand(Errand errand, const OffloadedBlock& block) {
+        if (block.hot && errand.half.value_or(0) == 0) errand.ids = show_to_host(block.ids);
+        if (!errand.half) errand.mix = show_to_host(block.mix);
+        stages_.back().errand = errand;
+    }
+
+    Result<Itinerary> finish(Role role, const Value& result, const Bounds& largest) && {
         const size_t last = made_in_[roots_[result.id]];
         stages_[last].graph.add_output(find(result, last));
         stages_[last].gives_logits = true;
         for (const Stage& stage : stages_) SKIFF_TRY(stage.graph.status());
 
         const int64_t exchange_bytes = place_crossings(largest);
-        return Itinerary{std::move(stages_), std::move(crossings_), exchange_bytes};
+        return Itinerary{role, std::move(stages_), std::move(crossings_), exchange_bytes};
     }
 
 private:
     struct Journey {
         std::set<int> devices;  // that have the value
-        size_t last_reader = 0;
-        bool awaits_sum = false;
+        std::optional<size_t> last_reader;
+        bool awaits_sum = false, reaches_host = false;
     };
 
     // A place is used again only in a later wave, when the host has waited for its transfers.
     int64_t place_crossings(const Bounds& largest) {
         Arena arena;
         std::set<size_t> placed, finished;
+        std::vector<std::vector<size_t>> last_read(stages_.size());
+        for (size_t index = 0; index < journeys_.size(); index++)
+            if (const std::optional<size_t> reader = journeys_[index].last_reader) last_read[*reader].push_back(index);
         for (size_t stage = 0; stage < stages_.size(); stage++) {
             if (stage > 0 && stages_[stage].wave != stages_[stage - 1].wave)
                 for (const size_t index : std::exchange(finished, {})) arena.give_back(crossings_[index].offset);
@@ -124,8 +171,7 @@ private:
                 if (placed.insert(made).second)
                     crossings_[made].offset = arena.take(stored_bytes(type.format, type.elements(largest)));
             }
-            for (const auto& [crosses, index] : stages_[stage].inputs)
-                if (crosses && journeys_[index].last_reader == stage) finished.insert(index);
+            for (const size_t index : last_read[stage]) finished.insert(index);
         }
         return arena.size();
     }
@@ -151,22 +197,29 @@ private:
         return known[value.id] = graph.input(graph_.inputs()[input].name, types_[stages_[stage].device][input]);
     }
 
-    Value receive(const Value& value, size_t stage) {
-        Stage& reader = stages_[stage];
+    // That of a value which the latest stage needs.
+    size_t crossing_for(const Value& value) {
         const auto [place, is_new] = crossing_of_.emplace(value.id, crossings_.size());
-        const size_t index = place->second;
         if (is_new) {
             crossings_.push_back({value.type});
             journeys_.emplace_back();
-            give(value, index);
+            give(value, place->second);
         }
-        Journey& journey = journeys_[index];
-        journey.last_reader = stage;
-        if (std::exchange(journey.awaits_sum, false)) reader.reduced.push_back(index);
-        if (journey.devices.insert(reader.device).second) {
-            if (journey.devices.size() == 2) stages_[made_in_[value.id]].sent.push_back(index);
-            reader.received.push_back(index);
-        }
+        journeys_[place->second].last_reader = stages_.size() - 1;
+        return place->second;
+    }
+
+    size_t show_to_host(const Value& value) {
+        const size_t index = crossing_for(value);
+        if (!std::exchange(journeys_[index].reaches_host, true)) stages_[made_in_[value.id]].sent.push_back(index);
+        return index;
+    }
+
+    Value receive(const Value& value, size_t stage) {
+        Stage& reader = stages_[stage];
+        const size_t index = crossing_for(value);
+        if (std::exchange(journeys_[index].awaits_sum, false)) reader.reduced.push_back(index);
+        if (journeys_[index].devices.insert(reader.device).second) reader.received.push_back(show_to_host(value));
         reader.inputs.push_back({true, index});
         return reader.graph.input(fmt::format("crossing.{}", index), value.type);
     }
@@ -198,16 +251,20 @@ Result<Itinerary> cut_into_stages(const ModelGraph& model, const Placement& plac
                                   std::span<const std::vector<TensorType>> types, const Bounds& largest, Role role) {
     SKIFF_TRY(model.graph.status());
     const Value& result = role == Role::drafter ? model.draft->logits : model.graph.outputs()[0];
-    const std::vector<bool> runs = nodes_of(model, role, result);
-    StageCutter cutter(model.graph, types);
-    for (const Turn& turn : order_nodes(model.graph, placement, runs)) {
-        const Node& node = model.graph.nodes()[turn.node];
+    const Graph streaming = role == Role::streaming_model ? streaming_graph(model, placement) : Graph();
+    const Graph& graph = role == Role::streaming_model ? streaming : model.graph;
+    auto [turns, errands] = order_nodes(graph, placement, nodes_of(model, graph, role, result));
+    StageCutter cutter(graph, types);
+    for (const Turn& turn : turns) {
+        const Node& node = graph.nodes()[turn.node];
         if (placement.joint_sums.contains(turn.node))
             cutter.add_joint_sum(node);
         else
             cutter.add(node, turn);
+        if (const auto errand = errands.extract(turn.wave))
+            cutter.add_errand(errand.mapped(), placement.offloaded[errand.mapped().block]);
     }
-    return std::move(cutter).finish(result, largest);
+    return std::move(cutter).finish(role, result, largest);
 }
 
 }  // namespace skiff

@@ -5,12 +5,20 @@
 
 namespace skiff {
 
-enum class Role { model, drafter };
+enum class Role { model, streaming_model, drafter };  // the second has its offloaded experts streamed
 
 // A value that a later stage reads. It lies at one offset in the exchange buffers of all devices and of the host.
 struct Crossing {
     TensorType type;
     int64_t offset = 0;
+};
+
+// What the host does for an offloaded block before a wave: it divides the router's choices between hot and cold
+// experts, or brings a half of the streamed ones.
+struct Errand {
+    size_t block;
+    std::optional<int> half;
+    std::optional<size_t> ids, mix;  // crossings, if it needs them
 };
 
 // A run of nodes on one device. Crossings are given by their index.
@@ -27,9 +35,11 @@ struct Stage {
     bool gives_logits = false;
     std::vector<size_t> received, sent;  // from the host before it runs; to the host after
     std::vector<size_t> reduced;         // summed among the joined devices before it runs
+    std::optional<Errand> errand;        // only the first stage of a wave has one
 };
 
 struct Itinerary {
+    Role role;
     std::vector<Stage> stages;
     std::vector<Crossing> crossings;
     int64_t exchange_bytes = 0;

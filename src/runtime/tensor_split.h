@@ -17,9 +17,7 @@ struct TensorSplit {
     bool is_joined = false;  // the devices that have shares are a Collective
 };
 
-struct SplitModel {
-    ModelGraph model;
-    Placement placement;
+struct SplitModel : RewrittenModel {
     std::vector<std::vector<bool>> has_part;  // by device, then by node of the whole model
 };
 

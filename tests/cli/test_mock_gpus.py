@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, SKIFF, attempt, refusal, skiff
+from tiny_models import write_mixture
 
 LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13", "libnccl.so.2", "libamdhip64.so.7", "libhiprtc.so.7"]
 # The numbers that a code object's header gives them.
@@ -96,6 +97,17 @@ def test_cuda_records_a_token_once_and_frees_everything(env, model):
     assert any(line.endswith("early6") for line in calls(env, "launch"))
     assert len(calls(env, "map")) == len(calls(env, "unmap")) > 0
     assert calls(env, "alive") == ["alive 0"]
+
+
+def test_cuda_repacks_the_cpus_experts_as_they_arrive(env, tmp_path):
+    run = ["run", "-m", write_mixture(tmp_path / "mixture.gguf"), "-dev", "cuda", "-n", 1, "-no-cnv", "--no-warmup"]
+
+    def repacks(prompt, hot):
+        skiff(*run, "-p", prompt, "-cmoe", "--hot-experts", hot, env=env)
+        assert calls(env, "alive") == ["alive 0"]
+        return sum("repack" in line for line in calls(env, "launch"))
+
+    assert repacks("a", 0) < repacks("a", 3) < repacks("a" * 200, 3)
 
 
 def test_nvidia_gpus_sum_split_tensors_through_nccl(env, model):

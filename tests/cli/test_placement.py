@@ -3,10 +3,12 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from harness import logits_of, refusal, relative_error, skiff
 from test_gpu_apis import software_device
+from tiny_models import write_mixture
 
 TOKENS = [5, 9, 2]
 
@@ -44,6 +46,34 @@ def test_unlike_back_ends_mix(tmp_path, model):
     flags = ["-m", model, "-c", 64, "-ub", 1]
     mixed = logits_of(tmp_path, TOKENS, *flags, "-dev", devices, "-ts", "1,1,1", "-ot", "0.ffn_down=interpreter")
     assert relative_error(mixed, logits_of(tmp_path, TOKENS, *flags, "-dev", "cpu")) < 5e-3
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("api", ["vulkan", "opencl", "webgpu"])
+def test_a_software_driver_helps_with_the_cpus_experts(tmp_path, api):
+    check_help_with_experts(tmp_path, software_device(api))
+
+
+def test_a_gpu_helps_with_the_cpus_experts(tmp_path, device):
+    if device.startswith("cpu"):
+        pytest.skip("needs a GPU")
+    check_help_with_experts(tmp_path, device)
+
+
+def check_help_with_experts(folder, device):
+    """The first 128 tokens are one streamed step, and the others too few for that."""
+    tokens = np.random.default_rng(1).integers(0, 256, 160)
+    flags = ["-m", write_mixture(folder / "mixture.gguf"), "-c", 192, "-ub", 128, "-dev", device]
+    expected = logits_of(folder, tokens, *flags)
+    arguments = ["--tokens", ",".join(map(str, tokens)), "-o", folder / "out", "-cmoe", "--hot-experts", 3, "-v"]
+    log = skiff("logits", *flags, *arguments).stderr
+    assert "6 of the CPU's 16 experts, room to stream experts" in log
+    hot, all_choices = map(int, re.search(r"(\d+) of (\d+) choices met a hot expert", log).groups())
+    assert 0 < hot < all_choices and "0 B of experts were streamed" not in log
+    got = np.fromfile(folder / "out", np.float32).reshape(expected.shape)
+    # The CPU rounds its activations to 8 bits, and with help does so for fewer experts.
+    unhelped = logits_of(folder, tokens, *flags, "-cmoe", "--hot-experts", 0, "--no-op-offload")
+    assert relative_error(got, expected) < relative_error(unhelped, expected) < 0.05
 
 
 def test_bench_sweeps_placements(model):

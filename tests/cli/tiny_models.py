@@ -43,6 +43,18 @@ def random_weights(width=64, queries=64, keys=32):
     return {f"{name}.weight": values for name, values in weights.items()}
 
 
+def write_mixture(path, experts=8, used=2):
+    """Its experts are q8_0."""
+    weights, random, kind = random_weights(), np.random.default_rng(2), gguf.GGMLQuantizationType.Q8_0
+    for layer in range(LAYERS):
+        weights[f"blk.{layer}.ffn_gate_inp.weight"] = random.standard_normal((experts, 64), np.float32)
+        for name in ("gate", "up", "down"):
+            del weights[f"blk.{layer}.ffn_{name}.weight"]
+            values = random.standard_normal((experts, 64, 64), np.float32) / 8
+            weights[f"blk.{layer}.ffn_{name}_exps.weight"] = (gguf.quantize(values, kind), kind)
+    return write_model(path, weights, extra={"llama.expert_count": experts, "llama.expert_used_count": used})
+
+
 def weights_with_successors(successors):
     """Token i is always followed by successors[i]."""
     width = 288

@@ -37,7 +37,7 @@ TEST_F(Placing, ChangesNoLogit) {
         expect_same_logits(watched, {.overrides = scattering()});
     }
     model = with_experts(2);
-    expect_same_logits(watched, {.cpu_expert_layers = 2});
+    expect_same_logits(watched, {.cpu_expert_layers = 2, .hot_experts = 0});
     model.remove("output.weight");
     expect_same_logits(watched, {.gpu_layers = 1});
 }
@@ -76,7 +76,8 @@ TEST_F(Placing, FlagsSayWhereLayersGo) {
 TEST_F(Placing, TheFirstOverrideThatMatchesCounts) {
     model = with_experts(3);
     EXPECT_THAT(parts_of(watched, {.overrides = {moving("1.ffn_up_exps", "watched1"), moving("1.ffn_up", "watched2")},
-                                   .cpu_expert_layers = 2}),
+                                   .cpu_expert_layers = 2,
+                                   .hot_experts = 0}),
                 ElementsAre("watched has blocks 0-2, the output", "watched1 has parts of block 1",
                             "cpu has the input, parts of blocks 0-1"));
     EXPECT_EQ(watch(1).loaded_bytes, model.open().find("blk.1.ffn_up_exps.weight")->byte_size());
@@ -163,7 +164,7 @@ TEST_F(Placing, AStepThatBreaksOffEmptiesTheCache) {
 TEST_F(Placing, TheEstimateIsWhatIsTaken) {
     model = with_experts(3);
     options.device = "watched0,watched1";
-    options.placement = {.cpu_expert_layers = 1};
+    options.placement = {.cpu_expert_layers = 1, .hot_experts = 0};
     const Sizing sizing = must(plan_deployment(must(trace_file(model.open(), {})), options)).sizing;
     const auto context = must(load(options.device, options.placement));
     append(*context, context->create_sequence(), random_tokens(7, 1));
@@ -207,7 +208,7 @@ TEST_F(Placing, TheEmbeddingLeavesFirst) {
 TEST_F(Placing, ExpertsLeaveBeforeLayersDo) {
     model = with_experts(4);
     watch(0).free_bytes = 2500 << 10;
-    EXPECT_THAT(parts_of(watched, {.gpu_layers = fitted_layers}),
+    EXPECT_THAT(parts_of(watched, {.gpu_layers = fitted_layers, .hot_experts = 0}),
                 ElementsAre("watched has blocks 0-3, the output", "cpu has the input, parts of blocks 0-2"));
     EXPECT_LT(taken_bytes(0), watch(0).free_bytes);
     EXPECT_TRUE(fails_with(load(watched, {.cpu_expert_layers = 2}), "not enough memory"));

@@ -7,6 +7,7 @@
 
 #include "backends/builtin.h"
 #include "device/collective.h"
+#include "device/matrix_copier.h"
 #include "device/registry.h"
 
 namespace skiff::test {
@@ -84,7 +85,7 @@ public:
     }
 };
 
-class WatchedDevice : public Device, public Joinable {
+class WatchedDevice : public Device, public Joinable, public MatrixCopier {
 public:
     WatchedDevice(std::unique_ptr<Device> cpu, Watch& state) : cpu_(std::move(cpu)), watch_(state) {}
 

@@ -76,13 +76,17 @@ public:
 
     void operator()(const Call& call) const {
         const Grouping grouping = group(call);
-        if (grouping.groups.empty()) return;
+        const bool sums = call.input(ExpertMatMul::mix) != nullptr;
+        if (!sums) clear_idle_slots(call);
+        if (grouping.groups.empty()) {
+            if (sums) start_sums(call, {0, panels_});
+            return;
+        }
         const int64_t tile = form().tile_tokens;
         call.pool().for_each(std::ssize(grouping.slots) / tile, [&](int64_t index, int thread) {
             prepare_tile(call, grouping.slots.subspan(index * tile, tile), index * tile, thread);
         });
 
-        const bool sums = call.input(ExpertMatMul::mix) != nullptr;
         const int64_t longest = lengths_.for_tokens(grouping.largest);
         if (sums && !products_wait(call)) {
             // One thread owns some columns of the result for all experts, so the sum needs no second pass.
@@ -124,13 +128,24 @@ private:
     int64_t first_row(ItemRun run) const { return run.first * routines_.panel_rows; }
     int64_t row_count(ItemRun run) const { return std::min(run.count * routines_.panel_rows, rows_ - first_row(run)); }
 
+    std::span<const int32_t> ids_of(const Call& call) const {
+        return {call.input<int32_t>(ExpertMatMul::ids),
+                static_cast<size_t>(call.rows(call.input_type(ExpertMatMul::ids)) * used_)};
+    }
+
+    void clear_idle_slots(const Call& call) const {
+        const std::span ids = ids_of(call);
+        for (int64_t slot = 0; slot < std::ssize(ids); slot++)
+            if (ids[slot] == no_expert) std::fill_n(call.output() + slot * rows_, rows_, 0.0f);
+    }
+
     // A counting sort.
     Grouping group(const Call& call) const {
-        const std::span ids(call.input<int32_t>(ExpertMatMul::ids),
-                            call.rows(call.input_type(ExpertMatMul::ids)) * used_);
+        const std::span ids = ids_of(call);
         std::array<int64_t, max_experts> next;  // first each expert's count, then its next place
         std::fill_n(next.begin(), experts_, 0);
-        for (const int32_t id : ids) next[id]++;
+        for (const int32_t id : ids)
+            if (id != no_expert) next[id]++;
 
         auto* groups = call.scratch<Group>();
         int64_t group_count = 0, places = 0, largest = 0;
@@ -143,7 +158,8 @@ private:
         }
         const std::span slots(reinterpret_cast<int64_t*>(call.scratch() + slots_at_), places);
         std::ranges::fill(slots, Grouping::padding);
-        for (int64_t slot = 0; slot < std::ssize(ids); slot++) slots[next[ids[slot]]++] = slot;
+        for (int64_t slot = 0; slot < std::ssize(ids); slot++)
+            if (ids[slot] != no_expert) slots[next[ids[slot]]++] = slot;
         return {std::span(groups, group_count), slots, largest};
     }
 

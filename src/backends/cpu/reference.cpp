@@ -135,7 +135,10 @@ void expert_matmul(const Call& call) {
     const int64_t slots_per_row = x.rank() == 2 ? call.output_type().size(1) : 1;
     const float* bias = call.input(ExpertMatMul::bias);
     call.for_rows(call.rows(call.output_type()) * rows, width, [&](int64_t at, int thread) {
-        const int64_t slot = at / rows, row = call.input<int32_t>(ExpertMatMul::ids)[slot] * rows + at % rows;
+        const int64_t slot = at / rows, expert = call.input<int32_t>(ExpertMatMul::ids)[slot];
+        call.output()[at] = 0;
+        if (expert == no_expert) return;
+        const int64_t row = expert * rows + at % rows;
         float* weights = call.scratch<float>() + thread * width;
         decode_row(call, ExpertMatMul::weight, row, weights);
         call.output()[at] =

@@ -8,6 +8,7 @@
 #include "backends/cuda/select.h"
 #include "backends/cuda/stream.h"
 #include "backends/cuda/uploader.h"
+#include "device/matrix_copier.h"
 #include "device/registry.h"
 
 namespace skiff {
@@ -40,9 +41,9 @@ Result<double> read_bandwidth(Gpu& gpu) {
     return static_cast<double>(bytes * repeats) / (milliseconds * 1e-3);
 }
 
-class CudaDevice : public Device, public Joinable {
+class CudaDevice : public Device, public Joinable, public MatrixCopier {
 public:
-    explicit CudaDevice(std::unique_ptr<NvidiaGpu> gpu) : gpu_(std::move(gpu)) {}
+    explicit CudaDevice(std::unique_ptr<NvidiaGpu> gpu) : gpu_(std::move(gpu)), tiles_(*gpu_) {}
 
     std::string description() const override {
         const Target& target = gpu_->target();
@@ -69,6 +70,18 @@ public:
             SKIFF_ASSIGN(uploader_, Uploader::create(*gpu_));
         }
         return uploader_->load(type, source);
+    }
+    Status copy_matrices(Stream& stream, const MatrixRef& to, const MatrixRef& from, int64_t count) override {
+        if (to.type.layout == Layout::plain) return MatrixCopier::copy_matrices(stream, to, from, count);
+        const int64_t rows = to.type.size(1);
+        const auto tiled = [rows](const MatrixRef& place) {
+            return TileCopier::Rows{address_of(place.stack), WeightTiles(place.type), place.index * rows};
+        };
+        if (from.type.layout != Layout::plain)
+            return tiles_.copy(handle_of(stream), tiled(to), tiled(from), count * rows);
+        const int64_t plain_bytes = stored_bytes(from.type.format, from.type.inner_elements());
+        return tiles_.repack(handle_of(stream), tiled(to), address_of(from.stack + from.index * plain_bytes),
+                             count * rows);
     }
 
     void export_page(const TensorType& type, const std::byte* page, std::byte* plain) const override {
@@ -103,6 +116,7 @@ public:
 
 private:
     std::unique_ptr<NvidiaGpu> gpu_;
+    TileCopier tiles_;
     std::unique_ptr<Uploader> uploader_;
 };
 

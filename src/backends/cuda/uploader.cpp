@@ -6,7 +6,6 @@
 
 #include "backends/cuda/layouts.h"
 #include "backends/cuda/memory.h"
-#include "base/numeric.h"
 
 namespace skiff::cuda {
 namespace {
@@ -62,19 +61,13 @@ Status Uploader::send(Address destination, const SharedBytes& source) {
 
 Status Uploader::send_as_tiles(Address destination, const TensorType& type, const SharedBytes& source) {
     const WeightTiles matrix(type);
-    Launch launch = repack_launch(matrix);
-    SKIFF_ASSIGN(const std::vector<Handle> repack, gpu_.functions(std::span(&launch, 1)));
     const int64_t all_rows = matrix.experts * matrix.rows, row_bytes = stored_bytes(type.format, matrix.columns);
     const int64_t batch_rows = plain_rows_bytes / (row_bytes * tile_rows) * tile_rows;
     const Address plain = address_of({plain_rows_.get()});
     for (int64_t first = 0; first < all_rows; first += batch_rows) {
         const int64_t rows = std::min(batch_rows, all_rows - first);
         SKIFF_TRY(send(plain, source.slice(first * row_bytes, rows * row_bytes)));
-        launch.blocks[0] = ceil_div(rows, tile_rows);
-        const std::vector<uint64_t> values = {plain, destination + first / tile_rows * matrix.units * matrix.unit_bytes,
-                                              destination + matrix.factors_offset() + first * sizeof(float),
-                                              static_cast<uint64_t>(rows), static_cast<uint64_t>(matrix.columns)};
-        SKIFF_TRY(gpu_.start(repack[0], launch, values, stream_.get(), false));
+        SKIFF_TRY(tiles_.repack(stream_.get(), {destination, matrix, first}, plain, rows));
     }
     return {};
 }

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backends/cuda/gpu.h"
+#include "backends/cuda/tile_copier.h"
 
 namespace skiff::cuda {
 
@@ -15,7 +15,7 @@ public:
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source);
 
 private:
-    Uploader(Gpu& gpu, Owned stream) : gpu_(gpu), stream_(std::move(stream)) {}
+    Uploader(Gpu& gpu, Owned stream) : gpu_(gpu), stream_(std::move(stream)), tiles_(gpu) {}
     Status send(Address destination, const SharedBytes& source);
     Status send_as_tiles(Address destination, const TensorType& type, const SharedBytes& source);
 
@@ -26,6 +26,7 @@ private:
 
     Gpu& gpu_;
     Owned stream_;
+    TileCopier tiles_;
     std::array<Slot, 2> slots_;
     size_t next_slot_ = 0;
     std::unique_ptr<Buffer> plain_rows_;

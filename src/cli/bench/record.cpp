@@ -33,6 +33,11 @@ std::string shares_text(const ContextOptions& options) {
     return text;
 }
 
+std::string hot_experts_text(const ContextOptions& options) {
+    const int64_t count = options.placement.hot_experts;
+    return count == fitted_experts ? "auto" : std::to_string(count);
+}
+
 std::string overrides_text(const ContextOptions& options) {
     std::string text;
     for (const TensorOverride& entry : options.placement.overrides)
@@ -46,6 +51,8 @@ constexpr Setting optional_settings[] = {
     {"ts", shares_text},
     {"ot", overrides_text},
     {"n_cpu_moe", [](const ContextOptions& o) { return std::to_string(o.placement.cpu_expert_layers); }},
+    {"hot_experts", hot_experts_text},
+    {"nopo", [](const ContextOptions& o) { return std::to_string(!o.placement.streams_experts); }},
     {"threads", [](const ContextOptions& o) { return std::to_string(o.threads); }},
     {"n_batch", [](const ContextOptions& o) { return std::to_string(o.batch_tokens); }},
     {"n_ubatch", [](const ContextOptions& o) { return std::to_string(o.micro_batch_tokens); }},
@@ -84,6 +91,8 @@ Json fields_of(const Record& record) {
     fields["type_v"] = info(record.options.value_format).name;
     fields["n_gpu_layers"] = record.options.placement.gpu_layers;
     fields["n_cpu_moe"] = record.options.placement.cpu_expert_layers;
+    fields["hot_experts"] = record.options.placement.hot_experts;
+    fields["no_op_offload"] = record.options.placement.streams_experts ? 0 : 1;
     fields["split_mode"] = split_mode_text(record.options);
     fields["tensor_split"] = shares_text(record.options);
     fields["tensor_buft_overrides"] = overrides_text(record.options);

@@ -133,8 +133,12 @@ void Sweep::declare(Flags& flags) {
                 list_of(shares_, parse_shares));
     flags.value("-ot, --override-tensor", "REGEX=NAME;...,...", "The device of the tensors whose names match",
                 list_of(overrides_, +[](std::string_view text) { return parse_overrides(text, ';'); }));
-    flags.value("-ncmoe, --n-cpu-moe", "N,...", "Keep the experts of the first N layers on the CPU (default: 0)",
+    flags.value("-ncmoe, --n-cpu-moe", "N,...", "Put the experts of the first N layers on the CPU (default: 0)",
                 ranges_of(cpu_expert_layers_, 0));
+    flags.value("--hot-experts", "N,...", "How many of each such block's the GPU keeps too (default: auto)",
+                list_of(hot_experts_, parse_hot_experts));
+    flags.value("-nopo, --no-op-offload", "0|1,...", "1 never sends it the others for a long prompt (default: 0)",
+                ranges_of(withholds_experts_, 0, 1));
     flags.value("-fitt, --fit-target", "MIB/...", "Memory to leave free on each device (default: 0)",
                 parsing_into(margins_, parse_margins));
     flags.value("-t, --threads", "N,...", "CPU threads (default: by the cores at hand)",
@@ -175,6 +179,9 @@ Result<std::vector<Setup>> Sweep::setups() const {
     SKIFF_TRY(vary(shares_, &PlacementOptions::shares));
     SKIFF_TRY(vary(overrides_, &PlacementOptions::overrides));
     SKIFF_TRY(vary(cpu_expert_layers_, &PlacementOptions::cpu_expert_layers));
+    SKIFF_TRY(vary(hot_experts_, &PlacementOptions::hot_experts));
+    SKIFF_TRY(multiply(all, withholds_experts_,
+                       [](Setup& s, int64_t on) { s.context.options.placement.streams_experts = on == 0; }));
     SKIFF_TRY(multiply(all, batches_, [](Setup& s, int64_t count) { s.context.options.batch_tokens = count; }));
     SKIFF_TRY(
         multiply(all, micro_batches_, [](Setup& s, int64_t count) { s.context.options.micro_batch_tokens = count; }));

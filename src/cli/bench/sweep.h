@@ -38,7 +38,7 @@ private:
     ModelSource downloads_;
     std::vector<std::string> paths_, repositories_, devices_;
     std::vector<int64_t> prompts_, generations_, depths_, steps_, sequences_, batches_, micro_batches_, threads_,
-        gpu_layers_, cpu_expert_layers_;
+        gpu_layers_, cpu_expert_layers_, hot_experts_, withholds_experts_;
     std::vector<std::vector<float>> shares_;
     std::vector<std::vector<TensorOverride>> overrides_;
     std::vector<int64_t> margins_;
