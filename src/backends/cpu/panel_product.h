@@ -80,8 +80,8 @@ public:
         const auto kernel = unpacked ? kernels_->multiply_unpacked_tile
                             : tiled  ? kernels_->multiply_tile
                                      : kernels_->multiply_token;
-        kernel({unpacked ? unpacked_ : stored_, panel_count_, blocks_, input, output, max_item_rows, stream_lookahead,
-                ceil_div(count, kernels_->input.tile_tokens)});
+        kernel({unpacked ? unpacked_ : stored_, panel_count_, blocks_, input, output, max_item_rows, tiled ? stream_lookahead : token_lookahead(),
+                ceil_div(count, kernels_->input.tile_tokens), token_streams});
     }
 
 private:

@@ -38,8 +38,11 @@ struct InputForm {
 
 // Kernels prefetch as they go, at some distance in bytes from what they read. A processor's own prefetcher stops at
 // each page, and a burst of prefetches stalls the loads behind it.
-// This is the distance for weights, or 0 on processors that stream faster without such hints.
+// This is the distance for one stream of weights, or 0 on processors that stream faster without such hints.
 extern const int64_t stream_lookahead;
+// A core gets more from memory if it reads at two places in turn. Each is then prefetched less far.
+constexpr int token_streams = 2;
+inline int64_t token_lookahead() { return stream_lookahead / 4; }
 
 struct Product {
     const std::byte* panels;
@@ -50,6 +53,7 @@ struct Product {
     int64_t output_stride;
     int64_t lookahead = stream_lookahead;
     int64_t tiles = 1;
+    int64_t streams = 1;  // for one token, up to token_streams
 };
 
 // For the panels of one format. A token's result is the same to the bit from each kernel.

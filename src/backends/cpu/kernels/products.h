@@ -190,8 +190,34 @@ template <class Kernel, int TOKENS, int TILE>
     }
 }
 
+// The same for one token. The panels are dealt out to several streams, which take turns at a block each.
+template <class Kernel, int TILE>
+[[gnu::flatten]] void multiply_token(const Product& product) {
+    const int64_t share = ceil_div(product.panel_count, product.streams);
+    const int64_t panel_bytes = product.blocks / Kernel::parts * Kernel::block_bytes;
+    for (int64_t first = 0; first < share; first++) {
+        const int64_t streams = ceil_div(product.panel_count - first, share);
+        const std::byte* block = product.panels + first * panel_bytes;
+        const auto* x = reinterpret_cast<const typename Kernel::Input*>(product.input);
+        F32 totals[token_streams][1][panel_vectors] = {};
+        for (int64_t left = product.blocks; left > 0; left -= Kernel::parts) {
+            SKIFF_KEEP_ROLLED
+            for (int64_t stream = 0; stream < streams; stream++) {
+                SKIFF_KEEP_ROLLED
+                for (int part = 0; part < Kernel::parts; part++)
+                    Kernel::add(block + stream * share * panel_bytes, part, product.lookahead, x + part * TILE, totals[stream]);
+            }
+            block += Kernel::block_bytes;
+            x += Kernel::parts * TILE;
+        }
+        for (int64_t stream = 0; stream < streams; stream++)
+            for (int v = 0; v < panel_vectors; v++)
+                store(product.output + (first + stream * share) * panel_rows + v * lanes, totals[stream][0][v]);
+    }
+}
+
 template <int TILE, class Kernel>
-constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, TILE>, multiply<Kernel, 1, TILE>,
+constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, TILE>, multiply_token<Kernel, TILE>,
                                             multiply<Kernel, TILE, TILE>};
 
 // Floats need one register for each sum; integers need two, and more temporaries.
@@ -219,7 +245,7 @@ template <class Block>
 ProductKernels shared_kernels() {
     using Bytes = ByteBlock<byte_traits(Block::traits)>;
     return {.input = input_form<typename WeightKernel<Block>::Input, integer_tile>,
-            .multiply_token = multiply<WeightKernel<Block>, 1, integer_tile>,
+            .multiply_token = multiply_token<WeightKernel<Block>, integer_tile>,
             .unpack = unpack_to_bytes<Block>,
             .multiply_unpacked_tile = multiply<WeightKernel<Bytes>, integer_tile, integer_tile>,
             .unpacked_block_bytes = Bytes::size};
@@ -237,7 +263,7 @@ ProductKernels signed_kernels() {
     if constexpr (requires { Tiles<shape>::complete(kernels); }) {
         Tiles<shape>::complete(kernels);
     } else {
-        kernels.multiply_token = multiply<WeightKernel<Block>, 1, Tiles<shape>::tokens>;
+        kernels.multiply_token = multiply_token<WeightKernel<Block>, Tiles<shape>::tokens>;
         kernels.multiply_unpacked_tile = Signed::multiply;
     }
     return kernels;
