@@ -91,16 +91,20 @@ template <int ROWS>
     }
 }
 
-template <int ROWS>
-void add_value_block(const WeightedValues& work, int64_t first_row, const std::byte* codes, const ValueFactors& factors,
+template <BlockTraits TRAITS, int ROWS>
+void add_value_block(const WeightedValues& work, int64_t first_row, const std::byte* block, const ValueFactors& factors,
                      int64_t first_column) {
+    constexpr int row_share = page_tokens * TRAITS.block_bytes / ROWS;
+    const std::byte* codes = block + page_tokens * ValuePacking(TRAITS).header_bytes;
     const int64_t sum_stride = round_up(work.width, value_columns);
     QuadWeights weights[ROWS];
     // In two loops, so that no row's rounding waits for its unit.
     float scaled[ROWS][page_tokens];
     SKIFF_KEEP_ROLLED
-    for (int row = 0; row < ROWS; row++)
+    for (int row = 0; row < ROWS; row++) {
+        prefetch_ahead<row_share>(block + row * row_share, first_row == 0 ? work.lookahead : 0);
         weights[row].measure(work.weights + (first_row + row) * work.weight_stride, factors, scaled[row]);
+    }
     SKIFF_KEEP_ROLLED
     for (int row = 0; row < ROWS; row++) weights[row].round(scaled[row]);
     SKIFF_KEEP_ROLLED
@@ -113,13 +117,11 @@ void add_value_quads(const WeightedValues& work) {
     constexpr int block_bytes = page_tokens * TRAITS.block_bytes;
     const std::byte* block = work.page;
     for (int64_t column = 0; column < work.width; column += CacheBlock::size, block += block_bytes) {
-        prefetch_ahead<block_bytes>(block, work.lookahead);
         ValueFactors factors;
         factors.read(TRAITS, block, work.tokens);
-        const std::byte* codes = block + page_tokens * ValuePacking(TRAITS).header_bytes;
-        if (work.rows == 1) add_value_block<1>(work, 0, codes, factors, column);
+        if (work.rows == 1) add_value_block<TRAITS, 1>(work, 0, block, factors, column);
         for (int64_t row = 0; work.rows > 1 && row < work.rows; row += query_tile)
-            add_value_block<query_tile>(work, row, codes, factors, column);
+            add_value_block<TRAITS, query_tile>(work, row, block, factors, column);
     }
 }
 
