@@ -11,7 +11,7 @@ namespace skiff::cpu {
 // An item is one thread's turn of work. For several tokens it has as many panels as stay in the second cache, unpacked.
 // For one token it is long, because each pause in the stream from memory costs several round trips.
 constexpr int64_t max_item_rows = 128, max_products = max_product_tokens * max_item_rows;
-constexpr int64_t streamed_item_bytes = 1 << 20;
+constexpr int64_t streamed_item_bytes = 4 << 20;
 // For fewer, unpacking in registers is cheaper, since it overlaps with waiting for memory.
 constexpr int64_t min_unpack_tokens = 64;
 // For fewer, unpacking for a matrix unit costs more than the unit saves.
@@ -80,8 +80,9 @@ public:
         const auto kernel = unpacked ? kernels_->multiply_unpacked_tile
                             : tiled  ? kernels_->multiply_tile
                                      : kernels_->multiply_token;
-        kernel({unpacked ? unpacked_ : stored_, panel_count_, blocks_, input, output, max_item_rows, tiled ? stream_lookahead : token_lookahead(),
-                ceil_div(count, kernels_->input.tile_tokens), token_streams});
+        kernel({unpacked ? unpacked_ : stored_, panel_count_, blocks_, input, output, max_item_rows,
+                tiled ? stream_lookahead : token_lookahead(), ceil_div(count, kernels_->input.tile_tokens),
+                token_streams});
     }
 
 private:

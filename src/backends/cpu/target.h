@@ -42,7 +42,7 @@ struct InputForm {
 extern const int64_t stream_lookahead;
 // A core gets more from memory if it reads at two places in turn. Each is then prefetched less far.
 constexpr int token_streams = 2;
-inline int64_t token_lookahead() { return stream_lookahead / 4; }
+inline int64_t token_lookahead() { return stream_lookahead * 3 / 8; }
 
 struct Product {
     const std::byte* panels;

@@ -132,10 +132,12 @@ struct LongKernel {
         U32 sums[TOKENS][panel_vectors] = {};
         SKIFF_KEEP_ROLLED
         for (size_t turn = 0; turn < groups / step; turn++) {
-            constexpr int turn_bytes = block_bytes / groups * step;
-            if constexpr (!Block::is_unpacked) prefetch_ahead<turn_bytes>(bytes + turn * turn_bytes, lookahead);
             SKIFF_UNROLL
-            for (uint32_t i = 0; i < step; i++) add_group(block, {i, step, turn}, scales, x, sums);
+            for (uint32_t i = 0; i < step; i++) {
+                constexpr int share = block_bytes / groups;
+                if constexpr (!Block::is_unpacked) prefetch_ahead<share>(bytes + (turn * step + i) * share, lookahead);
+                add_group(block, {i, step, turn}, scales, x, sums);
+            }
         }
 
         SKIFF_FOR_TILE(t, v) {
@@ -205,7 +207,8 @@ template <class Kernel, int TILE>
             for (int64_t stream = 0; stream < streams; stream++) {
                 SKIFF_KEEP_ROLLED
                 for (int part = 0; part < Kernel::parts; part++)
-                    Kernel::add(block + stream * share * panel_bytes, part, product.lookahead, x + part * TILE, totals[stream]);
+                    Kernel::add(block + stream * share * panel_bytes, part, product.lookahead, x + part * TILE,
+                                totals[stream]);
             }
             block += Kernel::block_bytes;
             x += Kernel::parts * TILE;
