@@ -87,6 +87,7 @@ std::vector<Benchmark> all_benchmarks() {
     std::vector<Benchmark> list;
     add_matvecs(list);
     add_experts(list);
+    add_convolutions(list);
     add_scans(list);
     add_sparse_attention(list);
     add_indexers(list);

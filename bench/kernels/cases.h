@@ -33,6 +33,7 @@ struct Benchmark {
 
 void add_matvecs(std::vector<Benchmark>& list);
 void add_experts(std::vector<Benchmark>& list);
+void add_convolutions(std::vector<Benchmark>& list);
 
 std::vector<Benchmark> all_benchmarks();
 

@@ -94,12 +94,19 @@ void add_orders(SweepBuilder& sweep) {
 
 void add_convolution(SweepBuilder& sweep, SweepSize size, const std::string& name, int64_t batches, int64_t filters,
                      const op::Convolution& op, Format format = Format::f32) {
-    int64_t elements = op.channels, terms = op.channels / op.groups;
-    for (const op::Convolution::Axis& axis : op.axes) {
-        elements *= axis.size;
-        terms *= axis.taps;
-    }
-    add_array_op(sweep, size, name, op, {between({batches, elements}), stored(format, {filters, terms})});
+    add_array_op(sweep, size, name, op,
+                 {between({batches, op.image_elements()}), stored(format, {filters, op.terms()})});
+}
+
+// A device may round the images to f16, which these survive although they lie far outside its range.
+void add_f16_convolution(SweepBuilder& sweep, SweepSize size, const std::string& name, int64_t batches, int64_t filters,
+                         const op::Convolution& op) {
+    const Operand images = filled({batches, op.image_elements()}, [=](Random& random, int64_t count) {
+        std::vector<float> values = random.integers(count, -2000, 2000);
+        for (int64_t i = 0; i < count; i++) values[i] *= i / op.image_elements() % 2 == 0 ? 0x1p20f : 0x1p-40f;
+        return values;
+    });
+    add_array_op(sweep, size, name, op, {images, stored(Format::f16, {filters, op.terms()})});
 }
 
 void add_windowed_products(SweepBuilder& sweep) {
@@ -108,7 +115,9 @@ void add_windowed_products(SweepBuilder& sweep) {
     add_convolution(sweep, quick, "2d/f16", 1, 16, {{{6, 1}, {5, 1}}, 40}, Format::f16);
     add_convolution(sweep, quick, "2d/depthwise", 2, 12, {{{8, 3, 1, 1}, {8, 3, 1, 1}}, 6, 6});
     add_convolution(sweep, quick, "3d/groups", 1, 4, {{{4, 2}, {7, 3, 3}, {1, 3, 1, 3}}, 6, 2});
-    add_convolution(sweep, full, "2d/resnet", 2, 128, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 128}, Format::f16);
+    add_f16_convolution(sweep, quick, "f16/uneven", 3, 70, {{{7, 3, 1, 1}, {15, 3, 2, 2, 2}}, 35});
+    add_f16_convolution(sweep, quick, "f16/1d", 1, 32, {{{150, 2}}, 64});
+    add_f16_convolution(sweep, full, "f16/resnet", 2, 128, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 128});
     add_array_op(sweep, quick, "computed/301x37/t400", op::MatMul{}, {between({400, 37}), between({301, 37})});
     add_array_op(sweep, quick, "computed/3x21x40/t13", op::HeadMatMul{}, {between({13, 3, 40}), between({3, 21, 40})});
 }

@@ -100,6 +100,18 @@ Status Convolution::Axis::check() const {
     return {};
 }
 
+int64_t Convolution::image_elements() const {
+    int64_t count = channels;
+    for (const Axis& axis : axes) count = checked_multiply(count, axis.size).value_or(0);
+    return count;
+}
+
+int64_t Convolution::terms() const {
+    int64_t count = channels / groups;
+    for (const Axis& axis : axes) count = checked_multiply(count, axis.taps).value_or(0);
+    return count;
+}
+
 OutputTypes Convolution::check(Inputs inputs) const {
     SKIFF_TRY(expect_fixed(inputs[x], "x", 2));
     SKIFF_TRY(expect_matrix(inputs[weight], "the weight"));
@@ -108,17 +120,15 @@ OutputTypes Convolution::check(Inputs inputs) const {
         return fail("it takes 1 to {} axes, not {}", max_axes, axes.size());
     if (filters.shape[0].is_symbol() || groups < 1 || channels % groups != 0 || filters.size(0) % groups != 0)
         return fail("{} channels and the weight {} do not form {} groups", channels, to_string(filters), groups);
-    int64_t elements = channels, terms = channels / groups, results = filters.size(0);
+    int64_t results = filters.size(0);
     for (const Axis& axis : axes) {
         SKIFF_TRY(axis.check());
-        elements = checked_multiply(elements, axis.size).value_or(0);
-        terms = checked_multiply(terms, axis.taps).value_or(0);
         results = checked_multiply(results, axis.places()).value_or(INT64_MAX);
     }
-    if (elements != image.width() || terms != filters.width())
+    if (image_elements() != image.width() || terms() != filters.width())
         return fail("{} does not fit the weight {}", to_string(image), to_string(filters));
     // Kernels count the elements of an image, and the places of a batch, in 32 bits.
-    if (std::max(elements, results) > INT32_MAX || results / filters.size(0) > INT32_MAX / image.size(0))
+    if (std::max(image.width(), results) > INT32_MAX || results / filters.size(0) > INT32_MAX / image.size(0))
         return fail("{} is too large", to_string(image));
     return std::vector{floats({image.shape[0], results})};
 }

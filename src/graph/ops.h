@@ -570,6 +570,9 @@ struct Convolution {
     std::vector<Axis> axes;
     int64_t channels;
     int64_t groups = 1;
+    // Of one image and of one filter; 0 if there are too many to count.
+    int64_t image_elements() const;
+    int64_t terms() const;
     OutputTypes check(Inputs inputs) const;
 };
 

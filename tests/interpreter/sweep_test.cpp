@@ -104,6 +104,11 @@ TEST(PortableKernels, FusedPromptsOnTiles) {
     expect_all_pass(gpus[4], quick_cases("matmul/rms_qkv/q4_K+q4_K+q6_K/400+32+32x768/t40"));
 }
 
+TEST(PortableKernels, ConvolutionsWithStagedImages) {
+    for (const GpuTraits& gpu : {GpuTraits{16, 2, 16 << 10}, gpus[4]})
+        expect_all_pass(gpu, quick_cases("convolution/f16/"));
+}
+
 TEST(PortableKernels, SparseAttentionAndItsChoiceOfKeys) {
     for (const std::string_view kind : {"top_k/", "indexer/", "sparse_attention/", "pool_tokens/"})
         expect_all_pass(gpus[4], quick_cases(kind));

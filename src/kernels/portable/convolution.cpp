@@ -1,5 +1,6 @@
 // Convolution as an implicit product: the windows are read from the image as they are multiplied, and never stored.
-#include "kernels/portable/kernels.h"
+#include "kernels/portable/convolution.h"
+
 #include "kernels/portable/product.h"
 
 namespace skiff::portable {
@@ -8,9 +9,6 @@ namespace {
 using op::Convolution;
 static_assert(int{Convolution::x} == op::MatMul::x && int{Convolution::weight} == op::MatMul::weight);
 
-int64_t filter_count(const Job& job) { return job.input(Convolution::weight).size(0); }
-int64_t place_count(const Job& job) { return job.output().width() / filter_count(job); }
-
 class Windows {
 public:
     Windows(Launch& launch, const Convolution& op, const Job& job)
@@ -18,24 +16,13 @@ public:
 
     // What a run of the weight's columns meets at a place. Past the weight's width, and in the padding, it is zero.
     Run load(U32 batch, U32 place, U32 group, U32 first_column) const {
-        std::vector<U32> corner(op_.axes.size(), 0);  // wraps around in the padding
-        for (size_t i = op_.axes.size(); i-- > 0; place = place / op_.axes[i].places())
-            corner[i] = place % op_.axes[i].places() * op_.axes[i].stride - op_.axes[i].padding;
-        const Index start = Index(batch) * job_.input(Convolution::x).width();
+        const Window window(op_, place);
+        const int64_t elements = job_.input(Convolution::x).width();
+        const Index start = Index(batch) * elements + Index(group) * (elements / op_.groups);
         Run values;
         for (int i = 0; i < run_length; i++) {
-            U32 column = first_column + i, position = 0;
-            Bool is_inside = column < job_.input(Convolution::weight).width();
-            int64_t pitch = 1;
-            for (size_t index = op_.axes.size(); index-- > 0;) {
-                const Convolution::Axis& axis = op_.axes[index];
-                const U32 along = corner[index] + column % axis.taps * axis.dilation;
-                if (axis.padding > 0) is_inside = is_inside && along < axis.size;
-                position = position + along * pitch;
-                pitch *= axis.size;
-                column = column / axis.taps;
-            }
-            position = position + (group * (op_.channels / op_.groups) + column) * pitch;
+            const auto [position, is_in_image] = window.at(first_column + i);
+            const Bool is_inside = is_in_image && first_column + i < job_.input(Convolution::weight).width();
             values.push_back(choose(is_inside, image_[start + choose(is_inside, position, U32(0))], F32(0)));
         }
         return values;
@@ -100,11 +87,33 @@ PortableLaunch convolve_on_tiles(const Convolution& op, const Job& job) {
 
 }  // namespace
 
+Window::Window(const Convolution& op, U32 place) : op_(op), corner_(op.axes.size(), 0) {
+    for (size_t i = op.axes.size(); i-- > 0; place = place / op.axes[i].places())
+        corner_[i] = place % op.axes[i].places() * op.axes[i].stride - op.axes[i].padding;
+}
+
+Window::Element Window::at(U32 column) const {
+    Element element = {0, true};
+    int64_t pitch = 1;
+    for (size_t index = op_.axes.size(); index-- > 0;) {
+        const Convolution::Axis& axis = op_.axes[index];
+        const U32 along = corner_[index] + column % axis.taps * axis.dilation;
+        if (axis.padding > 0) element.is_inside = element.is_inside && along < axis.size;
+        element.position = element.position + along * pitch;
+        pitch *= axis.size;
+        column = column / axis.taps;
+    }
+    element.position = element.position + column * pitch;
+    return element;
+}
+
 int64_t scratch_bytes(const Convolution& op, const Job& job) {
+    if (convolves_staged(op, job)) return staged_convolution_bytes(op, job);
     return convolves_on_tiles(op, job) ? unit_bytes(job) : 0;
 }
 
 Launches build(const Convolution& op, const Job& job) {
+    if (convolves_staged(op, job)) return convolve_staged(op, job);
     if (!convolves_on_tiles(op, job)) return {convolve_directly(op, job)};
     return {find_units(job, op.weight), find_units(job, op.x), convolve_on_tiles(op, job)};
 }
