@@ -1,6 +1,6 @@
-add_library(fuzzed_parsers OBJECT parsers.cpp main.cpp)
+add_library(fuzzed_parsers OBJECT parsers.cpp servers.cpp main.cpp ../engine/tiny_model.cpp)
 target_include_directories(fuzzed_parsers PUBLIC ..)
-target_link_libraries(fuzzed_parsers PUBLIC skiff_engine skiff_remote skiff_backends GTest::gmock)
+target_link_libraries(fuzzed_parsers PUBLIC skiff_server skiff_ggml_rpc skiff_backends GTest::gmock)
 
 add_executable(test_fuzz inputs_test.cpp)
 target_link_libraries(test_fuzz PRIVATE fuzzed_parsers GTest::gtest_main)

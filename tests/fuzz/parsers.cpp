@@ -7,6 +7,7 @@
 #include "device/registry.h"
 #include "engine/state_file.h"
 #include "engine/vocabulary.h"
+#include "fuzz/servers.h"
 #include "gguf/hf/safetensors.h"
 #include "kernels/script.h"
 #include "remote/session.h"
@@ -34,11 +35,13 @@ std::string saved_as(const std::string& name, std::string_view input) {
     return folder() / name;
 }
 
-// It keeps no grammar, so that a fault depends on one input alone.
-GrammarCompiler new_compiler() {
+const Tokenizer& byte_vocabulary() {
     static const Tokenizer bytes = tokenizer_with({});
-    return GrammarCompiler(bytes, 4 << 20);
+    return bytes;
 }
+
+// It keeps no grammar, so that a fault depends on one input alone.
+GrammarCompiler new_compiler() { return GrammarCompiler(byte_vocabulary(), 4 << 20); }
 
 Status use(const Tokenizer& tokenizer) {
     SKIFF_ASSIGN(const auto tokens, tokenizer.encode("a ab <s>É 12\n", {.parse_special = true}));
@@ -46,16 +49,22 @@ Status use(const Tokenizer& tokenizer) {
     return {};
 }
 
-Status walk(const std::shared_ptr<const Grammar>& grammar) {
-    static const Tokenizer bytes = tokenizer_with({});
+// Only a string that has both a pattern and a length may be left with no way on, as docs/constraints.md says.
+bool may_have_dead_ends(const Json& schema) {
+    const std::string text = schema.dump();
+    const auto has = [&](std::string_view word) { return text.find(word) != std::string::npos; };
+    return has("Length\"") && (has("\"pattern\"") || has("\"format\""));
+}
+
+Status walk(const std::shared_ptr<const Grammar>& grammar, bool excuses_dead_ends) {
+    const Tokenizer& bytes = byte_vocabulary();
     Constraint constraint(grammar);
     std::mt19937 random(1);
     for (int step = 0; step < 12; step++) {
         SKIFF_ASSIGN(const TokenMask mask, constraint.allowed());
-        // A pattern and a length can leave a string with no way on, as docs/constraints.md says.
         bool can_go_on = false;
         for (Token token = 0; token < bytes.size(); token++) can_go_on |= mask.allows(token);
-        if (!can_go_on) return fail("a dead end");
+        if (!can_go_on && excuses_dead_ends) return fail("a dead end");
         const Token token = random_allowed(mask, bytes, random);
         if (token == end_of_text) break;
         SKIFF_TRY(constraint.accept(token));
@@ -92,13 +101,13 @@ Status jinja_source(std::string_view input) {
 
 Status gbnf_source(std::string_view input) {
     SKIFF_ASSIGN(const auto grammar, new_compiler().from_gbnf(input));
-    return walk(grammar);
+    return walk(grammar, false);
 }
 
 Status json_schema(std::string_view input) {
     SKIFF_ASSIGN(const Json schema, parse_bounded_json(input, "the schema"));
     SKIFF_ASSIGN(const auto grammar, new_compiler().from_json_schema(schema));
-    return walk(grammar);
+    return walk(grammar, may_have_dead_ends(schema));
 }
 
 // A style is told from the markers in its template.
@@ -127,7 +136,7 @@ Status chat_request(std::string_view input) {
                  format.prepare({.messages = json_member(body, "messages"),
                                  .tools = json_member(body, "tools"),
                                  .tool_choice = json_member(body, "tools") ? ToolChoice::required : ToolChoice::none}));
-    return chat.grammar ? walk(chat.grammar) : Status();
+    return chat.grammar ? walk(chat.grammar, may_have_dead_ends(body)) : Status();
 }
 
 Status model_reply(std::string_view input) {
@@ -176,9 +185,13 @@ Status kernel_source(std::string_view input) {
 }
 
 constexpr FuzzedParser parsers[] = {
-    {"gguf", gguf_file},   {"safetensors", safetensors_file}, {"tokenizer", tokenizer_file}, {"jinja", jinja_source},
-    {"gbnf", gbnf_source}, {"schema", json_schema},           {"chat", chat_request},        {"reply", model_reply},
-    {"state", state_file}, {"worker", worker_request},        {"kernel", kernel_source},
+    {"gguf", gguf_file},           {"safetensors", safetensors_file},
+    {"tokenizer", tokenizer_file}, {"jinja", jinja_source},
+    {"gbnf", gbnf_source},         {"schema", json_schema},
+    {"chat", chat_request},        {"reply", model_reply},
+    {"state", state_file},         {"worker", worker_request},
+    {"kernel", kernel_source},     {"routes", server_request},
+    {"ggml", ggml_session},
 };
 
 }  // namespace
