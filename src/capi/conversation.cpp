@@ -1,8 +1,8 @@
 #include "capi/conversation.h"
 
+#include "base/utf8.h"
 #include "capi/boundary.h"
 #include "text/json.h"
-#include "text/utf8.h"
 
 using namespace skiff;
 using namespace skiff::capi;

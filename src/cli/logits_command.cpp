@@ -3,11 +3,11 @@
 #include "base/byte_order.h"
 #include "base/files.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/context_flags.h"
 #include "cli/model_source.h"
-#include "text/text_file.h"
 
 namespace skiff::cli {
 namespace {

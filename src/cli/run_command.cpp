@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/log.h"
+#include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/context_flags.h"
@@ -18,7 +19,6 @@
 #include "cli/speculation_flags.h"
 #include "engine/vocabulary.h"
 #include "text/channels.h"
-#include "text/utf8.h"
 
 namespace skiff::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include <filesystem>
 #include <thread>
 
-#include "base/files.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/context_flags.h"
@@ -81,7 +81,7 @@ private:
                     [this](const std::string& text) { return add_keys(text, ','); });
         flags.value("--api-key-file", "FILE", "The same, from the lines of a file",
                     [this](const std::string& path) -> Status {
-                        SKIFF_ASSIGN(const std::string text, read_file(path));
+                        SKIFF_ASSIGN(const std::string text, read_text_file(path));
                         return add_keys(text, '\n');
                     });
         flags.value("--cors-origins", "ORIGIN,...", "Sites whose pages may use the server, or * (default: localhost)",

@@ -1,9 +1,9 @@
 #include "base/files.h"
+#include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/model_source.h"
 #include "engine/vocabulary.h"
-#include "text/text_file.h"
 
 namespace skiff::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "remote/device.h"
 
 namespace skiff::cli {
@@ -23,7 +23,7 @@ void declare_worker_key(Flags& flags, std::string& key) {
     flags.text("--rpc-key", "KEY", "The secret that a worker and its clients share", key);
     flags.value("--rpc-key-file", "FILE", "The same, from the first line of a file",
                 [&key](const std::string& path) -> Status {
-                    SKIFF_ASSIGN(const std::string text, read_file(path));
+                    SKIFF_ASSIGN(const std::string text, read_text_file(path));
                     key = split(text, '\n')[0];
                     return key.empty() ? fail("there is no key in it") : Status();
                 });
@@ -31,7 +31,7 @@ void declare_worker_key(Flags& flags, std::string& key) {
 
 Flag::Setter reading_pem_into(std::string& target) {
     return [&target](const std::string& path) -> Status {
-        SKIFF_ASSIGN(target, read_file(path));
+        SKIFF_ASSIGN(target, read_text_file(path));
         return target.find("-----BEGIN ") == std::string::npos ? fail("{} is not in PEM", path) : Status();
     };
 }

@@ -6,6 +6,7 @@
 #include "base/cache_folder.h"
 #include "base/crc64.h"
 #include "base/files.h"
+#include "base/text_file.h"
 #include "device/device.h"
 
 namespace skiff {
@@ -51,7 +52,7 @@ Result<Tuning> load_tuning(const Device& device) {
     const Result<std::string> path = tuning_path(device);
     std::error_code unreachable;
     if (!path || !std::filesystem::exists(*path, unreachable)) return Tuning();
-    SKIFF_ASSIGN(const std::string text, read_file(*path));
+    SKIFF_ASSIGN(const std::string text, read_text_file(*path));
     std::istringstream lines(text);
     std::string line;
     if (!std::getline(lines, line) || line != tuning_version)

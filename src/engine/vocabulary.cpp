@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "base/strings.h"
+#include "base/utf8.h"
 #include "text/tokenizer_json.h"
-#include "text/utf8.h"
 
 namespace skiff {
 namespace {

@@ -1,8 +1,8 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "hub/hub.h"
 
 namespace skiff {
@@ -30,7 +30,7 @@ std::string expand_home(const std::string& path) {
 std::string find_token(const std::string& home) {
     if (is_true(environment("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
     if (const auto token = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) return std::string(trim(*token));
-    const auto saved = read_file(expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token")));
+    const auto saved = read_text_file(expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token")));
     return saved ? std::string(trim(*saved)) : "";
 }
 

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 
 namespace skiff::hub {
 namespace {
@@ -136,7 +136,7 @@ Result<std::string> gather_gguf(const Gguf& gguf, const Names& names, const File
 // The index decides, because some repositories hold a second copy of the weights under other names.
 Result<Names> shard_names(const FileSource& source) {
     SKIFF_ASSIGN(const std::string path, source(shard_index));
-    SKIFF_ASSIGN(const std::string text, read_file(path));
+    SKIFF_ASSIGN(const std::string text, read_text_file(path));
     const nlohmann::json index = nlohmann::json::parse(text, nullptr, false);
     const auto weight_map = index.find("weight_map");
     if (weight_map == index.end() || weight_map->empty()) return fail("{} has no weight_map", shard_index);

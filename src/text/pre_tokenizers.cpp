@@ -1,8 +1,8 @@
 // The pre-tokenizers that GGUF files name. Each pattern is the one that its models were trained with.
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "text/pre_tokenizer_name.h"
-#include "text/utf8.h"
 #include "text/word_splitter.h"
 
 namespace skiff {

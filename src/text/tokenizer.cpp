@@ -5,9 +5,9 @@
 
 #include "base/log.h"
 #include "base/strings.h"
+#include "base/utf8.h"
 #include "text/special_tokens.h"
 #include "text/unicode.h"
-#include "text/utf8.h"
 #include "text/word_encoder.h"
 #include "text/word_piece.h"
 #include "text/word_splitter.h"

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
+#include "base/text_file.h"
+#include "base/utf8.h"
 #include "text/pieces.h"
-#include "text/text_file.h"
-#include "text/utf8.h"
 
 namespace skiff {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace skiff {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/utf8.h"
 #include "text/pieces.h"
-#include "text/utf8.h"
 
 namespace skiff {
 namespace {

@@ -4,23 +4,15 @@
 
 #include "base/crc64.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "engine/vocabulary.h"
 #include "text/chat_template.h"
 #include "text/json.h"
-#include "text/text_file.h"
 
 namespace skiff::train {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// Those that end lines.
-std::string without_carriage_returns(const std::string& text) {
-    std::string clean;
-    for (size_t i = 0; i < text.size(); i++)
-        if (text[i] != '\r' || text[i + 1] != '\n') clean += text[i];
-    return clean;
-}
 
 class ExampleReader {
 public:
@@ -131,7 +123,7 @@ Result<std::vector<Example>> read_examples(const std::string& path, const ModelF
                 return added.error().within(fmt::format("{}, line {}", path, number));
         }
     } else {
-        SKIFF_TRY(reader.add_text(without_carriage_returns(text), false));
+        SKIFF_TRY(reader.add_text(text, false));
     }
     if (reader.examples.empty()) return fail("{} has nothing to learn", path);
     return std::move(reader.examples);

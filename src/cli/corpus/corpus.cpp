@@ -1,8 +1,8 @@
 #include "cli/corpus/corpus.h"
 
 #include "base/progress.h"
+#include "base/text_file.h"
 #include "cli/console.h"
-#include "text/text_file.h"
 
 namespace skiff::cli {
 

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text_file.h"
 #include "text/json.h"
-#include "text/text_file.h"
 
 namespace skiff::cli {
 

@@ -1,7 +1,7 @@
 #include "cli/run/prompt_flags.h"
 
+#include "base/text_file.h"
 #include "engine/vocabulary.h"
-#include "text/text_file.h"
 
 namespace skiff::cli {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 // Editors end a file with a newline that its writer does not mean as part of the prompt.
 Result<std::string> read_without_last_newline(const std::string& path) {
     SKIFF_ASSIGN(std::string text, read_text_file(path));
-    if (text.ends_with('\n')) text.resize(text.size() - (text.ends_with("\r\n") ? 2 : 1));
+    if (text.ends_with('\n')) text.pop_back();
     return text;
 }
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text_file.h"
 #include "gguf/layout.h"
 #include "gguf/reader.h"
 
@@ -33,8 +34,9 @@ Result<nlohmann::json> parse_json(std::span<const std::byte> text, Kind kind) {
     constexpr size_t max_bytes = 48 << 20;
     if (text.size() > max_bytes) return fail("{} is too much JSON", format_bytes(text.size()));
     if (auto error = gguf::diagnose_failed_download(text)) return *error;
+    SKIFF_ASSIGN(const std::string utf8, decode_text(gguf::as_text(text)));
     try {
-        nlohmann::json parsed = nlohmann::json::parse(with_tagged_infinities(gguf::as_text(text)));
+        nlohmann::json parsed = nlohmann::json::parse(with_tagged_infinities(utf8));
         if (parsed.type() != kind) return fail("it should be a JSON {}", kind == Kind::object ? "object" : "list");
         return parsed;
     } catch (const nlohmann::json::exception& error) {

@@ -1,6 +1,6 @@
 // llama-server's own routes for text.
+#include "base/utf8.h"
 #include "server/api/routes.h"
-#include "text/utf8.h"
 
 namespace skiff::server {
 namespace {

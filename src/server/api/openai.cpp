@@ -1,6 +1,6 @@
 // OpenAI's chat completions, completions and models.
+#include "base/utf8.h"
 #include "server/api/routes.h"
-#include "text/utf8.h"
 
 namespace skiff::server {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "base/utf8.h"
 #include "text/grammar/scanner.h"
-#include "text/utf8.h"
 
 namespace skiff::grammar {
 namespace {

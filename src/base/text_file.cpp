@@ -1,4 +1,4 @@
-#include "text/text_file.h"
+#include "base/text_file.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "base/files.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace skiff {
 namespace {
@@ -46,7 +46,7 @@ bool looks_like_utf16(std::string_view bytes) {
     return bytes.size() % 2 == 0 && more >= 2 && more - fewer > bytes.size() / 4;
 }
 
-Result<std::string> decode_text(std::string_view bytes) {
+Result<std::string> to_utf8(std::string_view bytes) {
     if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
         return fail("the text is UTF-32; save it as UTF-8");
     }
@@ -88,6 +88,15 @@ std::optional<Escape> leading_escape(std::string_view text) {
 }
 
 }  // namespace
+
+Result<std::string> decode_text(std::string_view saved) {
+    SKIFF_ASSIGN(std::string text, to_utf8(saved));
+    size_t kept = std::min(text.find('\r'), text.size());
+    for (size_t i = kept; i < text.size(); i++)
+        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+    text.resize(kept);
+    return text;
+}
 
 Result<std::string> read_text_file(const std::string& path) {
     SKIFF_ASSIGN(const std::string bytes, read_file(path));

@@ -1,4 +1,4 @@
-// Text that a user supplies: prompts and templates, in files and on the command line.
+// Text that a user supplies, in files and on the command line.
 #pragma once
 
 #include <string>
@@ -8,7 +8,8 @@
 
 namespace skiff {
 
-// The file's text as UTF-8. It may be UTF-8 with or without a byte-order mark, or UTF-16 with one.
+// As UTF-8, with \n for each \r\n. It may be saved as UTF-8 with or without a byte-order mark, or as UTF-16 with one.
+Result<std::string> decode_text(std::string_view saved);
 Result<std::string> read_text_file(const std::string& path);
 
 // Replaces \n, \r, \t, \', \", \\ and \xHH. Any other backslash stays.

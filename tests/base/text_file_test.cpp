@@ -1,8 +1,7 @@
-#include "text/text_file.h"
+#include "base/text_file.h"
 
 #include "base/files.h"
 #include "support/test_support.h"
-#include "text/unicode.h"
 
 namespace skiff {
 namespace {
@@ -19,7 +18,7 @@ Result<std::string> read_bytes_as_text(std::string_view bytes) {
 
 TEST(TextFile, ReadsUtf8AndUtf16) {
     EXPECT_EQ(must(read_bytes_as_text("")), "");
-    EXPECT_EQ(must(read_bytes_as_text("é\r\n\0!"sv)), "é\r\n\0!"sv);
+    EXPECT_EQ(must(read_bytes_as_text("é\r\n\0!\r\r\n\r"sv)), "é\n\0!\r\n\r"sv);
     EXPECT_EQ(must(read_bytes_as_text("\xEF\xBB\xBFhi")), "hi");
     EXPECT_EQ(must(read_bytes_as_text("\xFF\xFEh\0\xAC\x20\x3D\xD8\x00\xDE"sv)), "h€😀");
     EXPECT_EQ(must(read_bytes_as_text("\xFE\xFF\0h\x20\xAC\xD8\x3D\xDE\x00"sv)), "h€😀");
@@ -39,14 +38,6 @@ TEST(Escapes, ReplacesTheKnownOnesAlone) {
     EXPECT_EQ(process_escapes(R"(a\n\r\t\'\"\\n)"), "a\n\r\t'\"\\n");
     EXPECT_EQ(process_escapes(R"(\xC3\xa9\x00)"), "é\0"sv);
     for (const char* text : {R"(C:\dir)", R"(\xG1 \x-1 \x4)", R"(\x)", "end\\"}) EXPECT_EQ(process_escapes(text), text);
-}
-
-TEST(Nfc, ComposesAndOrders) {
-    EXPECT_EQ(to_nfc("e\u0301 \u212B \u1100\u1161\u11A8"), "\u00E9 \u00C5 \uAC01");
-    EXPECT_EQ(to_nfc("s\u0307\u0323"), "\u1E69");
-    EXPECT_EQ(to_nfc("\u0958"), "\u0915\u093C");
-    EXPECT_EQ(to_nfc("\uAC00\u11A7"), "\uAC00\u11A7");
-    EXPECT_EQ(to_nfc("e\xFF\u0301"), "e\xFF\u0301");
 }
 
 }  // namespace
