@@ -144,7 +144,7 @@ Status ExpertCache::review() {
         for (const HotExperts::Swap& swap : swaps.back()) gains.emplace_back(swap.gain, swaps.size() - 1);
     }
     std::ranges::sort(gains, std::greater());
-    gains.resize(std::min(std::ssize(gains), most_swaps));
+    gains.resize(std::min<int64_t>(std::ssize(gains), most_swaps));
     for (size_t block = 0; block < blocks_.size(); block++) {
         const auto granted = std::ranges::count(gains, block, &std::pair<float, size_t>::second);
         SKIFF_TRY(swap(blocks_[block], std::span(swaps[block]).first(granted)));
