@@ -27,7 +27,7 @@ public:
           options_(options),
           wanted_(options.placement),
           layers_(traced.model, wanted_.overrides),
-          help_(traced.model, options, [this](int device) { return size_for(device); }),
+          help_(traced.model, options, [this](std::optional<int> device) { return size_for(device); }),
           plan_{std::vector<int>(layers_.count()), std::vector<bool>(layers_.count())} {}
 
     Result<Deployment> run() && {
@@ -50,12 +50,12 @@ public:
             SKIFF_TRY(fit());
             SKIFF_TRY(size());
         }
-        if (sizing_.shortage) return *sizing_.shortage;
-        if (help_.is_possible()) {
+        if (!sizing_.shortage && help_.is_possible()) {
             SKIFF_TRY(help_.choose_streaming());
             SKIFF_TRY(help_.choose_hot_experts(spills));
             SKIFF_TRY(size());
         }
+        if (sizing_.shortage) return *sizing_.shortage;
         report();
         return std::move(*this).without_idle_devices();
     }

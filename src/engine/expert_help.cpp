@@ -99,7 +99,8 @@ Status ExpertHelp::choose_streaming() {
     for (const int device : helpers()) {
         offload_.help[device].streams = true;
         SKIFF_ASSIGN(const bool holds_both, host_has_room_for(plain_bytes()));
-        SKIFF_ASSIGN(const Sizing sizing, size_for_(device));
+        // Every device pays for the longer steps and the larger exchange buffers.
+        SKIFF_ASSIGN(const Sizing sizing, size_for_(std::nullopt));
         const int64_t least_tokens = rewritten_->placement.least_streamed_tokens().value_or(INT64_MAX);
         offload_.help[device].streams =
             holds_both && is_roomy(sizing, options_) && sizing.limits.tokens >= least_tokens;
@@ -122,6 +123,9 @@ Status ExpertHelp::choose_hot_experts(bool before_the_cache) {
         };
         SKIFF_ASSIGN(const int64_t count, most_that_pass(most_experts_of(device), fits));
         hot = count * most_experts_for_each_hot >= most_experts_of(device) ? count : 0;
+        // Their sums take room in the other devices' exchange buffers too.
+        SKIFF_ASSIGN(const Sizing all, size_for_(std::nullopt));
+        if (all.shortage) hot = 0;
     }
     return {};
 }

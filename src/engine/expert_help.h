@@ -11,8 +11,8 @@ namespace skiff {
 
 class ExpertHelp {
 public:
-    // Calls place(), and then sizes one device.
-    using SizeFor = std::function<Result<Sizing>(int device)>;
+    // Calls place(), and then sizes one device or all.
+    using SizeFor = std::function<Result<Sizing>(std::optional<int> only_device)>;
 
     // It refers to the model and the options.
     ExpertHelp(const ModelGraph& model, const ContextOptions& options, SizeFor size_for);

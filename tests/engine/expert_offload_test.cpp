@@ -129,6 +129,15 @@ TEST_F(OffloadingExperts, TheyTakeWhatMemoryIsLeft) {
     EXPECT_TRUE(fails_with(load(watched, with_hot(experts)), "not enough memory"));
 }
 
+TEST_F(OffloadingExperts, TheyTakeNoMemoryThatAnotherDeviceLacks) {
+    must(load("watched0,watched1",
+              {.shares = {1, 1}, .cpu_expert_layers = 1, .hot_experts = 0, .streams_experts = false}));
+    // A sixteenth is kept spare.
+    watch(1).free_bytes = taken_bytes(1) * 16 / 15 + 64;
+    must(load("watched0,watched1", {.shares = {1, 1}, .cpu_expert_layers = 1}));
+    EXPECT_THAT(report, Not(HasSubstr("room to stream experts")));
+}
+
 TEST_F(OffloadingExperts, TheFitPrefersThemUnlessNearlyAllBlocksStay) {
     model = with_experts(8);
     options.micro_batch_tokens = 4;
