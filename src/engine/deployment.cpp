@@ -277,8 +277,11 @@ private:
         const auto take = [&](int64_t count) {
             for (int64_t i = 0; i < std::ssize(candidates); i++) plan_.experts_on_host[candidates[i]] = i >= count;
         };
-        SKIFF_ASSIGN(const int64_t count, most_that_pass(std::ssize(candidates),
-                                                         [&](int64_t tried) { return take(tried), has_room(device); }));
+        const auto fits = [&](int64_t tried) { return take(tried), has_room(device); };
+        // All may fit though fewer do not, since those need room for streamed or hot experts besides.
+        SKIFF_ASSIGN(const bool holds_all, fits(std::ssize(candidates)));
+        if (holds_all) return {};
+        SKIFF_ASSIGN(const int64_t count, most_that_pass(std::ssize(candidates), fits));
         take(count);
         return {};
     }

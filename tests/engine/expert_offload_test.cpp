@@ -149,6 +149,15 @@ TEST_F(OffloadingExperts, TheFitPrefersThemUnlessNearlyAllBlocksStay) {
                 ElementsAre(HasSubstr("watched has blocks 0-7"), "cpu has the input, parts of block 0"));
 }
 
+TEST_F(OffloadingExperts, NoBlockLeavesIfTheEmbeddingIsEnough) {
+    options.micro_batch_tokens = 4;
+    must(load(watched));
+    watch(0).free_bytes = (taken_bytes(0) - model.open().find("token_embd.weight")->byte_size() / 2) * 16 / 15;
+    // So many, with the lanes that bring them, take more than their block does whole.
+    must(load(watched, {.gpu_layers = fitted_layers, .hot_experts = experts - 2}));
+    EXPECT_THAT(report, HasSubstr("cpu has the input:"));
+}
+
 TEST_F(OffloadingExperts, OtherFlagsRuleThemOut) {
     const auto is_unhelped = ElementsAre(Not(HasSubstr("experts")), HasSubstr("cpu has"));
     EXPECT_THAT(parts_of(watched, {.cpu_expert_layers = blocks, .hot_experts = 0, .streams_experts = false}),
