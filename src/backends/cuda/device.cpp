@@ -72,6 +72,9 @@ public:
         return uploader_->load(type, source);
     }
     Status copy_matrices(Stream& stream, const MatrixRef& to, const MatrixRef& from, int64_t count) override {
+        // Hot experts are fewer than streamed ones, and may alone be few enough for tiles.
+        if (to.type.layout == Layout::plain && from.type.layout != Layout::plain)
+            return fail("{} has too many rows to be streamed: use --no-op-offload", to_string(to.type));
         if (to.type.layout == Layout::plain) return MatrixCopier::copy_matrices(stream, to, from, count);
         const int64_t rows = to.type.size(1);
         const auto tiled = [rows](const MatrixRef& place) {
