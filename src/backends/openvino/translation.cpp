@@ -21,9 +21,7 @@ Element element_of(Format format) {
 }
 
 bool can_translate(const Node& node) {
-    if (is_fused(node) || !std::visit([]<class Kind>(const Kind&) { return is_known<Kind>; },
-                                      static_cast<const OpKinds<std::variant>&>(node.op)))
-        return false;
+    if (is_fused(node) || !std::visit([]<class Kind>(const Kind&) { return is_known<Kind>; }, node.op)) return false;
     if (node.as<op::Attention>()) return !node.inputs[op::Attention::bias];
     return node.as<op::CacheWrite>() || std::ranges::none_of(node.inputs, [](const Value& input) {
                return input && is_quantized(input.type.format) && input.type.layout != compressed_layout;
@@ -91,7 +89,7 @@ Status Translator::add(const Step& step) {
             if constexpr (is_known<Kind>) return say(kind);
             return std::vector<Port>();
         },
-        static_cast<const OpKinds<std::variant>&>(step.node.op));
+        step.node.op);
     for (size_t i = 0; i < outputs.size(); i++) {
         const TensorType& output = step.node.outputs[i].type;
         values_[key_of(step.outputs[i])] = {outputs[i], sizes_of(output)};
