@@ -14,7 +14,7 @@ namespace {
 struct LatePlan : Plan {
     using Plan::Plan;
 
-    std::vector<std::string> constants;  // their names, by input
+    std::vector<std::optional<ConstantId>> constants;  // by input
     Translation translation;
     std::shared_ptr<Session> session;
 };
@@ -68,8 +68,8 @@ public:
     Status launch(LatePlan& plan, const Bindings& bindings) {
         if (plan.schedule().steps.empty()) return {};
         const std::lock_guard lock(mutex_);
-        std::vector<std::string> constants(bindings.inputs.size());
-        std::ranges::transform(bindings.inputs, constants.begin(), name_of_constant);
+        std::vector<std::optional<ConstantId>> constants(bindings.inputs.size());
+        std::ranges::transform(bindings.inputs, constants.begin(), constant_id);
         if (!plan.session || constants != plan.constants) {
             plan.session.reset();
             SKIFF_ASSIGN(plan.translation, translate(plan.schedule(), bindings));

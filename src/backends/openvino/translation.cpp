@@ -43,8 +43,8 @@ Port Translator::input(int slot, const Sizes& sizes) {
         const Element element = element_of(type(slot).format);
         Held first = {.sizes = sizes_of(type(slot))};
         const BufferRef memory = place.resolve(bindings_);
-        if (const std::string name = name_of_constant(memory); !name.empty() && first.sizes[0] != any_size) {
-            first.port = ir_.constant(element, first.sizes, cpu::address(memory), name);
+        if (constant_id(memory) && first.sizes[0] != any_size) {
+            first.port = constant_at(ir_, element, first.sizes, memory);
         } else {
             const Ir::Parameter parameter = ir_.parameter(element, first.sizes);
             made_.inputs.push_back({parameter.index, place, type(slot)});
@@ -61,11 +61,10 @@ Port Translator::matrix(int slot, int64_t index) {
     const BufferRef place = step_->inputs[slot].resolve(bindings_);
     if (weight.layout == compressed_layout) return expand_matrix(ir_, weight, place, index);
     const Sizes all = sizes_of(weight);
-    if (name_of_constant(place).empty() || all[0] == any_size)
+    if (!constant_id(place) || all[0] == any_size)
         return weight.rank() == 2 ? input(slot) : ir_.gather(input(slot), ir_.integer(index), 0);
     const BufferRef start = place + index * stored_bytes(weight.format, weight.size(-2) * weight.width());
-    const Port stored = ir_.constant(element_of(weight.format), {weight.size(-2), weight.width()}, cpu::address(start),
-                                     name_of_constant(start));
+    const Port stored = constant_at(ir_, element_of(weight.format), {weight.size(-2), weight.width()}, start);
     return weight.format == Format::f32 ? stored : ir_.convert(stored, Element::f32);
 }
 
@@ -73,8 +72,7 @@ Status Translator::add(const Step& step) {
     step_ = &step;
     const auto is_bound = [&](int slot) { return step.inputs[slot].space == Location::input; };
     for (int slot = 0; slot < std::ssize(step.inputs); slot++)
-        if (has(slot) && type(slot).layout == compressed_layout &&
-            name_of_constant(step.inputs[slot].resolve(bindings_)).empty())
+        if (has(slot) && type(slot).layout == compressed_layout && !constant_id(step.inputs[slot].resolve(bindings_)))
             return fail("OpenVINO needs the quantized weight of {} to be a constant", op_name(step.node.op));
     if (step.node.as<op::CacheWrite>() && (!is_bound(op::CacheWrite::cache) || !is_bound(op::CacheWrite::slots) ||
                                            written_.contains(key_of(step.inputs[op::CacheWrite::cache])) ||

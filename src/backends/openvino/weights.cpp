@@ -69,16 +69,22 @@ void compress_rows(const TensorType& type, const std::byte* plain, int64_t first
     });
 }
 
-std::string name_of_constant(BufferRef place) {
+std::optional<ConstantId> constant_id(BufferRef place) {
     const auto* weights = dynamic_cast<const Weights*>(place.buffer);
-    return weights ? fmt::format("{}+{}", weights->serial(), place.offset) : std::string();
+    if (!weights) return std::nullopt;
+    return ConstantId{weights->serial(), place.offset};
+}
+
+Port constant_at(Ir& ir, Element element, const Sizes& sizes, BufferRef place) {
+    const std::optional<ConstantId> id = constant_id(place);
+    SKIFF_ASSERT(id);
+    return ir.constant(element, sizes, cpu::address(place), fmt::format("{}+{}", id->serial, id->offset));
 }
 
 Port expand_matrix(Ir& ir, const TensorType& type, BufferRef place, int64_t matrix) {
     const Parts parts(type);
     const auto part = [&](Element element, int64_t in_group, int64_t offset) {
-        const BufferRef start = place + (matrix * parts.end + offset);
-        return ir.constant(element, {parts.rows, parts.groups, in_group}, cpu::address(start), name_of_constant(start));
+        return constant_at(ir, element, {parts.rows, parts.groups, in_group}, place + (matrix * parts.end + offset));
     };
     const Element level = parts.has_nibbles() ? Element::u4 : Element::u8;
     const Port levels = ir.convert(part(level, parts.traits.group_elements, 0), Element::f32);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "backends/cpu/memory.h"
 #include "backends/openvino/ir.h"
@@ -30,8 +31,18 @@ private:
     uint64_t serial_ = ++last_serial_;
 };
 
-// Empty for memory that can change.
-std::string name_of_constant(BufferRef place);
+// It differs for all constants that ever lie at one address.
+struct ConstantId {
+    uint64_t serial;
+    int64_t offset;
+
+    bool operator==(const ConstantId&) const = default;
+};
+
+// None for memory that can change.
+std::optional<ConstantId> constant_id(BufferRef place);
+// The place lies in Weights.
+Port constant_at(Ir& ir, Element element, const Sizes& sizes, BufferRef place);
 
 // One matrix of the tensor, as f32[rows, width].
 Port expand_matrix(Ir& ir, const TensorType& type, BufferRef place, int64_t matrix);
