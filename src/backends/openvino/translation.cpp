@@ -9,6 +9,10 @@ namespace {
 template <class Kind>
 constexpr bool is_known = requires(Translator translator, Kind kind) { translator.say(kind); };
 
+Port widened(Ir& ir, Port x, Element element) {
+    return element == Element::f16 || element == Element::bf16 ? ir.convert(x, Element::f32) : x;
+}
+
 }  // namespace
 
 Element element_of(Format format) {
@@ -50,7 +54,7 @@ Port Translator::input(int slot, const Sizes& sizes) {
             made_.inputs.push_back({parameter.index, place, type(slot)});
             first.port = parameter.port;
         }
-        if (element == Element::f16 || element == Element::bf16) first.port = ir_.convert(first.port, Element::f32);
+        first.port = widened(ir_, first.port, element);
         held = values_.emplace(key_of(place), std::move(first)).first;
     }
     return held->second.sizes == sizes ? held->second.port : ir_.reshape(held->second.port, sizes);
@@ -64,8 +68,8 @@ Port Translator::matrix(int slot, int64_t index) {
     if (!constant_id(place) || all[0] == any_size)
         return weight.rank() == 2 ? input(slot) : ir_.gather(input(slot), ir_.integer(index), 0);
     const BufferRef start = place + index * stored_bytes(weight.format, weight.size(-2) * weight.width());
-    const Port stored = constant_at(ir_, element_of(weight.format), {weight.size(-2), weight.width()}, start);
-    return weight.format == Format::f32 ? stored : ir_.convert(stored, Element::f32);
+    const Element element = element_of(weight.format);
+    return widened(ir_, constant_at(ir_, element, {weight.size(-2), weight.width()}, start), element);
 }
 
 Status Translator::add(const Step& step) {
