@@ -15,10 +15,10 @@ def vocabulary(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ([], [BEGIN, END, *b"\t\r\n"]),
-        (["--no-bos"], [END, *b"\t\r\n"]),
-        (["--no-parse-special"], [BEGIN, *b"<|end|>\t\r\n"]),
-        (["--no-escape"], [BEGIN, END, *b"\\t\r\n"]),
+        ([], [BEGIN, END, *b"\t\n"]),
+        (["--no-bos"], [END, *b"\t\n"]),
+        (["--no-parse-special"], [BEGIN, *b"<|end|>\t\n"]),
+        (["--no-escape"], [BEGIN, END, *b"\\t\n"]),
     ],
 )
 def test_tokenize_a_file(tmp_path, vocabulary, flags, expected):
@@ -27,9 +27,9 @@ def test_tokenize_a_file(tmp_path, vocabulary, flags, expected):
 
 
 def test_tokenize_other_sources(tmp_path, vocabulary):
-    (tmp_path / "bytes").write_bytes(b"\xff\x00\\n")
+    (tmp_path / "bytes").write_bytes(b"\xff\x00\\n\r\n")
     flags = ["tokenize", "-m", vocabulary, "--no-bos"]
-    assert skiff(*flags, "--ids", "-bf", tmp_path / "bytes").stdout == "[255, 0, 92, 110]\n"
+    assert skiff(*flags, "--ids", "-bf", tmp_path / "bytes").stdout == "[255, 0, 92, 110, 13, 10]\n"
     listing = skiff(*flags, "--stdin", "--show-count", stdin="a\x1b").stdout
     assert listing == "    97 -> 'a'\n    27 -> '\\x1b'\nTotal number of tokens: 2\n"
 
