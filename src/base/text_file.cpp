@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cstdint>
+#include <cstdio>
 
 #include "base/files.h"
 #include "base/utf8.h"
@@ -46,20 +47,40 @@ bool looks_like_utf16(std::string_view bytes) {
     return bytes.size() % 2 == 0 && more >= 2 && more - fewer > bytes.size() / 4;
 }
 
-Result<std::string> to_utf8(std::string_view bytes) {
+bool has_utf16_mark(std::string_view bytes) { return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"); }
+
+Result<std::string> to_utf8(std::string_view bytes, int64_t earlier_lines) {
     if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
         return fail("the text is UTF-32; save it as UTF-8");
     }
-    if (bytes.starts_with("\xFF\xFE")) return decode_utf16(bytes.substr(2), std::endian::little);
-    if (bytes.starts_with("\xFE\xFF")) return decode_utf16(bytes.substr(2), std::endian::big);
+    if (has_utf16_mark(bytes))
+        return decode_utf16(bytes.substr(2), bytes[0] == '\xFF' ? std::endian::little : std::endian::big);
     if (looks_like_utf16(bytes)) return fail("the text looks like UTF-16 without a byte-order mark; save it as UTF-8");
 
     if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
     if (const size_t valid = valid_utf8_prefix(bytes); valid < bytes.size()) {
         return fail("the text is not UTF-8 (byte 0x{:02X} on line {}); save it as UTF-8",
-                    static_cast<uint8_t>(bytes[valid]), line_after(bytes.substr(0, valid)));
+                    static_cast<uint8_t>(bytes[valid]), earlier_lines + line_after(bytes.substr(0, valid)));
     }
     return std::string(bytes);
+}
+
+Result<std::string> decode_lines(std::string_view saved, int64_t earlier_lines) {
+    SKIFF_ASSIGN(std::string text, to_utf8(saved, earlier_lines));
+    size_t kept = std::min(text.find('\r'), text.size());
+    for (size_t i = kept; i < text.size(); i++)
+        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+    text.resize(kept);
+    return text;
+}
+
+std::string read_input_through(int last) {
+    std::string bytes;
+    for (int byte = std::getchar(); byte != EOF; byte = std::getchar()) {
+        bytes += static_cast<char>(byte);
+        if (byte == last) break;
+    }
+    return bytes;
 }
 
 struct Escape {
@@ -89,20 +110,29 @@ std::optional<Escape> leading_escape(std::string_view text) {
 
 }  // namespace
 
-Result<std::string> decode_text(std::string_view saved) {
-    SKIFF_ASSIGN(std::string text, to_utf8(saved));
-    size_t kept = std::min(text.find('\r'), text.size());
-    for (size_t i = kept; i < text.size(); i++)
-        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
-    text.resize(kept);
-    return text;
-}
+Result<std::string> decode_text(std::string_view saved) { return decode_lines(saved, 0); }
 
 Result<std::string> read_text_file(const std::string& path) {
     SKIFF_ASSIGN(const std::string bytes, read_file(path));
     Result<std::string> text = decode_text(bytes);
     if (!text) return text.error().within(path == "-" ? "standard input" : path);
     return text;
+}
+
+Result<std::optional<std::string>> StandardInputLines::next() {
+    if (taken_ == text_.size()) {
+        std::string bytes = read_input_through('\n');
+        if (bytes.empty()) return std::optional<std::string>();
+        if (has_utf16_mark(bytes)) bytes += read_input_through(EOF);  // there that byte may be half of any character
+        Result<std::string> text = decode_lines(bytes, lines_given_);
+        if (!text) return text.error().within("standard input");
+        text_ = *std::move(text);
+        taken_ = 0;
+    }
+    const size_t begin = taken_, end = std::min(text_.find('\n', begin), text_.size());
+    taken_ = std::min(end + 1, text_.size());
+    lines_given_++;
+    return std::optional<std::string>(text_.substr(begin, end - begin));
 }
 
 std::string process_escapes(std::string_view text) {

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/log.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/console.h"
@@ -30,15 +31,6 @@ constexpr const char* chat_help =
 bool standard_input_has_data() {
     int waiting = 0;
     return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0;
-}
-
-std::optional<std::string> read_piped_line() {
-    std::string line;
-    int byte = 0;
-    while ((byte = std::getchar()) != EOF && byte != '\n') line += static_cast<char>(byte);
-    if (byte == EOF && line.empty()) return std::nullopt;
-    if (line.ends_with('\r')) line.pop_back();
-    return line;
 }
 
 class RunCommand : public Command {
@@ -169,6 +161,7 @@ private:
 
     Status run_chat(std::optional<std::string> first_message) {
         std::unique_ptr<LineEditor> editor;
+        StandardInputLines piped;
         std::optional<DeferSignals> deferred;
         if (isatty(STDIN_FILENO)) {
             deferred.emplace();
@@ -177,7 +170,11 @@ private:
         }
         while (pending_signal() == 0) {
             std::optional<std::string> message = std::exchange(first_message, std::nullopt);
-            if (!message) message = editor ? editor->read() : read_piped_line();
+            if (!message && editor) {
+                message = editor->read();
+            } else if (!message) {
+                SKIFF_ASSIGN(message, piped.next());
+            }
             if (editor && pending_signal() == SIGINT) clear_pending_signal();
             if (!message || *message == "/exit") break;
             if (*message == "/clear") conversation_->clear();
