@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "check/case_file.h"
 #include "check/sweep_builder.h"
 #include "quantize/encoder.h"
@@ -22,7 +22,7 @@ using TableColumn = std::map<std::string, double>;
 
 Result<TableColumn> read_encoder_errors(const std::string& path, std::string_view title) {
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return TableColumn();
-    SKIFF_ASSIGN(const std::string text, read_file(path));
+    SKIFF_ASSIGN(const std::string text, read_text_file(path));
     const auto lines = split(text, '\n');
     const auto header = split(lines[0], '\t');
     const size_t column = std::ranges::find(header, title) - header.begin();

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 
 namespace skiff::checks {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::string_view record_header =
 Result<std::string> records_so_far(const std::string& path) {
     std::error_code ignored;  // writing reports the cause
     if (!std::filesystem::is_regular_file(path, ignored)) return std::string(record_header);
-    SKIFF_ASSIGN(std::string text, read_file(path));
+    SKIFF_ASSIGN(std::string text, read_text_file(path));
     if (text.empty()) return std::string(record_header);
     if (!text.starts_with(record_header)) return fail("{} is not a record of checks in version 1", path);
     return text.ends_with('\n') ? text : text + "\n";

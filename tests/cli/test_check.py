@@ -63,3 +63,13 @@ def test_records_become_the_table_of_back_ends(tmp_path):
     assert rows == [("cpu", "Ran on hardware"), ("interpreter", "Ran under emulation")]
     assert "not a record" in refusal(*flags, tmp_path / "backends.md")
     assert "absent" in refusal(*flags, tmp_path / "absent/checked.tsv")
+
+
+def test_a_record_may_have_been_saved_on_windows(tmp_path):
+    path = tmp_path / "checked.tsv"
+    flags = ["check", "-dev", "cpu", "--size", "small", "--filter", "sum/", "--record", path]
+    skiff(*flags)
+    lines = path.read_text("utf-8").splitlines()
+    path.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    skiff(*flags)
+    assert path.read_text("utf-8").splitlines() == [*lines, lines[-1]]
