@@ -20,6 +20,7 @@ std::string device_line(const Device& device) {
 }
 
 Status apply_tuning_line(const std::string& line, Tuning& tuning) {
+    if (line.empty()) return {};
     for (const TuningParameter& parameter : tuning_parameters()) {
         for (const int value : parameter.values) {
             if (line != fmt::format("{} {}", parameter.name, value)) continue;

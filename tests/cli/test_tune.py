@@ -21,6 +21,7 @@ def test_sizes_are_stored_checked_and_forgotten(tmp_path):
         return skiff("check", "-dev", "interpreter", "--size", "small", "--filter", "attention/sinks/", env=env)
 
     assert check(head + "key_splits 16\n").stderr == ""
+    assert check(head + "key_splits 16\r\n\r\n").stderr == ""
     for text, reason in [
         (head.replace("tuning 1", "tuning 2"), "starts with 'skiff-tuning 2'"),
         (head.replace("32", "64"), "is for another device"),
