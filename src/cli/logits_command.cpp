@@ -8,6 +8,7 @@
 #include "cli/console.h"
 #include "cli/context_flags.h"
 #include "cli/model_source.h"
+#include "cli/rewrite/output.h"
 
 namespace skiff::cli {
 namespace {
@@ -56,6 +57,7 @@ public:
         if (tokens_.empty()) return fail("no tokens were given: use --tokens 1,2,3");
         if (output_.empty()) return fail("no output file was given: use -o FILE");
         SKIFF_ASSIGN(const ModelFile file, source_.open());
+        SKIFF_TRY(check_not_an_input(output_, files_of(file, source_.path)));
         SKIFF_ASSIGN(const std::unique_ptr<Context> context, context_flags_.load(file));
         SKIFF_TRY(context->check_tokens(tokens_));
 

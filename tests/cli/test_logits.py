@@ -88,6 +88,11 @@ def test_a_failure_leaves_the_old_file(tmp_path, model):
     assert output.read_text() == "old"
 
 
+def test_the_model_is_never_the_output(tmp_path):
+    path = write_model(tmp_path / "a.gguf", random_weights())
+    assert "is an input" in refusal("logits", "-m", path, "--tokens", 1, "-o", path)
+
+
 def test_guided_keys_do_not_depend_on_the_batch(tmp_path, model):
     flags = ["-m", model, "-dev", "cpu", "-ctk", "q4_0", "-ctv", "q4_0"]
     whole = logits_of(tmp_path, TOKENS, *flags)
