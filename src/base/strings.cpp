@@ -4,27 +4,18 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
 
+#include "base/utf8.h"
+
 namespace skiff {
 namespace {
 
-// The length of the UTF-8 character that starts `text`, or 0 if it is malformed or a control character.
-size_t visible_length(std::string_view text) {
-    const auto lead = static_cast<uint8_t>(text[0]);
-    if (lead < 0x80) return lead >= 0x20 && lead != 0x7f;
-    const size_t length = std::countl_one(lead);
-    if (lead < 0xc2 || lead > 0xf4 || length > text.size()) return 0;
-    uint32_t code = lead & 0x7f >> length;
-    for (const char next : text.substr(1, length - 1)) {
-        if ((next & 0xc0) != 0x80) return 0;
-        code = code << 6 | (next & 0x3f);
-    }
-    const uint32_t lowest = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
-    return code >= lowest && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+bool is_control(char32_t code) {
+    const bool reorders_text = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+    return code < 0x20 || (code >= 0x7F && code < 0xA0) || reorders_text;
 }
 
 }  // namespace
@@ -56,7 +47,8 @@ std::string printable(std::string_view text, size_t max_bytes) {
     std::string shown;
     for (size_t at = 0; at < text.size();) {
         if (at >= max_bytes) return shown + "...";
-        const size_t length = visible_length(text.substr(at));
+        const Utf8Character character = first_character(text.substr(at));
+        const size_t length = character.valid() && !is_control(character.code_point) ? character.size : 0;
         if (length > 0)
             shown += text.substr(at, length);
         else

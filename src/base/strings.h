@@ -16,7 +16,8 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string to_lower_ascii(std::string_view text);
 
-// Text from a file or a server, made fit for one line of a terminal.
+// Text from a file or a server, made fit for one line of a terminal: control characters and bytes that are not UTF-8
+// are spelled as escapes.
 std::string printable(std::string_view text, size_t max_bytes = 100);
 
 // All of the text, as std::from_chars reads it.

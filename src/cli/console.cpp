@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "base/utf8.h"
+#include "base/strings.h"
 
 namespace skiff::cli {
 namespace {
@@ -41,11 +41,6 @@ void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
     std::raise(signal);
 }
 
-bool is_control(char32_t code) {
-    const bool reorders_text = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-    return code < 0x20 || (code >= 0x7F && code < 0xA0) || reorders_text;
-}
-
 }  // namespace
 
 Status print(std::string_view text) {
@@ -57,22 +52,7 @@ Status print(std::string_view text) {
 
 bool output_was_closed() { return output_closed; }
 
-std::string printable(std::string_view text) {
-    std::string shown;
-    while (!text.empty()) {
-        const Utf8Character character = first_character(text);
-        const std::string_view bytes = text.substr(0, character.size);
-        text.remove_prefix(bytes.size());
-        if (character.valid() && !is_control(character.code_point)) {
-            shown += bytes;
-        } else if (bytes == "\n") {
-            shown += "\\n";
-        } else {
-            for (const char byte : bytes) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
-        }
-    }
-    return shown;
-}
+std::string printable(std::string_view text) { return skiff::printable(text, text.size()); }
 
 void install_signal_handlers() {
     std::signal(SIGPIPE, SIG_IGN);

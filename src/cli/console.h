@@ -12,7 +12,7 @@ namespace skiff::cli {
 Status print(std::string_view text);
 bool output_was_closed();
 
-// Spells control characters and bytes that are not UTF-8 as escapes, so that a file cannot drive the terminal.
+// As that of base/strings.h, but never cut short.
 std::string printable(std::string_view text);
 
 // From here on, Ctrl-C and SIGTERM end the program with 128 plus the signal's number, and a closed pipe is an error

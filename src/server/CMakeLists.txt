@@ -21,7 +21,8 @@ if(SKIFF_TESTS AND NOT SKIFF_SANITIZE)
     set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)
     check_cxx_source_runs("int main() {}" THREAD_SANITIZER_RUNS)
 
-    add_library(server_threads OBJECT http.cpp scheduler.cpp ../base/log.cpp ../base/result.cpp ../base/strings.cpp)
+    add_library(server_threads OBJECT http.cpp scheduler.cpp ../base/log.cpp ../base/result.cpp ../base/strings.cpp
+                ../base/utf8.cpp)
     target_include_directories(server_threads PUBLIC ${PROJECT_SOURCE_DIR}/src)
     target_include_directories(server_threads SYSTEM PRIVATE ${BOOST_BEAST_INCLUDE_DIR})
     target_link_libraries(server_threads PUBLIC fmt::fmt Threads::Threads)

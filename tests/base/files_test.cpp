@@ -95,6 +95,7 @@ TEST(SharedBytes, OutliveTheirFileAndSurviveRelease) {
 TEST(Printable, EscapesWhatCouldDisturbATerminal) {
     EXPECT_EQ(printable("Kyōto 😀"), "Kyōto 😀");
     EXPECT_EQ(printable("a\n\x1b[2J\xff\xc2\x9b\xe2\x82"), R"(a\n\x1b[2J\xff\xc2\x9b\xe2\x82)");
+    EXPECT_EQ(printable(std::string{'\xe2', '\x80', '\xae', 'a'}), R"(\xe2\x80\xaea)");  // it would reverse the line
     EXPECT_EQ(printable("ōōō", 3), "ōō...");
 }
 
