@@ -149,6 +149,10 @@ std::optional<int64_t> available_address_space() {
 
 int64_t resident_private_memory() { return own_status_bytes("RssAnon"); }
 
+int64_t resident_memory() { return own_status_bytes("VmRSS"); }
+
+int64_t peak_resident_memory() { return own_status_bytes("VmHWM"); }
+
 std::string processor_name() {
     const std::string name(field(contents("/proc/cpuinfo"), "model name"));
     return name.empty() ? "CPU" : name.substr(0, name.find_last_not_of(' ') + 1);

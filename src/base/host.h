@@ -27,6 +27,9 @@ std::optional<int64_t> available_address_space();
 
 // Bytes of this process's own memory, as opposed to files', that are resident.
 int64_t resident_private_memory();
+// With the files' too, and the most that this has been.
+int64_t resident_memory();
+int64_t peak_resident_memory();
 
 // "AMD Ryzen 9 7950X"; "CPU" where the system does not say.
 std::string processor_name();
