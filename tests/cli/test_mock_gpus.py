@@ -1,8 +1,10 @@
 """The host code that CUDA and HIP share, and HIP's kernels, on the stand-in libraries of tests/mock_gpu."""
 
 import functools
+import itertools
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -97,6 +99,44 @@ def test_cuda_records_a_token_once_and_frees_everything(env, model):
     assert any(line.endswith("early6") for line in calls(env, "launch"))
     assert len(calls(env, "map")) == len(calls(env, "unmap")) > 0
     assert calls(env, "alive") == ["alive 0"]
+
+
+def kernels_of_a_run(env, model):
+    """The code that the driver was given, and whether any had to be compiled."""
+    log = skiff("run", "-m", model, "-dev", "cuda", "-p", "a", "-n", 1, "-no-cnv", "-v", env=env).stderr
+    assert "not being kept" not in log
+    return sorted(calls(env, "load")), "kernel(s)" in log
+
+
+def kept_kernels(env):
+    return {path: path.read_bytes() for path in Path(env["SKIFF_CACHE"], "cuda").iterdir()}
+
+
+def test_damaged_and_stale_kernels_are_compiled_again(env, model):
+    loaded, _ = kernels_of_a_run(env, model)
+    kept = kept_kernels(env)
+    changes = [
+        lambda entry: b"",
+        lambda entry: entry[:-3],
+        lambda entry: entry[:-3] + b"???",
+        lambda entry: entry.replace(b"skiff-kernel 1", b"skiff-kernel 0"),
+        lambda entry: next(other for other in kept.values() if other != entry),
+    ]
+    for (path, entry), change in zip(kept.items(), itertools.cycle(changes)):
+        path.write_bytes(change(entry))
+    assert kernels_of_a_run(env, model) == (loaded, True)
+    assert kept_kernels(env) == kept
+    assert kernels_of_a_run(env, model) == (loaded, False)
+
+
+def test_processes_fill_one_cache_together(env, model, tmp_path):
+    each = [{**env, "MOCK_GPU_TRACE": str(tmp_path / f"trace{i}")} for i in range(3)]
+    with ThreadPoolExecutor(len(each)) as threads:
+        runs = list(threads.map(kernels_of_a_run, each, itertools.repeat(model)))
+    loaded, compiled = kernels_of_a_run(env, model)
+    assert loaded and not compiled
+    assert all(own == loaded for own, _ in runs)
+    assert not any(path.suffix for path in kept_kernels(env))
 
 
 def test_cuda_repacks_the_cpus_experts_as_they_arrive(env, tmp_path):

@@ -36,6 +36,16 @@ TEST_F(OpenCl, KeepsProgramsOnDisk) {
     expect_all_pass("opencl", cases_named({"elementwise/add/"}));
 }
 
+TEST_F(OpenCl, AKeptProgramThatTheDriverRefusesIsCompiledAgain) {
+    expect_all_pass("opencl", cases_named({"elementwise/add/"}));
+    cl.CreateProgramWithBinary = [](cl_context, cl_uint, const cl_device_id*, const size_t*, const unsigned char**,
+                                    cl_int*, cl_int* result) -> cl_program {
+        *result = CL_INVALID_BINARY;
+        return nullptr;
+    };
+    expect_all_pass("opencl", cases_named({"elementwise/add/"}));
+}
+
 TEST_F(OpenCl, TransfersHappenInOrderAtAnyOffset) { expect_transfers_in_order("opencl"); }
 
 TEST_F(OpenCl, LackOfMemoryIsAnError) {
