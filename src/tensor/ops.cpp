@@ -11,8 +11,8 @@ namespace skiff::tensor {
 namespace {
 
 const Definition* find_definition(std::string_view name) {
-    for (const std::span<const Definition> group :
-         {elementwise_ops(), reducing_ops(), shaping_ops(), indexing_ops(), linear_ops(), image_ops(), network_ops()})
+    for (const std::span<const Definition> group : {elementwise_ops(), reducing_ops(), shaping_ops(), indexing_ops(),
+                                                    linear_ops(), image_ops(), network_ops(), custom_ops()})
         if (const auto found = std::ranges::find(group, name, &Definition::name); found != group.end()) return &*found;
     return nullptr;
 }

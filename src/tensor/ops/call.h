@@ -73,6 +73,7 @@ std::span<const Definition> indexing_ops();
 std::span<const Definition> linear_ops();
 std::span<const Definition> image_ops();
 std::span<const Definition> network_ops();
+std::span<const Definition> custom_ops();
 
 Expression exp_minus_one(const Expression& x);
 Expression remainder_of(const Expression& whole, int64_t divisor);  // not negative

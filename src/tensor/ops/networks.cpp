@@ -1,9 +1,7 @@
 // Norms, attention, recurrences, positions, the loss and the optimizers' steps.
 #include <cmath>
 
-#include "base/numeric.h"
 #include "graph/arrays/softmax.h"
-#include "kernels/script.h"
 #include "tensor/ops/call.h"
 
 namespace skiff::tensor {
@@ -119,26 +117,6 @@ Results cross_entropy(Call& call) {
     return one(cross_entropy_of_classes(logits, call.indices(1, logits.size(-1))));
 }
 
-Results custom(Call& call) {
-    kl::Script::Definition definition = {call.text("source")};
-    std::vector<Value> inputs;
-    for (size_t i = 0; i < call.input_count(); i++) {
-        if (!call.stored(i)) return fail("input {} is missing", i);
-        const bool is_integer = call.stored(i).format() == Format::i32;
-        definition.tensors.push_back({is_integer, call.stored(i).sizes()});
-        inputs.push_back((is_integer ? call.stored(i) : call.input(i)).value());
-    }
-    const Type result = {Format::f32, call.integers("shape", {}, 1)};
-    SKIFF_TRY(result.check());
-    const int64_t elements = result.in_graph().elements({});
-    definition.tensors.push_back({false, result.sizes});
-    definition.group_size = call.integer("group_size", 128, 1);
-    definition.groups = call.integer("groups", ceil_div(elements, definition.group_size), 1);
-    SKIFF_ASSIGN(auto script, kl::Script::compile(std::move(definition)));
-    const Value made = call.graph().apply(op::Custom{std::move(script), elements}, std::move(inputs));
-    return one(Array(call.graph(), made, result.sizes));
-}
-
 Status check_like_parameter(const Call& call, std::initializer_list<size_t> slots) {
     for (const size_t slot : slots)
         if (call.stored(slot) && call.stored(slot).sizes() != call.stored(0).sizes())
@@ -184,7 +162,6 @@ constexpr Definition network_definitions[] = {
     {"timestep_embedding", 1, 1, 0, timestep_embedding},
     {"cross_entropy", 2, 2, 1, cross_entropy},
     {"adamw_step", 6, 6, 0, adamw_step},
-    {"custom", 0, 6, 0, custom},
     {"sgd_step", 3, 4, 0, sgd_step},
 };
 
