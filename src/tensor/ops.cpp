@@ -21,7 +21,7 @@ Status check_inputs(const Definition& op, std::span<const Tensor> inputs) {
     if (inputs.size() > op.most_inputs) return fail("it takes at most {} inputs", op.most_inputs);
     for (size_t i = 0; i < op.least_inputs; i++)
         if (i >= inputs.size() || !inputs[i]) return fail("input {} is missing", i);
-    if (!inputs.empty() && std::ssize(inputs[0].type().sizes) < op.least_rank)
+    if (op.least_inputs > 0 && std::ssize(inputs[0].type().sizes) < op.least_rank)
         return fail("the first input needs at least {} {}", op.least_rank, op.least_rank == 1 ? "axis" : "axes");
     return {};
 }

@@ -39,6 +39,7 @@ def ones(*shape):
         (lambda: ops.cast(ones(33), "q8_0"), "not whole blocks of 32"),
         (lambda: ops.cast(ones(256), "q4_K"), "it cannot round to q4_K"),
         (lambda: ops.attention(ones(2, 3, 8), ones(2, 2, 8), ones(2, 2, 8)), "do not fit"),
+        (lambda: ops.custom("(x) -> y { }", [None], [1]), "custom: input 0 is missing"),
         (lambda: ops.exp(ones(0)), "has an empty axis"),
         (lambda: skiff.tensor([2**31]), "does not fit in i32"),
         (lambda: skiff.gradients(ones(2) * 2, [ones(2)]), "not computed from tensor 0"),
