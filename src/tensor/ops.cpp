@@ -26,6 +26,16 @@ Status check_inputs(const Definition& op, std::span<const Tensor> inputs) {
     return {};
 }
 
+// The check of each input's values keeps a copy, so a long list is cut.
+std::string context_of(std::string_view op, std::span<const Tensor> inputs) {
+    constexpr size_t most_named = 8;
+    std::string context(op);
+    for (const Tensor& input : inputs.first(std::min(inputs.size(), most_named)))
+        if (input) context += (context == op ? " of " : ", ") + to_string(input.type());
+    if (inputs.size() > most_named) context += fmt::format(" and {} more", inputs.size() - most_named);
+    return context;
+}
+
 std::string key_of(std::string_view op, const Attributes& attributes) {
     std::string key(op);
     for (const auto& [name, value] : attributes) {
@@ -41,9 +51,7 @@ std::string key_of(std::string_view op, const Attributes& attributes) {
 Result<std::vector<Tensor>> apply(std::string_view op, std::vector<Tensor> inputs, Attributes attributes) {
     const Definition* definition = find_definition(op);
     if (!definition) return fail("there is no op '{}'", printable(op));
-    std::string context(op);
-    for (const Tensor& input : inputs)
-        if (input) context += (context == op ? " of " : ", ") + to_string(input.type());
+    const std::string context = context_of(op, inputs);
     if (const Status fits = check_inputs(*definition, inputs); !fits) return fits.error().within(context);
 
     std::string key = key_of(op, attributes);

@@ -29,6 +29,7 @@ def ones(*shape):
         (lambda: ops.softmax(1.0), "needs at least 1 axis"),
         (lambda: ops.permute(ones(2, 2), (0, 0)), "axis 0 is named twice"),
         (lambda: ops.concat([ones(2, 3), ones(2, 4)]), "they differ on another axis than 0"),
+        (lambda: ops.concat([ones(2, 3)] * 9 + [ones(2, 4)]), "f32[2, 3] and 2 more: they differ"),
         (lambda: ops.conv(ones(1, 2, 4), ones(5, 3, 4)), "conv of f32[1, 2, 4], f32[5, 3, 4]: the weight is not"),
         (lambda: ops.conv(ones(1, 2, 4), ones(5, 2, 3), dilation=2), "a window of 5 reaches past an axis of 4"),
         (lambda: ops.conv(ones(1, 2, 4), ones(5, 2, 3), stride=(1, 1)), "stride has 2 values, not 1"),
