@@ -109,6 +109,20 @@ Graph with_layouts(const Graph& plain, Origins origins, const Device& device) {
     return graph;
 }
 
+// Kernels are built before memory is taken, and none can be for a tensor of terabytes. Ordinary sizes are left to the
+// allocation, since some devices only guess at their free memory.
+Status check_memory(const Graph& graph, const Device& device) {
+    for (const Node& node : graph.nodes()) {
+        for (const Value& output : node.outputs) {
+            const int64_t elements = output.type.elements({});
+            if (elements > INT32_MAX && !node.as<op::View>() &&
+                stored_bytes(output.type.format, elements) > device.free_memory())
+                return fail("a tensor of {} elements does not fit in the memory of {}", elements, device.description());
+        }
+    }
+    return {};
+}
+
 }  // namespace
 
 struct Evaluator::Program {
@@ -148,6 +162,7 @@ Result<std::shared_ptr<Evaluator::Program>> Evaluator::program_for(Origins origi
     Tracer tracer;
     SKIFF_TRY(trace_all(tracer, origins, results));
     const Graph graph = with_layouts(tracer.graph, origins, *open_->device);
+    SKIFF_TRY(check_memory(graph, *open_->device));
     SKIFF_ASSIGN(std::unique_ptr<Plan> plan, compile(*open_->device, graph, {}));
 
     const auto program = std::make_shared<Program>();

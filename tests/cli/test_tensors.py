@@ -75,6 +75,13 @@ def test_a_mistake_in_the_values_fails_the_evaluation(mistake, message, device):
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize("name", ["cpu", "interpreter"])
+def test_a_tensor_of_terabytes_fails_the_evaluation(name):
+    x = ops.arange(2**20)
+    with pytest.raises(skiff.ComputeError, match=f"a tensor of {2**40} elements does not fit"):
+        skiff.Device(name).evaluate(ops.sum(ops.outer(x, x)))
+
+
 def test_one_plan_serves_other_values(device):
     evaluator, x = skiff.Device(device), ones(3)
     for step in range(1, 6):
