@@ -146,6 +146,19 @@ class Tensor:
     def __rmatmul__(self, other: TensorLike) -> Tensor:
         return apply_one("matmul", other, self)
 
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        if other is None:
+            return NotImplemented
+        return apply_one("equal", self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        if other is None:
+            return NotImplemented
+        return 1 - apply_one("equal", self, other)
+
     def __lt__(self, other: TensorLike) -> Tensor:
         return apply_one("less", self, other)
 

@@ -133,6 +133,13 @@ def test_values_are_copied_in_and_shared_out():
     assert isinstance(np.ones(2) + x, skiff.Tensor)
 
 
+def test_equality_is_by_element():
+    x = skiff.tensor([0.0, 1.0, np.nan])
+    assert ops.where(x == 0, 5, 7).numpy().tolist() == [5, 7, 7]
+    assert (np.ones(3) != x).numpy().tolist() == [1, 0, 1]
+    assert {x: "kept"}[x] == "kept" and x not in [None]
+
+
 def test_safetensors(tmp_path):
     arrays = {"F16": np.float16([[1.5, 2]]), "I64": np.int64(7), "BOOL": np.array([True])}
     header, data = {}, b""
