@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "graph/arrays/linear_scan.h"
 #include "graph/arrays/softmax.h"
 #include "graph/passes.h"
 
@@ -188,6 +189,7 @@ private:
         const auto varies = [&](const Value& input) { return varying_.contains(input.id); };
         const auto output = std::ranges::find_if(node.outputs, has_flow);
         if (output == node.outputs.end() || std::ranges::none_of(node.inputs, varies)) return;
+        if (node.as<op::LinearScan>()) return pass_through_scan(node);
         const Backward back = {graph_, node, flows_[output->id]};
 
         const size_t first = graph_.nodes().size();
@@ -205,6 +207,15 @@ private:
             };
             if (const Array flow = std::visit(by_kind, node.op)) add_flow(node.inputs[slot], flow);
         }
+    }
+
+    // Both outputs may have a flow, and all inputs share the work.
+    void pass_through_scan(const Node& node) {
+        const Array flow = flow_of(Array(graph_, node.outputs[op::LinearScan::result]));
+        const Array state_flow = flow_of(Array(graph_, node.outputs[op::LinearScan::last_state]));
+        const std::vector<Array> adjoints = arrays::linear_scan_adjoints(node.inputs, flow, state_flow);
+        for (size_t slot = 0; slot < adjoints.size() && graph_.status(); slot++)
+            if (varying_.contains(node.inputs[slot].id)) add_flow(node.inputs[slot], adjoints[slot]);
     }
 
     Graph& graph_;

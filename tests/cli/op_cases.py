@@ -288,7 +288,7 @@ case(
 
 # As docs/ops.md spells ggml's recurrent ops. Shapes are [T, H, K], [T, H, V] and [H, V, K].
 def recurrent(name, program, formula, *shapes):
-    case(f"linear_attention/{name}", program, formula, *shapes, has_gradient=False)
+    case(f"linear_attention/{name}", program, formula, *shapes)
 
 
 KEY, VALUE, STATE, GATE = (5, 2, 4), (5, 2, 3), (2, 3, 4), (5, 2, 1)
@@ -301,6 +301,14 @@ recurrent(
     VALUE,
     KEY,
     STATE,
+)
+recurrent(
+    "batches",
+    lambda *x: ops.linear_attention(*x)[0],
+    lambda *x: np.stack(
+        [f.recurrence(f.gated_linear_attention, np.zeros(STATE), *one)[0] for one in zip(*x, strict=True)]
+    ),
+    *[(2, *shape) for shape in (KEY, KEY, VALUE, GATE)],
 )
 recurrent(
     "rwkv6",

@@ -53,9 +53,9 @@ def test_a_mistake_is_named_at_once(mistake, message):
     assert message in str(raised.value)
 
 
-def scan_gradient():
-    x = ones(2, 1, 4)
-    return skiff.gradients(ops.linear_attention(x, x, x, x)[0], [x])[0]
+def custom_gradient():
+    x = ones(1)
+    return skiff.gradients(ops.custom("(x) -> y { if index == 0 { y[0] = x[0]; } }", [x], [1]), [x])[0]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def scan_gradient():
         (lambda: ops.cross_entropy(ones(1, 3), [0.5]), "an index is not a whole number"),
         (lambda: ops.set_rows(ones(3, 2), [1, 1], ones(2, 2)), "an index is given twice"),
         (lambda: skiff.tensor([2**24 + 1]) + 1, "too large to be exact"),
-        (scan_gradient, "linear_scan has no gradient"),
+        (custom_gradient, "custom has no gradient"),
     ],
 )
 def test_a_mistake_in_the_values_fails_the_evaluation(mistake, message, device):
@@ -101,6 +101,12 @@ def test_a_gradient_has_a_gradient():
     x = skiff.tensor(2.0)
     (slope,) = skiff.gradients(x * x * x, [x])
     assert (slope.item(), skiff.gradients(slope, [x])[0].item()) == (12, 12)
+
+
+def test_a_scans_gradient_has_a_gradient():
+    x = skiff.tensor([[[3.0]]])
+    (slope,) = skiff.gradients(ops.linear_attention(x, x, x, x, x)[0], [x])  # of 2 x^3
+    assert (slope.item(), skiff.gradients(slope, [x])[0].item()) == (54, 36)
 
 
 def test_a_long_chain_is_freed():

@@ -132,6 +132,10 @@ Array Array::slice(int axis, int64_t first, int64_t count, int64_t step) const {
     return strided(walk);
 }
 
+Array Array::flip(int axis) const {
+    return take(axis, iota(*graph_, size(axis)).map(static_cast<float>(size(axis) - 1) - in0));
+}
+
 Array Array::broadcast(const Sizes& sizes) const {
     op::Copy walk = {axes()};
     bool fits = sizes.size() >= sizes_.size();

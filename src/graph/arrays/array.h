@@ -51,6 +51,7 @@ public:
     Array permute(const std::vector<int>& order) const;
     Array swap_axes(int first, int second) const;
     Array slice(int axis, int64_t first, int64_t count, int64_t step = 1) const;
+    Array flip(int axis) const;
     Array broadcast(const Sizes& sizes) const;                 // as in NumPy
     Array pad(const Sizes& before, const Sizes& after) const;  // with zeros; each has an entry for every axis
     Array pad(int axis, int64_t before, int64_t after) const;

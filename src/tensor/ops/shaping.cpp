@@ -112,8 +112,7 @@ Results roll(Call& call) {
 
 Results flip(Call& call) {
     const Array x = call.input(0);
-    const int axis = call.axis(x);
-    return one(x.take(axis, arrays::iota(call.graph(), x.size(axis)).map(static_cast<float>(x.size(axis) - 1) - in0)));
+    return one(x.flip(call.axis(x)));
 }
 
 template <bool LOWER>
