@@ -19,11 +19,6 @@ namespace {
 constexpr size_t first_kv_cache_options_size = offsetof(skiff_kv_cache_options, window) + sizeof(int64_t);
 constexpr int64_t max_attention_heads = 1024, max_cached_tokens = 1 << 26;
 
-Status check_option_range(std::string_view name, int64_t value, int64_t least, int64_t most) {
-    if (value >= least && value <= most) return {};
-    return fail("{} is {}, which is not from {} to {}", name, value, least, most);
-}
-
 Result<AttentionSettings> read_attention_settings(const skiff_kv_cache_options& options) {
     SKIFF_TRY(check_option_range("heads", options.heads, 1, max_attention_heads));
     SKIFF_TRY(check_option_range("key_value_heads", options.key_value_heads, 1, options.heads));
