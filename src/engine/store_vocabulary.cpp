@@ -29,6 +29,7 @@ Status fill_gaps(Vocabulary& vocabulary, const ModelFile& file) {
     for (size_t token = rows; token < vocabulary.pieces.size(); token++)
         log_message(LogLevel::warning, "the token '{}' has no embedding, and is left out",
                     printable(vocabulary.pieces[token]));
+    std::erase_if(vocabulary.suppressed_tokens, [rows](Token token) { return static_cast<size_t>(token) >= rows; });
     vocabulary.pieces.resize(rows);
     vocabulary.types.resize(rows, TokenType::unused);
     for (size_t token = 0; token < rows; token++)
@@ -91,6 +92,7 @@ void store_roles(Metadata& metadata, const Vocabulary& vocabulary) {
         if (token != vocabulary.eos && std::ranges::count(ends, token) == 0) ends.push_back(token);
     if (!ends.empty()) store_token(metadata, "eot", ends[0]);
     if (ends.size() > 1) store_token(metadata, "eom", ends[1]);
+    if (!vocabulary.suppressed_tokens.empty()) metadata.set(key("suppress_tokens"), vocabulary.suppressed_tokens);
     metadata.set(key("add_bos_token"), vocabulary.add_bos);
     metadata.set(key("add_eos_token"), vocabulary.add_eos);
 }

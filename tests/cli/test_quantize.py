@@ -223,11 +223,13 @@ def test_convert_turns_merges_into_sentencepiece_scores(tmp_path):
     folder = write_folder(
         tmp_path / "model", {"model": model, "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}}
     )
+    (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": [259, 260]}))
     out = tmp_path / "out.gguf"
     skiff("convert", folder, out)
     assert json.loads(skiff("tokenize", "-m", out, "-p", "abc", "--ids").stdout) == [257, 258, 262]
     fields = gguf.GGUFReader(out).fields
     assert fields["tokenizer.ggml.tokens"].contents()[-1] == "[PAD265]"
+    assert fields["tokenizer.ggml.suppress_tokens"].contents() == [259, 260]
     assert fields["tokenizer.chat_template"].contents() == "{{ messages }}"
     assert "is an input" in refusal("convert", folder, folder / "model.safetensors")
     assert "GGUF already" in refusal("convert", out, tmp_path / "again.gguf")
