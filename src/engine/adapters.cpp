@@ -104,15 +104,21 @@ private:
     // Such as a prediction head that does not run, or the output matrix when embeddings are wanted.
     bool is_idle(const std::string& name) const {
         const auto covers = [&](const std::string& prefix) { return name.starts_with(prefix); };
-        if (!model_.find(name) || find_input(name)) return false;
+        if (!model_.find(name) || !inputs_of(name).empty()) return false;
         return traced_.tensors.contains(name) || std::ranges::any_of(traced_.ignored_prefixes, covers);
     }
 
-    std::optional<size_t> find_input(const std::string& name) const {
+    // A tensor is one input, or is cut into NAME[0] and so on.
+    std::vector<size_t> inputs_of(const std::string& name) const {
         const std::vector<Graph::Input>& inputs = traced_.model.graph.inputs();
-        const auto found = std::ranges::find(inputs, name, &Graph::Input::name);
-        return found == inputs.end() ? std::nullopt : std::optional<size_t>(found - inputs.begin());
+        const std::string part = name + "[";
+        std::vector<size_t> found;
+        for (size_t i = 0; i < inputs.size(); i++)
+            if (inputs[i].name == name || inputs[i].name.starts_with(part)) found.push_back(i);
+        return found;
     }
+
+    const TensorType& input_type(size_t input) const { return traced_.model.graph.inputs()[input].value.type; }
 
     // The product of an NVFP4 matrix is multiplied by the rest of its scale, which the adapter's must escape.
     Result<std::vector<float>> later_factors(const std::string& name, int64_t matrices) const {
@@ -125,21 +131,28 @@ private:
 
     // Adapters that were extracted from a tuned model hold its norms whole.
     Status blend_vector(const StoredTensor& tuned, float scale) {
-        const StoredTensor* stored = model_.find(tuned.name);
-        const std::optional<size_t> input = find_input(tuned.name);
         if (is_idle(tuned.name)) return {};
-        if (!input || !stored || stored->shape.size() != 1 || stored->shape != tuned.shape)
+        const StoredTensor* stored = model_.find(tuned.name);
+        const std::vector<size_t> inputs = inputs_of(tuned.name);
+        if (inputs.empty() || !stored || stored->shape.size() != 1 || stored->shape != tuned.shape)
             return fail("tensor {} is neither a LoRA factor nor a vector of this model", printable(tuned.name));
-        auto& load = std::get<WeightLoader>(traced_.model.sources[*input]);
-        load = [earlier = load, base = *stored, tuned, scale]() -> Result<SharedBytes> {
-            SKIFF_ASSIGN(const SharedBytes so_far, earlier());
-            SKIFF_ASSIGN(const std::vector<float> from, base.load_floats());
-            SKIFF_ASSIGN(const std::vector<float> to, tuned.load_floats());
-            std::vector<float> values(from.size());
-            decode(Format::f32, so_far.bytes.data(), values);
-            for (size_t i = 0; i < values.size(); i++) values[i] += scale * (to[i] - from[i]);
-            return SharedBytes::adopt(std::move(values));
-        };
+        int64_t first = 0;
+        for (const size_t input : inputs) {
+            auto* load = std::get_if<WeightLoader>(&traced_.model.sources[input]);
+            const int64_t count = input_type(input).elements({});
+            if (!load || input_type(input).format != Format::f32 || count > tuned.elements() - first)
+                return fail("{} is not read in a way that can be adapted", printable(tuned.name));
+            *load = [earlier = *load, base = *stored, tuned, scale, first, count]() -> Result<SharedBytes> {
+                SKIFF_ASSIGN(const SharedBytes so_far, earlier());
+                SKIFF_ASSIGN(const std::vector<float> from, base.load_floats());
+                SKIFF_ASSIGN(const std::vector<float> to, tuned.load_floats());
+                std::vector<float> values(count);
+                decode(Format::f32, so_far.bytes.data(), values);
+                for (int64_t i = 0; i < count; i++) values[i] += scale * (to[first + i] - from[first + i]);
+                return SharedBytes::adopt(std::move(values));
+            };
+            first += count;
+        }
         return {};
     }
 

@@ -152,6 +152,24 @@ TEST(Adapters, EscapeTheFactorOfAnNvfp4Matrix) {
     EXPECT_LT(distance(logits(base, {adapter.open()}), logits(merged, {})), batching_tolerance);
 }
 
+TEST(Adapters, MoveEachPartOfAJoinedBias) {
+    const std::string name = "blk.0.attn_qkv.bias";
+    TinyModel base({.blocks = 1});
+    base.remove("blk.0.attn_q.weight").remove("blk.0.attn_k.weight").remove("blk.0.attn_v.weight");
+    base.add("blk.0.attn_qkv.weight", {256, TinyShape::width}).add(name, {256});
+    TinyAdapter adapter(base, 1, 0, 1);
+    adapter.file.add(name, {256});
+    TinyModel merged = base;
+    merged.add(name, {256}, adapter.file.values(name));
+    const auto logits = [](const TinyModel& model, const std::vector<Adapter>& adapters) {
+        return logits_alone(*must(Context::load(model.open(), {.device = "cpu", .adapters = adapters})),
+                            random_tokens(3, 1));
+    };
+    const Logits wanted = logits(merged, {});
+    EXPECT_LT(distance(logits(base, {adapter.open()}), wanted), batching_tolerance);
+    EXPECT_GT(distance(logits(base, {}), wanted), 2 * batching_tolerance);
+}
+
 TEST(Adapters, ThatDoNotFitAreRefused) {
     const TinyModel base({.blocks = 1});
     const ModelFile file = base.open();
