@@ -87,7 +87,9 @@ private:
         std::vector<int64_t> right = as_stack(change.right.shape);
         if (is_table) std::swap(right[1], right[2]);
         change.rank = left.back();
-        if (left != std::vector{whole[0], whole[1], change.rank} ||
+        // Axes of one element may lie anywhere in the model's file, but the factors must match the matrices in use.
+        const int64_t columns = input_type(first->second->input).size(first->second->transposed ? -2 : -1);
+        if (whole.size() != 3 || whole[2] != columns || left != std::vector{whole[0], whole[1], change.rank} ||
             right != std::vector{whole[0], change.rank, whole[2]})
             return fail("factors of {} and {} do not fit {}, which is {}: is it for another model?",
                         shape_text(a.shape), shape_text(b.shape), name, shape_text(first->second->shape));

@@ -200,6 +200,13 @@ TEST(Adapters, ThatDoNotFitAreRefused) {
     EXPECT_TRUE(fails_with(with(for_more_blocks), "blk.1.ffn_up.weight, which is no matrix"));
     EXPECT_TRUE(fails_with(with([](TinyModel&) {}, 1e9f), "too large at its scale"));
     EXPECT_TRUE(fails_with(with([](TinyModel&) {}, NAN), "not finite"));
+
+    TinyModel padded = base;
+    padded.add("blk.0.ffn_down.weight", {64, 96, 1});
+    TinyAdapter stacked(base, 2, 0, 1);
+    stacked.file.add("blk.0.ffn_down.weight.lora_a", {64, 2, 1}).add("blk.0.ffn_down.weight.lora_b", {64, 96, 2});
+    const ContextOptions options = {.device = "cpu", .adapters = {stacked.open()}};
+    EXPECT_TRUE(fails_with(Context::load(padded.open(), options), "do not fit blk.0.ffn_down.weight"));
 }
 
 }  // namespace
