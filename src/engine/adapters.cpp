@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/byte_order.h"
 #include "base/crc64.h"
 #include "base/strings.h"
 #include "engine/low_rank.h"
@@ -180,8 +181,9 @@ Result<uint64_t> fingerprint(std::span<const Adapter> adapters) {
         if (adapter.scale == 0) continue;
         SKIFF_ASSIGN(const uint64_t tensors, fingerprint(*adapter.file));
         SKIFF_ASSIGN(const float alpha, adapter.file->metadata().get_float(alpha_key, 0));
-        const std::array<uint64_t, 3> parts = {tensors, std::bit_cast<uint32_t>(alpha),
-                                               std::bit_cast<uint32_t>(adapter.scale)};
+        std::array<uint64_t, 3> parts = {tensors, std::bit_cast<uint32_t>(alpha),
+                                         std::bit_cast<uint32_t>(adapter.scale)};
+        swap_if_big_endian(std::span<uint64_t>(parts));
         sum += crc64(std::as_bytes(std::span(parts)));
     }
     return sum;
