@@ -115,7 +115,11 @@ Sampler::Sampler(const SamplingParams& params, int32_t vocabulary_size)
     const int32_t window = penalizes_ ? params.repeat_last_n : 0;
     recent_.reserve(std::max(window, 0));
     adjustments_.reserve(params.logit_bias.size() + (window < 0 ? vocabulary_size : std::min(window, vocabulary_size)));
-    for (const auto& [token, bias] : params.logit_bias) adjustment_for(token)->bias += bias;
+    for (const auto& [token, bias] : params.logit_bias) {
+        // A sum of +infinity would turn a later ban into NaN.
+        float& sum = adjustment_for(token)->bias;
+        sum = std::min(sum + bias, std::numeric_limits<float>::max());
+    }
 }
 
 std::vector<Sampler::Adjustment>::iterator Sampler::adjustment_for(Token token) {

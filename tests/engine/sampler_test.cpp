@@ -129,6 +129,8 @@ TEST(Sampler, AddsBiasesAndBans) {
     SamplingParams params = uncut();
     params.logit_bias = {{0, std::log(2.F)}, {1, -INFINITY}, {0, std::log(2.F)}};
     expect_shares(params, four, {4, 0, 2, 3});
+    params.logit_bias = {{1, 3e38F}, {1, 3e38F}, {1, -INFINITY}};
+    expect_shares(params, four, {1, 0, 2, 3});
     params.logit_bias = {{0, -INFINITY}};
     EXPECT_TRUE(fails_with(sampler_for(params, {1}).sample(std::vector<float>{1}), "banned"));
 }
