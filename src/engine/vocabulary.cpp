@@ -200,7 +200,9 @@ Result<Tokenizer> load_tokenizer(const ModelFile& file) {
 Result<Tokenizer> load_tokenizer_or_numbers(const ModelFile& file) {
     SKIFF_ASSIGN(const std::string model, file.metadata().get_string("tokenizer.ggml.model", "none"));
     const TensorInfo* table = file.find("token_embd.weight");
-    if (file.folder() || !means_no_tokenizer(model) || !table || table->shape.size() != 2) return load_tokenizer(file);
+    // An empty tensor may claim any number of rows.
+    const bool has_rows = table && table->shape.size() == 2 && table->elements() > 0;
+    if (file.folder() || !means_no_tokenizer(model) || !has_rows) return load_tokenizer(file);
     Vocabulary vocabulary = {.kind = VocabularyKind::numbers};
     for (int64_t token = 0; token < table->shape[0]; token++) vocabulary.pieces.push_back(fmt::format(" {}", token));
     return Tokenizer::create(std::move(vocabulary));

@@ -65,6 +65,7 @@ Status estimate_output_importance(Plan& plan, const ModelFile& file) {
     const std::string name = file.find("output.weight") ? "output.weight" : "token_embd.weight";
     const auto output = std::ranges::find_if(plan.tensors, [&](const auto& t) { return t.source.name == name; });
     if (output == plan.tensors.end() || output->source.shape.size() != 2 || !output->importance.empty()) return {};
+    if (output->source.elements() == 0) return {};  // it may claim any number of columns
     std::vector<float> squares(output->source.shape[1]);
     for (const char* part : {"output_norm.weight", "output_norm.bias"}) {
         const StoredTensor* vector = file.find(part);

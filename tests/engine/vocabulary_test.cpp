@@ -128,6 +128,14 @@ TEST_F(GgufVocabulary, NamesWhatIsWrong) {
     EXPECT_TRUE(fails_with(load_vocabulary(open()), "no tokenizer"));
 }
 
+TEST_F(GgufVocabulary, AnEmptyTableHasNoTokensToNumber) {
+    metadata.set("tokenizer.ggml.model", "none");
+    const std::vector<StoredTensor> tensors = {
+        tensor_from_bytes({"token_embd.weight", Format::f32, {int64_t{1} << 40, 0}}, {})};
+    const ModelFile file = must(ModelFile::open(must(write_gguf(folder / "model.gguf", metadata, tensors))[0]));
+    EXPECT_TRUE(fails_with(load_tokenizer_or_numbers(file), "no tokenizer"));
+}
+
 TEST_F(GgufVocabulary, GivesTheChatTemplate) {
     EXPECT_EQ(must(load_chat_template(open())), std::nullopt);
     metadata.set("tokenizer.chat_template", "{{ messages }}");
