@@ -251,7 +251,11 @@ std::vector<Value> ModelBuilder::split(const std::string& name, Format format, W
 
 std::vector<Value> ModelBuilder::matrices(const std::string& name, const std::vector<int64_t>& rows, int64_t columns) {
     const std::optional<SourceTensor> tensor = take(name, {std::reduce(rows.begin(), rows.end()), columns});
-    if (!tensor) return std::vector<Value>(rows.size());
+    // The file need not have an axis of one element, so its blocks may run down a single column.
+    if (tensor && columns % info(tensor->format).block_elements != 0)
+        set_error(fail("tensor {} has type {}, whose blocks do not divide rows of {}", name, info(tensor->format).name,
+                       columns));
+    if (!tensor || !ok()) return std::vector<Value>(rows.size());
     std::vector<Shape> shapes(rows.size());
     std::ranges::transform(rows, shapes.begin(), [&](int64_t count) { return Shape{count, columns}; });
     std::vector<Value> parts = split(name, tensor->format, tensor->load, shapes);

@@ -118,6 +118,9 @@ TEST(Trace, BadTensorsAreNamed) {
     EXPECT_TRUE(fails_with(trace(TinyModel().set("block_count", 1)), "tensor blk.1.attn_norm.weight has no use"));
     EXPECT_TRUE(fails_with(trace(TinyModel().add("output_norm.weight", {64}, find_format("i16")->format)),
                            "output_norm.weight has type i16, which Skiff cannot decode"));
+    TinyModel narrow({.key_size = 4, .value_size = 4, .blocks = 1});
+    narrow.set("embedding_length", 1).add("token_embd.weight", {260, 1}).add("blk.0.attn_norm.weight", {1});
+    EXPECT_TRUE(fails_with(trace(narrow.add("blk.0.attn_qkv.weight", {32}, Format::q8_0)), "do not divide rows of 1"));
     TinyModel empty;
     empty.tensors.clear();
     EXPECT_TRUE(fails_with(trace(empty), "no tensors"));
