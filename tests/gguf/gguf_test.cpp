@@ -133,6 +133,60 @@ TEST_F(Gguf, RoundTripsEveryValueType) {
         R"(i16[3] [1, -2, 3]; i32[0] []; )");
 }
 
+TEST_F(Gguf, RandomContentsComeBackFromAnyNumberOfParts) {
+    for (unsigned seed = 0; seed < 24; seed++) {
+        SCOPED_TRACE(seed);
+        std::mt19937 random(seed);
+        const auto below = [&](size_t limit) { return static_cast<int64_t>(random() % limit); };
+        const auto random_bytes = [&](int64_t size) {
+            std::string bytes(size, '\0');
+            for (char& byte : bytes) byte = static_cast<char>(random());
+            return bytes;
+        };
+
+        Metadata metadata;
+        metadata.set("general.alignment", uint32_t{1} << below(10));
+        for (int64_t left = below(20); left > 0; left--) {
+            const int64_t id = below(12);
+            const auto type = static_cast<MetadataType>(id < gguf::array_type_id ? id : id + 1);
+            const bool is_array = below(2) == 0;
+            const size_t count = is_array ? below(6) : 1;
+            std::string elements = random_bytes(count * element_bytes(type));
+            for (size_t i = 0; type == MetadataType::string && i < count; i++)
+                elements += counted(random_bytes(below(9)));
+            metadata.set(random_bytes(1 + below(30)),
+                         MetadataValue{type, is_array, count, SharedBytes::adopt(std::move(elements))});
+        }
+        std::vector<StoredTensor> tensors(below(8));
+        for (size_t i = 0; i < tensors.size(); i++) {
+            const FormatInfo& format = all_formats()[below(all_formats().size())];
+            TensorInfo described = {std::to_string(i), format.format, std::vector<int64_t>(1 + below(4))};
+            for (int64_t& length : described.shape) length = below(10) == 0 ? 0 : 1 + below(3);
+            described.shape.back() *= format.block_elements;
+            tensors[i] = tensor_from_bytes(described, SharedBytes::adopt(random_bytes(described.byte_size())));
+        }
+
+        const SplitLimits limits = {.max_tensors = below(5), .max_bytes = 500 * below(3)};
+        const std::vector<std::string> parts = must(write_gguf(path, metadata, tensors, limits));
+        const ModelFile file = must(ModelFile::open(parts[below(parts.size())]));
+        ASSERT_EQ(file.metadata().entries().size(), metadata.entries().size() + (parts.size() > 1 ? 3 : 0));
+        for (size_t i = 0; i < metadata.entries().size(); i++) {
+            const Metadata::Entry &got = file.metadata().entries()[i], &wanted = metadata.entries()[i];
+            EXPECT_EQ(got.key, wanted.key);
+            EXPECT_EQ(got.value.type_name(), wanted.value.type_name());
+            EXPECT_EQ(gguf::as_text(got.value.elements.bytes), gguf::as_text(wanted.value.elements.bytes));
+        }
+        ASSERT_EQ(file.tensors().size(), tensors.size());
+        for (size_t i = 0; i < tensors.size(); i++) {
+            const StoredTensor& got = file.tensors()[i];
+            EXPECT_EQ(got.name, tensors[i].name);
+            EXPECT_EQ(got.format, tensors[i].format);
+            EXPECT_EQ(got.shape, tensors[i].shape);
+            EXPECT_EQ(contents(got), contents(tensors[i]));
+        }
+    }
+}
+
 TEST(Metadata, GettersConvertOrNameTheKey) {
     Metadata metadata = sample_metadata();
     EXPECT_EQ(must(metadata.get_int("u32")), 4'000'000'000);
