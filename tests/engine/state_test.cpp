@@ -1,4 +1,5 @@
 // Models whose layers forget: going back, reusing prefixes, and saved states.
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -212,6 +213,42 @@ TEST_P(StateTest, FilesOfVersionOneStillOpen) {
 }
 
 RUN_ON_EACH_DEVICE(StateTest);
+
+TEST(SavedState, OfARandomSequenceGoesOnAndIsSavedAlike) {
+    const TemporaryFolder folder;
+    std::vector<ModelFile> files = forgetful_models();
+    files.push_back(plain_model().open());
+    const std::vector<Format> formats = {Format::f16, Format::bf16, Format::q8_0, Format::q5_1, Format::q4_0};
+    for (unsigned seed = 0; seed < 16; seed++) {
+        SCOPED_TRACE(seed);
+        std::mt19937 random(seed);
+        const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+        const ContextOptions options = {.device = "cpu",
+                                        .threads = 1,
+                                        .micro_batch_tokens = 16 + below(100),
+                                        .key_format = formats[below(std::ssize(formats))],
+                                        .value_format = formats[below(std::ssize(formats))]};
+        const int64_t length = below(3) == 0 ? page_tokens * (1 + below(4)) : 1 + below(300);
+        const Tokens tokens = random_tokens(length, seed), more = random_tokens(3, 99);
+
+        // A model that forgets keeps a snapshot near the end of the prompt, and saves that too.
+        const auto first = must(Context::load(files[seed % files.size()], options));
+        const SequenceId saved = first->reuse_prefix(std::span(tokens).first(below(length)));
+        while (first->length(saved) < length) {
+            const int64_t done = first->length(saved), most = 1 + below(150);
+            const int64_t count = std::min({length - done, most, first->cache().tokens_to_snapshot(saved)});
+            feed(*first, saved, std::span(tokens).subspan(done, count));
+        }
+        must(first->save_state(saved, folder / "first"));
+
+        const auto second = must(Context::load(files[seed % files.size()], options));
+        const SequenceId restored = must(second->restore_state(folder / "first"));
+        EXPECT_TRUE(std::ranges::equal(second->cache().tokens(restored), tokens));
+        must(second->save_state(restored, folder / "second"));
+        EXPECT_TRUE(must(read_file(folder / "second")) == must(read_file(folder / "first")));
+        EXPECT_LT(distance(append(*second, restored, more), append(*first, saved, more)), batching_tolerance);
+    }
+}
 
 class SavedFile : public testing::Test {
 protected:
