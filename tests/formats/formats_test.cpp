@@ -144,6 +144,20 @@ TEST(Encode, StaysWithinAStepOfTheSource) {
     }
 }
 
+TEST(Encode, LeavesDecodedValuesAsTheyAre) {
+    for (unsigned seed = 0; seed < 32; seed++) {
+        std::mt19937 random(seed);
+        const float reach = std::ldexp(1.0f, static_cast<int>(seed % 16) - 4);
+        std::vector<float> source(32 * (1 + random() % 8));
+        for (float& value : source) value = std::uniform_real_distribution<float>(-reach, reach)(random);
+        for (const FormatInfo& format : all_formats()) {
+            if (!can_encode(format.format)) continue;
+            const std::vector<float> once = decoded(format.format, encoded(format.format, source));
+            EXPECT_EQ(decoded(format.format, encoded(format.format, once)), once) << format.name << ", seed " << seed;
+        }
+    }
+}
+
 TEST(Encode, ZerosStayZeroAndInfinitiesSpoilOnlyTheirBlock) {
     for (const Format format : {Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::q8_0, Format::iq4_nl}) {
         std::vector<float> source(64);

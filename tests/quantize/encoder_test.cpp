@@ -63,6 +63,21 @@ TEST_P(Encoder, ComesNearTheBoundForItsBits) {
     EXPECT_LT(error, usual_error);
 }
 
+TEST_P(Encoder, StaysNearTheBoundAtRandomShapesAndSizes) {
+    for (unsigned seed = 0; seed < 4; seed++) {
+        std::mt19937 random(seed);
+        const int64_t width = sizes.block_elements * static_cast<int64_t>(1 + random() % 3);
+        const int64_t rows = 1024 / width + static_cast<int64_t>(1 + random() % 3);
+        std::normal_distribution<float> normal(0, std::ldexp(0.02f, static_cast<int>(random() % 7)));
+        std::vector<float> values(rows * width), result(values.size());
+        for (float& value : values) value = normal(random);
+        std::vector<std::byte> stored(stored_bytes(format, std::ssize(values)));
+        encode_rows(format, values, width, {}, stored.data());
+        decode(format, stored.data(), result);
+        EXPECT_LT(relative_error(result, values), 1.25 * usual_error) << "seed " << seed;
+    }
+}
+
 TEST_P(Encoder, FavoursImportantColumns) {
     const std::vector<float> values = gaussian(4);
     std::vector<float> importance(columns, 1e-6f);
