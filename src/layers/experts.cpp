@@ -140,10 +140,7 @@ Value add_shared_experts(ModelBuilder& model, const std::string& prefix, const V
 
 ExpertSettings read_experts(ModelBuilder& model, RoutingDefaults defaults) {
     ExpertSettings settings;
-    settings.count = model.size("expert_count");
-    if (settings.count > max_experts)
-        model.set_error(
-            fail("{} is {}, above the limit of {}", model.full_key("expert_count"), settings.count, max_experts));
+    settings.count = size_up_to(model, "expert_count", max_experts);
     settings.hidden_width = read_hidden_width(model);
     settings.shared_width = model.count("expert_shared_feed_forward_length", 0);
     if (settings.shared_width == 0)

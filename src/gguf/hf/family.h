@@ -93,7 +93,8 @@ struct RopeOptions {
     double share = 1;               // of a head that turns, if the settings give none
 };
 
-// Reads rope_theta and rope_scaling, or rope_parameters, which transformers 5 writes in their place.
+// rope_scaling, or rope_parameters, which transformers 5 writes in place of it and of rope_theta.
+Config rope_section(const Config& config);
 void describe_rope(const Config& config, uint32_t context_length, Description& model, const RopeOptions& options = {});
 
 }  // namespace skiff::hf

@@ -264,7 +264,7 @@ std::vector<uint32_t> read_compress_ratios(const Config& config) {
 
 // One rope is for layers that have only their window, and a stretched one for the others.
 void describe_deepseek_v4_ropes(const Config& config, uint32_t context_length, Description& model) {
-    const Config both = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+    const Config both = rope_section(config);
     const bool is_nested = both.has("compress");
     const Config main = both.section("main"), stretched = is_nested ? both.section("compress") : both;
     const double share = std::min(config.number("partial_rotary_factor", 1.0 / 8), 1.0);

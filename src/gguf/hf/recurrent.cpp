@@ -187,7 +187,7 @@ std::vector<uint32_t> read_recurrent_layers(const Config& config, uint32_t layer
 
 // How many pairs turn with each axis of an image. Text does not depend on it, but llama.cpp requires it.
 void describe_rope_sections(const Config& config, Description& model) {
-    const Config rope = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+    const Config rope = rope_section(config);
     std::vector<uint32_t> sections =
         rope.has("mrope_section") ? rope.indices("mrope_section") : std::vector{11u, 11u, 10u};
     sections.resize(4);

@@ -98,8 +98,12 @@ void describe_longrope(const Rope& rope, Description& model) {
 
 }  // namespace
 
+Config rope_section(const Config& config) {
+    return config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
 void describe_rope(const Config& config, uint32_t context_length, Description& model, const RopeOptions& options) {
-    Config parameters = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+    Config parameters = rope_section(config);
     if (options.section && parameters.has(options.section)) parameters = parameters.section(options.section);
     for (const char* key : {"full_attention", "sliding_attention"}) {
         if (parameters.has(key)) parameters.refuse(key);
