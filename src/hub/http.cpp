@@ -137,8 +137,8 @@ Response HttpClient::get_one_hop(const std::string& url, bool with_token, int64_
     curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, nullptr);
 
     Response& response = transfer.response;
-    // A refusal or a redirect counts even when its body is cut.
-    if (code != CURLE_OK && !response.failure && response.status < 300) {
+    // A refusal counts even when its body is cut. libcurl gives a redirect's target only if all of it arrived.
+    if (code != CURLE_OK && !response.failure && response.status < 400) {
         response.failure = fail("the connection to {} failed: {}", *origin_of(url),
                                 printable(detail[0] ? detail.data() : curl_easy_strerror(code), detail.size()));
         response.transient = is_transient(code);

@@ -172,6 +172,14 @@ TEST_F(Hub, ResumesACutConnectionAsOftenAsItGetsFurther) {
     EXPECT_EQ(server.requests("/resolve/").back().headers["range"], "bytes=32-");
 }
 
+TEST_F(Hub, RetriesARedirectThatIsCut) {
+    server.inject("/resolve/", 1, [](const HttpRequest& request, HttpReply& reply) {
+        redirect_to("")(request, reply);
+        reply.cut_after = 2;
+    });
+    EXPECT_EQ(fetched(), weights);
+}
+
 TEST_F(Hub, ResumesAnEarlierRun) {
     server.inject("/resolve/", 1, cut_after(10));
     server.inject("/resolve/", 4, reply_with({0}));
