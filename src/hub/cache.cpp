@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <thread>
 
 #include "base/files.h"
 #include "base/log.h"
@@ -31,11 +32,15 @@ Status create_parent(const std::string& path) {
 }
 
 // A file system without flock() goes unlocked; the checksum still guards the download.
-void lock(const Descriptor& file, const std::string& name) {
-    if (flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+Status lock(const Descriptor& file, const std::string& name, const HubOptions& options) {
+    const auto must_wait = [&] { return flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; };
+    if (!must_wait()) return {};
     log_message(LogLevel::warning, "waiting for another process that is downloading {}", name);
-    while (flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
+    while (must_wait()) {
+        if (options.stopped()) return fail("stopped while waiting for another download of {}", name);
+        std::this_thread::sleep_for(stop_check_period);
     }
+    return {};
 }
 
 // Where there are no symbolic links, as on exFAT, the snapshot takes the blob itself.
@@ -92,6 +97,7 @@ std::set<std::string> RepositoryCache::names(const std::string& commit) const {
 }
 
 Status RepositoryCache::add(const std::string& commit, const std::string& name, const RemoteFile& file,
+                            const HubOptions& options,
                             const std::function<Status(const std::string&)>& download) const {
     SKIFF_TRY(check_file(name, file));
     const std::string link = path(commit, name), blob = folder_ + "/blobs/" + file.hash;
@@ -102,7 +108,7 @@ Status RepositoryCache::add(const std::string& commit, const std::string& name, 
     SKIFF_TRY(create_parent(lock_path));
     const Descriptor lock_file(lock_path);
     if (lock_file.get() < 0) return fail("cannot create {}: {}", lock_path, std::strerror(errno));
-    lock(lock_file, name);
+    SKIFF_TRY(lock(lock_file, name, options));
 
     if (has_size(link, file.size)) return {};
     if (!has_size(blob, file.size)) SKIFF_TRY(download(blob));

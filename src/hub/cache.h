@@ -27,7 +27,7 @@ public:
     std::set<std::string> names(const std::string& commit) const;
 
     // Puts a file into a snapshot. `download` is called with the lock held, unless the blob is there already.
-    Status add(const std::string& commit, const std::string& name, const RemoteFile& file,
+    Status add(const std::string& commit, const std::string& name, const RemoteFile& file, const HubOptions& options,
                const std::function<Status(const std::string& blob)>& download) const;
 
     Status set_main(const std::string& commit) const;

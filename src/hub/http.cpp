@@ -79,8 +79,7 @@ size_t on_body(char* data, size_t, size_t size, void* context) {
 }
 
 int on_progress(void* options, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-    const std::function<bool()>& should_stop = static_cast<const HubOptions*>(options)->should_stop;
-    return should_stop && should_stop();
+    return static_cast<const HubOptions*>(options)->stopped();
 }
 
 }  // namespace
@@ -195,8 +194,12 @@ bool HttpClient::wait_to_retry(const Response& response, int failures) const {
     std::from_chars(asked.data(), asked.data() + asked.size(), asked_seconds);
     if (asked_seconds > max_retry_after_seconds) return false;
     log_message(LogLevel::warning, "{}; trying again", response.failure->message);
-    std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(options_.first_retry_delay * (1 << (failures - 1)),
-                                                                    std::chrono::seconds(asked_seconds)));
+    std::chrono::milliseconds left = std::max<std::chrono::milliseconds>(
+        options_.first_retry_delay * (1 << (failures - 1)), std::chrono::seconds(asked_seconds));
+    for (; left.count() > 0; left -= stop_check_period) {
+        if (options_.stopped()) return false;
+        std::this_thread::sleep_for(std::min(left, stop_check_period));
+    }
     return true;
 }
 

@@ -14,6 +14,8 @@
 
 namespace skiff::hub {
 
+constexpr std::chrono::milliseconds stop_check_period{50};  // of HubOptions::should_stop, while waiting
+
 struct Response {
     std::string url;  // after redirects
     long status = 0;

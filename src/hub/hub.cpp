@@ -23,15 +23,15 @@ Result<std::string> find_cached(const Request& request, const RepositoryCache& c
 }
 
 Result<std::string> download_model(const Request& request, const Listing& listing, HttpClient& client,
-                                   const RepositoryCache& cache, bool show_progress) {
+                                   const RepositoryCache& cache, const HubOptions& options) {
     const auto fetch_file = [&](const std::string& name) -> Result<std::string> {
         const RemoteFile& file = listing.files.at(name);
         const std::string url = fmt::format("{}/{}/resolve/{}/{}", client.endpoint(), request.repository,
                                             listing.commit, escape_url_path(name));
-        SKIFF_TRY(cache.add(listing.commit, name, file, [&](const std::string& blob) -> Status {
+        SKIFF_TRY(cache.add(listing.commit, name, file, options, [&](const std::string& blob) -> Status {
             log_message(LogLevel::info, "downloading {} from {}", name, request.repository);
             const Status done =
-                download(client, url, file, blob, show_progress ? name.substr(name.rfind('/') + 1) : "");
+                download(client, url, file, blob, options.show_progress ? name.substr(name.rfind('/') + 1) : "");
             return done ? done : done.error().within("cannot download " + name);
         }));
         return cache.path(listing.commit, name);
@@ -54,8 +54,8 @@ Result<std::string> fetch(const Request& request, const HubOptions& options) {
     SKIFF_ASSIGN(HttpClient client, HttpClient::create(options));
     // With a copy at hand, nobody wants to sit through retries.
     const auto listing = list_repository(client, request.repository, !cached);
-    if (listing) return download_model(request, *listing, client, cache, options.show_progress);
-    if (!cached || (options.should_stop && options.should_stop())) return listing.error();
+    if (listing) return download_model(request, *listing, client, cache, options);
+    if (!cached || options.stopped()) return listing.error();
     log_message(LogLevel::warning, "using the cached copy of {}, since {}", request.repository,
                 listing.error().message);
     return cached;

@@ -20,7 +20,9 @@ struct HubOptions {
     bool offline = false;
     bool show_progress = true;
     std::chrono::milliseconds first_retry_delay{500};  // doubles with each failure
-    std::function<bool()> should_stop;                 // asked at least once a second during a transfer
+    std::function<bool()> should_stop;                 // asked at least once a second during a transfer or a wait
+
+    bool stopped() const { return should_stop && should_stop(); }
 
     // Reads HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_HUB_OFFLINE and the rest (docs/model-files.md).
     static HubOptions from_environment();

@@ -344,6 +344,22 @@ TEST_F(Hub, WaitsForAnotherDownloaderOfTheSameFile) {
     EXPECT_THAT(server.requests("/resolve/"), IsEmpty());
 }
 
+TEST_F(Hub, StopsWhileItWaits) {
+    const auto stops_soon = [&] {
+        using Clock = std::chrono::steady_clock;
+        const Clock::time_point start = Clock::now();
+        options.should_stop = [start] { return Clock::now() - start > std::chrono::milliseconds(200); };
+        return !fetch().ok() && Clock::now() - start < std::chrono::seconds(30);
+    };
+    server.inject("/resolve/", 1, reply_with({429, "", "Retry-After: 60\r\n"}));
+    EXPECT_TRUE(stops_soon());
+
+    const hub::Descriptor lock(
+        put_file(options.cache + "/.locks/models--owner--model/" + sha256_of(weights) + ".lock", ""));
+    ASSERT_EQ(flock(lock.get(), LOCK_EX), 0);
+    EXPECT_TRUE(stops_soon());
+}
+
 TEST_F(Hub, GoesThroughAProxy) {
     MockHub proxy;
     proxy.publish({{"m.gguf", "by proxy"}});
