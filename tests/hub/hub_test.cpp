@@ -234,6 +234,60 @@ TEST_F(Hub, RetriesBusyServersButNotForever) {
     EXPECT_EQ(fetched(), weights);
 }
 
+TEST_F(Hub, EveryRequestSurvivesEachPassingFault) {
+    server.publish({{"a.txt", "a"}, {"b.txt", "b"}, {"m.gguf", weights}});
+    std::vector<MockHub::Fault> faults = {cut_after(0), cut_after(5)};
+    for (const int status : {0, 408, 429, 500, 502, 503, 504}) faults.push_back(reply_with({status, "busy"}));
+    for (const char* part : {"/revision/", "/tree/", "cursor=1", "/resolve/"}) {
+        for (size_t i = 0; i < faults.size(); i++) {
+            SCOPED_TRACE(fmt::format("fault {} in {}", i, part));
+            fs::remove_all(repository);
+            const size_t before = server.requests().size();
+            server.inject(part, 2, faults[i]);
+            EXPECT_EQ(fetched(), weights);
+            EXPECT_EQ(server.requests().size() - before, 4 + 2);
+        }
+    }
+}
+
+TEST_F(Hub, WaitsAsLongAsTheServerAsks) {
+    server.inject("/resolve/", 1, reply_with({429, "", "Retry-After: 1\r\n"}));
+    const auto start = std::chrono::steady_clock::now();
+    EXPECT_EQ(fetched(), weights);
+    EXPECT_TRUE(std::chrono::steady_clock::now() - start >= std::chrono::seconds(1));
+}
+
+TEST_F(Hub, FollowsEveryKindOfRedirect) {
+    for (const int status : {301, 302, 303, 307, 308}) {
+        fs::remove_all(repository);
+        const std::string moved = fmt::format("/moved{}", status);
+        for (const char* part : {"/revision/", "/tree/", "/resolve/"}) {
+            server.inject(part, 1, [moved, status](const HttpRequest& request, HttpReply& reply) {
+                redirect_to(moved)(request, reply);
+                reply.status = status;
+            });
+        }
+        EXPECT_EQ(fetched(), weights) << status;
+        EXPECT_EQ(server.requests(moved).size(), 3) << status;
+    }
+}
+
+TEST_F(Hub, ReadsEveryPageOfAListingButNotWithoutEnd) {
+    publish_names({"a-00001-of-00002.gguf", "a-00001.txt", "a-00002-of-00002.gguf", "b.txt", "z-Q8_0.gguf"});
+    server.inject("/tree/", 1, [](const HttpRequest& request, HttpReply& reply) {
+        reply.headers = "Link: </first>; rel=\"prev\", <" + request.target + "&cursor=1>; rel=\"next\"\r\n";
+    });
+    EXPECT_EQ(fetched(), "z-Q8_0.gguf");
+    EXPECT_EQ(server.requests("/tree/").size(), 3);
+    EXPECT_EQ(fetched(":a"), "a-00001-of-00002.gguf");
+
+    fs::remove_all(repository);
+    server.inject("/tree/", 1000, [](const HttpRequest& request, HttpReply& reply) {
+        reply = {200, "[]", "Link: <" + request.target + ">; rel=\"next\"\r\n"};
+    });
+    EXPECT_TRUE(fails_with(fetch(), "more than 1000 pages"));
+}
+
 TEST_F(Hub, RefusalsSayWhatToDo) {
     const std::pair<HttpReply, std::string> cases[] = {
         {{401}, "private or gated, set HF_TOKEN"},
@@ -272,6 +326,17 @@ TEST_F(Hub, TheTokenGoesOnlyToTheEndpoint) {
     EXPECT_EQ(storage.requests().back().headers["range"], "bytes=10-");
 }
 
+TEST_F(Hub, TheTokenDoesNotGoToAnotherHostOnTheSamePort) {
+    MockHub other("127.0.0.2", server.port());
+    other.publish({{"m.gguf", weights}});
+    options.token = "secret";
+    for (const char* part : {"/revision/", "/tree/", "/resolve/"}) server.inject(part, 1, redirect_to(other.url()));
+    other.inject("/resolve/", 1, redirect_to(""));
+    EXPECT_EQ(fetched(), weights);
+    ASSERT_EQ(other.requests().size(), 4);
+    for (const HttpRequest& request : other.requests()) EXPECT_FALSE(request.headers.contains("authorization"));
+}
+
 TEST_F(Hub, RefusesEndlessAndNonHttpRedirects) {
     server.inject("/resolve/", 11, redirect_to(""));
     EXPECT_TRUE(fails_with(fetch(), "redirected more than 10 times"));
@@ -291,6 +356,27 @@ TEST_F(Hub, NothingFromTheServerLeadsOutOfTheCache) {
     server.inject("/revision/", 1, replace_text("aaaaaaaaa", "../../../"));
     EXPECT_TRUE(fails_with(fetch(), "no valid commit"));
     EXPECT_THAT(files_under(folder.path()), IsEmpty());
+}
+
+TEST_F(Hub, NoWayOfNamingAFileLeadsOutOfTheCache) {
+    // The mock puts names into its JSON as they are.
+    for (const char* name : {R"(..\\m.gguf)", R"(..\u0000/m.gguf)", R"(m\n.gguf)", R"(\u002e\u002e/m.gguf)"}) {
+        publish_names({name});
+        EXPECT_TRUE(fails_with(fetch(), "unsafe file name")) << name;
+    }
+    publish_names({"config.json", "model.safetensors", "modules.json", "1/../../../../../config.json"});
+    EXPECT_TRUE(fails_with(fetch(), "unsafe file name"));
+
+    const std::string shard = "../../../../a.safetensors";
+    std::map<std::string, std::string> files = {
+        {"config.json", "c"}, {"model.safetensors.index.json", R"({"weight_map":{"x":")" + shard + "\"}}"}};
+    server.publish(files);
+    EXPECT_TRUE(fails_with(fetch(), shard + " is missing"));
+    files[shard] = "a";
+    server.publish(files);
+    EXPECT_TRUE(fails_with(fetch(), "unsafe file name"));
+
+    for (const std::string& path : files_under(folder.path())) EXPECT_THAT(path, testing::StartsWith("deep/hub/"));
 }
 
 TEST_F(Hub, ChecksItsArgumentsBeforeAnyRequest) {

@@ -45,13 +45,14 @@ HttpRequest parse_request(const std::string& head) {
 
 std::string sha256_of(const std::string& contents) { return digest_of(contents, EVP_sha256()); }
 
-MockHub::MockHub() : listener_(socket(AF_INET, SOCK_STREAM, 0)) {
-    sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+MockHub::MockHub(const std::string& host, uint16_t port) : listener_(socket(AF_INET, SOCK_STREAM, 0)) {
+    sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {inet_addr(host.c_str())}};
     socklen_t size = sizeof address;
     auto* generic = reinterpret_cast<sockaddr*>(&address);
     if (bind(listener_, generic, size) != 0 || listen(listener_, 8) != 0 || getsockname(listener_, generic, &size) != 0)
-        throw std::runtime_error("cannot listen on 127.0.0.1");
-    url_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
+        throw std::runtime_error("cannot listen on " + host);
+    port_ = ntohs(address.sin_port);
+    url_ = fmt::format("http://{}:{}", host, port_);
     thread_ = std::thread([this] {
         for (int connection = 0; (connection = accept(listener_, nullptr, nullptr)) >= 0; close(connection))
             serve(connection);

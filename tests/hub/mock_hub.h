@@ -1,6 +1,7 @@
-// A small Hugging Face on 127.0.0.1, serving the repository "owner/model".
+// A small Hugging Face on a loopback address, serving the repository "owner/model".
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
@@ -27,10 +28,12 @@ std::string sha256_of(const std::string& contents);
 
 class MockHub {
 public:
-    MockHub();
+    // Port 0 takes a free one.
+    explicit MockHub(const std::string& host = "127.0.0.1", uint16_t port = 0);
     ~MockHub();
 
     const std::string& url() const { return url_; }
+    uint16_t port() const { return port_; }
 
     // Weights are listed as LFS files. The listing has two files a page.
     void publish(std::map<std::string, std::string> files, char commit_digit = 'a');
@@ -48,6 +51,7 @@ private:
     HttpReply list_page(size_t page) const;
 
     int listener_;
+    uint16_t port_ = 0;
     std::string url_;
     mutable std::mutex mutex_;
     std::string commit_;
