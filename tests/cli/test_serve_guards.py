@@ -130,6 +130,12 @@ def test_sizes(agent_server):
     assert HTTP.get(agent_server.url + "/health", headers={"a": "b" * 40_000}).status_code == 431
 
 
+def test_many_blocks_are_joined_in_linear_time(agent_server):
+    # Copying the first for each of the others would take hours. The fault is found after them, and spares tokenizing.
+    request = {"system": ["a" * (24 << 20), *["a"] * 200_000], "messages": user("a"), "tool_choice": {"type": "tool"}}
+    assert "'tool_choice.name' is required" in post(agent_server, "/v1/messages", request).text
+
+
 def test_the_protocol(agent_server):
     assert exchange(agent_server, "hello\r\n\r\n").startswith("HTTP/1.1 400")
     pipelined = exchange(

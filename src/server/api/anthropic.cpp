@@ -5,8 +5,10 @@ namespace skiff::server {
 namespace {
 
 void join_text(Json& message, const char* key, const std::string& text) {
-    const std::string before = message.value(key, "");
-    message[key] = before.empty() ? text : before + "\n" + text;
+    if (!message.contains(key)) message[key] = "";
+    auto& whole = message[key].get_ref<std::string&>();
+    if (!whole.empty()) whole += '\n';
+    whole += text;
 }
 
 void read_assistant_blocks(const Field& content, Chat& chat) {
