@@ -1,4 +1,6 @@
 // OpenAI's chat completions, completions and models.
+#include <map>
+
 #include "base/utf8.h"
 #include "server/api/routes.h"
 
@@ -152,8 +154,7 @@ private:
 class CompletionWriter : public ChoicesWriter {
 public:
     CompletionWriter(const Call& call, const Generation& generation, bool echo)
-        : ChoicesWriter(call, generation, "cmpl-", "text_completion"),
-          offsets_(generation.prompts.size() * answers_per_prompt) {
+        : ChoicesWriter(call, generation, "cmpl-", "text_completion") {
         for (const std::vector<Token>& prompt : generation.prompts)
             echoes_.push_back(echo ? tokenizer.decode(prompt) : "");
     }
@@ -209,8 +210,8 @@ private:
 
     Json last_choice() const override { return {{"text", ""}}; }
 
-    std::vector<std::string> echoes_;  // by prompt
-    std::vector<int64_t> offsets_;     // in characters, by choice
+    std::vector<std::string> echoes_;    // by prompt
+    std::map<size_t, int64_t> offsets_;  // in characters, by choice
 };
 
 Json model_json(const ServedModel& model) {
