@@ -3,6 +3,7 @@
 #include "text/chat_support.h"
 #include "text/grammar_support.h"
 #include "text/reply/chat_format.h"
+#include "text/reply/messages.h"
 
 namespace skiff::test {
 namespace {
@@ -335,6 +336,18 @@ TEST(ChatFormat, ATemplateWithoutToolsGetsThemAsText) {
     EXPECT_THAT(prompt, testing::EndsWith(
                             "<tool_call>\n{\"name\": \"get\", \"arguments\": {\"city\":\"Rome\"}}\n</tool_call>[user]"
                             "<tool_response>\nSnowy\n</tool_response>\n<tool_response>\nSunny\n</tool_response>"));
+}
+
+TEST(ChatFormat, AResultAnswersTheCallWithItsIdOrElseTheNext) {
+    const Json messages = Json::parse(R"([{"role": "assistant", "tool_calls": [
+            {"id": "y", "function": {"name": "a"}}, {"id": "x", "function": {"name": "b"}},
+            {"id": "x", "function": {"name": "c"}}, {"id": "z", "function": {"name": "d"}}]},
+        {"role": "tool", "tool_call_id": "z"}, {"role": "tool"}, {"role": "tool", "tool_call_id": "x"},
+        {"role": "tool", "tool_call_id": "y"}, {"role": "tool", "tool_call_id": "x"}])");
+    const Json linked = must(adapt_messages(messages, Json(), fallback_reply_style(), {.shows_calls = true}));
+    std::string names;
+    for (const Json& message : linked) names += message.value("name", std::string("-"));
+    EXPECT_EQ(names, "-dabc-");
 }
 
 // What a template writes for a call is what its model was trained to write.

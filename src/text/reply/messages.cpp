@@ -66,23 +66,28 @@ Status settle_message(Message& message) {
 
 // Gives each call an id, and each result the id and the name of its call. A result without one answers the next call.
 void link_results(Messages& messages, bool short_ids) {
-    std::vector<std::pair<std::string, const Message*>> unanswered;  // by the id that was given
+    // With the ids that were given. The calls lie in one array, so their addresses are in order.
+    std::map<const Message*, std::string> unanswered;
+    std::multimap<std::string, const Message*> by_id;
     size_t count = 0;
     for (Message& message : messages) {
         if (message.contains("tool_calls")) {
             unanswered.clear();
+            by_id.clear();
             for (Message& call : message["tool_calls"]) {
-                const std::string id = unanswered.emplace_back(text_member(call, "id"), &call).first;
+                const std::string id = text_member(call, "id");
+                unanswered.emplace(&call, id);
+                by_id.emplace(id, &call);
                 const bool is_short = id.size() == call_id_length && id.find_first_not_of(call_id_bytes) == id.npos;
                 if (id.empty() || (short_ids && !is_short)) call["id"] = fmt::format("call{:05}", ++count);
             }
         } else if (message["role"] == "tool" && !unanswered.empty()) {
             const std::string id = text_member(message, "tool_call_id");
-            auto call = std::ranges::find_if(unanswered, [&](const auto& entry) { return entry.first == id; });
-            if (call == unanswered.end()) call = unanswered.begin();
+            const auto call = by_id.lower_bound(by_id.contains(id) ? id : unanswered.begin()->second);
             message["tool_call_id"] = (*call->second)["id"];
             if (text_member(message, "name").empty()) message["name"] = (*call->second)["function"]["name"];
-            unanswered.erase(call);
+            unanswered.erase(call->second);
+            by_id.erase(call);
         }
     }
 }
