@@ -187,6 +187,15 @@ TEST(JsonSchema, TakesWhatClientsWriteLoosely) {
     EXPECT_FALSE(matches(must(schema(R"({"const": null})")), "2"));
 }
 
+TEST(JsonSchema, LongKeywordsCountEachTimeTheyAreUsed) {
+    const std::string uses = R"({"anyOf": [)" + times(1000, R"({"$ref": "#/a"},)") + R"(false], "a": {)";
+    for (const std::string& keyword : {R"("required": [)" + times(2000, R"("a",)") + R"("a"])",
+                                       R"("type": [)" + times(2000, R"("null",)") + R"("null"])",
+                                       R"("maxItems": 1, "prefixItems": [)" + times(2000, "true,") + "true]",
+                                       R"("pattern": "[)" + times(128'000, "a") + R"(]")"})
+        EXPECT_TRUE(fails_with(schema(uses + keyword + "}}"), "steps to read")) << keyword.substr(0, 20);
+}
+
 TEST(JsonSchema, ErrorsNameTheKeywordAndItsPath) {
     const std::pair<std::string, const char*> cases[] = {
         {R"({"properties": {"a/b": {"items": {"uniqueItems": true}}}})",

@@ -43,6 +43,28 @@ void check_keywords(const Subschema& schema) {
     }
 }
 
+size_t cost_of_value(const nlohmann::ordered_json& value) {
+    if (value.is_string()) return 1 + value.get_ref<const std::string&>().size() / 64;
+    size_t cost = 1;
+    if (value.is_structured()) {
+        for (const auto& part : value) cost += cost_of_value(part);
+    }
+    return cost;
+}
+
+// The keywords that are read whole wherever the schema is used, even if they lead to few rules.
+size_t cost_of_keywords(const nlohmann::ordered_json& schema) {
+    size_t cost = schema.size();
+    for (const char* name : {"enum", "const", "type", "required", "pattern"}) {
+        if (const nlohmann::ordered_json* value = json_member(schema, name)) cost += cost_of_value(*value) - 1;
+    }
+    for (const char* name : {"items", "prefixItems"}) {
+        const nlohmann::ordered_json* tuple = json_member(schema, name);
+        if (tuple && tuple->is_array()) cost += tuple->size();
+    }
+    return cost;
+}
+
 // One step of a JSON Pointer in a URI's fragment.
 std::string unescaped_step(std::string_view step) {
     std::string key;
@@ -80,8 +102,7 @@ void SchemaReader::narrow(std::vector<Shape>& shapes, const Subschema& schema, i
         schema.complain("a schema must be an object or a boolean");
     const nlohmann::ordered_json* negated = json_member(*schema.json, "not");
     if (*schema.json == false || (negated && is_always_true(*negated))) return shapes.clear();
-    const nlohmann::ordered_json* values = json_member(*schema.json, "enum");
-    spend((1 + shapes.size()) * (4 + schema.json->size() + (values ? values->size() : 0)));
+    spend((1 + shapes.size()) * (4 + cost_of_keywords(*schema.json)));
     check_keywords(schema);
     for (Shape& shape : shapes) {
         if (std::ranges::find(shape.parts, schema.json, &Subschema::json) == shape.parts.end())
