@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/utf8.h"
 #include "text/jinja/sandbox.h"
 
 namespace skiff::jinja {
@@ -52,12 +53,6 @@ size_t character_offset(std::string_view text, int64_t index) {
     for (; index > 0 && offset < text.size(); --index) offset = character_at(text, offset).end;
     Sandbox::spend_scanning(offset);
     return offset;
-}
-
-void append_utf8(std::string& text, char32_t code) {
-    std::array<uint8_t, 4> bytes{};
-    const auto size = utf8proc_encode_char(static_cast<int32_t>(code), bytes.data());
-    text.append(reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(size));
 }
 
 size_t skip_space(std::string_view text, size_t offset) {

@@ -19,7 +19,6 @@ Character character_before(std::string_view text, size_t offset);
 int64_t count_characters(std::string_view text);
 // Where the character with this index starts, or the size of the text when there are too few.
 size_t character_offset(std::string_view text, int64_t index);
-void append_utf8(std::string& text, char32_t code);
 
 // The offset after the white space that starts at `offset`, and the size without trailing white space.
 size_t skip_space(std::string_view text, size_t offset);

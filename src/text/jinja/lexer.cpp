@@ -4,6 +4,7 @@
 #include <charconv>
 #include <optional>
 
+#include "base/utf8.h"
 #include "text/jinja/characters.h"
 #include "text/jinja/sandbox.h"
 
