@@ -65,7 +65,14 @@ private:
     Result<Example> last_turn(const Json& messages, const Json* tools) {
         SKIFF_ASSIGN(const std::vector<Token> prompt, render(Json(messages.begin(), messages.end() - 1), tools, true));
         SKIFF_ASSIGN(std::vector<Token> tokens, render(messages, tools, false));
-        const auto begin = std::ranges::mismatch(tokens, prompt).in1;
+        auto begin = std::ranges::mismatch(tokens, prompt).in1;
+        if (begin - tokens.begin() < std::ssize(prompt)) {
+            // The template may word earlier turns anew once this one follows. Another answer shows where it starts.
+            Json other = messages;
+            other.back() = {{"role", "assistant"}, {"content", "\x01"}};
+            SKIFF_ASSIGN(const std::vector<Token> with_other, render(other, tools, false));
+            begin = std::max(begin, std::ranges::mismatch(tokens, with_other).in1);
+        }
         const auto last = std::find_if(tokens.rbegin(), std::make_reverse_iterator(begin),
                                        [&](Token token) { return tokenizer_.is_end_of_generation(token); });
         std::vector<bool> is_learned(std::max<int64_t>(begin - tokens.begin(), 1));

@@ -11,7 +11,7 @@ import pytest
 
 from harness import ROOT, attempt, command, downloaded, logits_of, refusal, skiff
 from test_logits import CONFORMANCE
-from tiny_models import BEGIN, END, byte_pieces, finish_file, random_weights, write_model
+from tiny_models import BEGIN, END, TEMPLATE, byte_pieces, finish_file, random_weights, write_model
 
 TEXT = "a skiff is a small boat. " * 6
 
@@ -122,6 +122,16 @@ def test_only_the_assistant_is_learned(tmp_path, model):
     result = finetune(tmp_path, model, "-c", 64, data=f"\ufeff{line}\r\n\r\n", name="chats.jsonl")
     assert "1 examples" in result.stderr
     expected = token_losses(tmp_path, tokens, "-m", model)[learned[1:]].mean()
+    assert float(re.search(r"loss (\S+),", result.stdout)[1]) == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_turn_that_the_template_words_anew_is_not_learned(tmp_path):
+    template = "{% if add_generation_prompt %}Answer this:{% endif %}" + TEMPLATE
+    model = write_model(tmp_path / "model.gguf", random_weights(), template=template)
+    line = json.dumps({"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "so"}]})
+    result = finetune(tmp_path, model, data=line, name="chats.jsonl")
+    tokens = [BEGIN, *b"user\nhi", END, BEGIN, *b"assistant\nso", END]
+    expected = token_losses(tmp_path, tokens, "-m", model)[-3:].mean()
     assert float(re.search(r"loss (\S+),", result.stdout)[1]) == pytest.approx(expected, rel=2e-3)
 
 
