@@ -269,6 +269,22 @@ TEST(ChatFormat, EmptyPropertiesAndALongMaxLengthAreEnforced) {
     EXPECT_TRUE(accept_bytes(constraint, "\"}}</tool_call>"));
 }
 
+TEST(ChatFormat, TheToolsOfARequestShareTheBoundOnASchemasSteps) {
+    const Json costly = {{"anyOf", std::vector(300, Json{{"$ref", "#/a"}})},
+                         {"a", {{"type", std::vector(1000, "object")}}}};
+    const auto prepare = [&](int count) {
+        Json tools = Json::array();
+        for (int i = 0; i < count; i++)
+            tools.push_back(
+                {{"type", "function"}, {"function", {{"name", fmt::format("f{}", i)}, {"parameters", costly}}}});
+        ChatRequest request = with_tools();
+        request.tools = &tools;
+        return format_with("<tool_call>").prepare(request);
+    };
+    must(prepare(1));
+    EXPECT_TRUE(fails_with(prepare(10), "steps to read"));
+}
+
 TEST(ChatFormat, ASchemaHoldsTheContentButNotTheReasoning) {
     const Json schema = {{"type", "string"}};
     ChatRequest request = with_tools();

@@ -51,7 +51,11 @@ Generation read_ollama_settings(const Call& call) {
 class OllamaWriter : public Writer {
 public:
     OllamaWriter(const Call& call, bool chat)
-        : tokenizer_(call.model.tokenizer), model_(call.body["model"].text(call.model.name)), chat_(chat) {}
+        : tokenizer_(call.model.tokenizer), model_(call.body["model"].text(call.model.name)), chat_(chat) {
+        constexpr size_t longest_name = 1024;  // every line of a stream repeats it
+        if (model_.size() > longest_name)
+            call.body["model"].reject(fmt::format("must have at most {} bytes", longest_name));
+    }
 
     Json whole(std::span<const Answer> answers) override {
         const Answer& answer = answers[0];

@@ -14,7 +14,11 @@ namespace {
 class ValueWriter {
 public:
     ValueWriter(Rules& rules, const nlohmann::ordered_json& schema, const ArgumentNotation& notation, bool any_order)
-        : rules_(rules), reader_(schema), strings_(rules), tags_(notation.tags), any_order_(any_order) {
+        : rules_(rules),
+          reader_(schema, rules.schema_steps),
+          strings_(rules),
+          tags_(notation.tags),
+          any_order_(any_order) {
         // Room for any usual layout, but not for white space without end.
         const Rule indented = rules.sequence({rules.text("\n"), rules.repeat(rules.one_of(" \t"), 0, 40)});
         space_ = rules.choice({Rules::empty, rules.text(" "), indented});

@@ -81,6 +81,7 @@ public:
 
     // Control tokens that count as their spelling. Others match only token().
     std::vector<Token> markers;
+    size_t schema_steps = 0;  // for the readers of all schemas that become these rules
 
     // Refuses left recursion, and a root that matches no text.
     void finish(Rule root);

@@ -71,7 +71,8 @@ struct Shape {
 
 class SchemaReader {
 public:
-    explicit SchemaReader(const nlohmann::ordered_json& document) : root_{&document, "#"} {}
+    // Schemas that are read for one request share the count of their steps.
+    SchemaReader(const nlohmann::ordered_json& document, size_t& steps) : root_{&document, "#"}, spent_(steps) {}
 
     const Subschema& root() const { return root_; }
     // None, if no value satisfies them. It refuses keywords that are not supported.
@@ -87,7 +88,7 @@ private:
     Subschema follow(const Subschema& reference);
 
     Subschema root_;
-    size_t spent_ = 0;
+    size_t& spent_;
     int comparisons_open_ = 0;
 };
 

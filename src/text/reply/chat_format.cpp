@@ -110,8 +110,9 @@ Result<PreparedChat> ChatFormat::prepare(const ChatRequest& request) const {
         .content_is_constrained = constrained};
     if (constrained || demands.needs_call)
         syntax.may_open_reasoning = traits_->reasons && !prompt_ends_with(prepared.prompt, style.reasoning_close);
+    size_t schema_steps = 0;
     for (const Tool& tool : demands.tools) {
-        SKIFF_ASSIGN(syntax.tools[tool.name], style.tags ? argument_types(tool) : ArgumentTypes());
+        SKIFF_ASSIGN(syntax.tools[tool.name], style.tags ? argument_types(tool, schema_steps) : ArgumentTypes());
     }
 
     if (constrained || !tools.empty()) {

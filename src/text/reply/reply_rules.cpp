@@ -132,9 +132,9 @@ Result<Rule> reply_rule(Rules& rules, const ReplySyntax& syntax, const ReplyDema
     return ReplyWriter(rules, syntax, demands).write();
 }
 
-Result<ArgumentTypes> argument_types(const Tool& tool) {
+Result<ArgumentTypes> argument_types(const Tool& tool, size_t& schema_steps) {
     return for_tool(tool, [&] {
-        grammar::SchemaReader reader(*tool.parameters);
+        grammar::SchemaReader reader(*tool.parameters, schema_steps);
         ArgumentTypes types = {.others = 0};
         const auto add = [&](grammar::Types& sum, const grammar::Subschemas& schemas) {
             for (const grammar::Shape& shape : reader.shapes(schemas)) sum |= shape.written_types();

@@ -24,6 +24,6 @@ struct ReplyDemands {
 
 Result<grammar::Rule> reply_rule(grammar::Rules& rules, const ReplySyntax& syntax, const ReplyDemands& demands);
 
-Result<ArgumentTypes> argument_types(const Tool& tool);
+Result<ArgumentTypes> argument_types(const Tool& tool, size_t& schema_steps);
 
 }  // namespace skiff
