@@ -4,6 +4,7 @@
 
 #include "base/byte_order.h"
 #include "base/strings.h"
+#include "formats/file_order.h"
 #include "gguf/hf/safetensors.h"
 
 namespace skiff::tensor {
@@ -27,8 +28,10 @@ Result<Tensor> from_raw(const hf::RawTensor& raw) {
     SKIFF_TRY(type.check());
     if (type.bytes() * (is_wide ? 2 : 1) != std::ssize(raw.bytes.bytes))
         return fail("it has {} bytes, which is not {}", raw.bytes.bytes.size(), to_string(type));
-    return Tensor::holding(type,
-                           WeightLoader([bytes = raw.bytes, is_wide] { return is_wide ? narrowed(bytes) : bytes; }));
+    return Tensor::holding(type, WeightLoader([raw, is_wide]() -> Result<SharedBytes> {
+                               if (is_wide) return narrowed(raw.bytes);
+                               return raw.type == "I32" ? with_file_order_swapped(Format::i32, raw.bytes) : raw.bytes;
+                           }));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "formats/file_order.h"
 #include "server/api/routes.h"
 
 namespace skiff::server {
@@ -67,7 +68,9 @@ struct VectorForm {
     int norm;
 };
 
-std::string to_base64(std::span<const float> values) {
+std::string to_base64(std::vector<float> numbers) {
+    const std::span values(numbers);
+    swap_file_order(Format::f32, std::as_writable_bytes(values));
     std::string text((values.size_bytes() + 2) / 3 * 4 + 1, '\0');
     text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()),
                                 reinterpret_cast<const uint8_t*>(values.data()),
