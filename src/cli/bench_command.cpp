@@ -15,6 +15,7 @@
 #include "cli/bench/verify.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/rewrite/output.h"
 #include "device/registry.h"
 #include "engine/deployment.h"
 
@@ -79,6 +80,7 @@ public:
 private:
     Status run_setup(Setup setup) {
         SKIFF_ASSIGN(const ModelFile file, setup.source.open());
+        if (!trace_path_.empty()) SKIFF_TRY(check_not_an_input(trace_path_, files_of(file, setup.source.path)));
         ContextOptions& options = setup.context.options;
         for (const Case& job : cases_) options.context_tokens = std::max(options.context_tokens, job.end());
         options.cache_tokens = options.sequences * round_up(options.context_tokens, page_tokens);

@@ -1,6 +1,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/strings.h"
 #include "base/text_file.h"
 #include "hub/hub.h"
@@ -30,7 +31,10 @@ std::string expand_home(const std::string& path) {
 std::string find_token(const std::string& home) {
     if (is_true(environment("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
     if (const auto token = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) return std::string(trim(*token));
-    const auto saved = read_text_file(expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token")));
+    const std::string path = expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token"));
+    if (access(path.c_str(), F_OK) != 0) return "";
+    const Result<std::string> saved = read_text_file(path);
+    if (!saved) log_message(LogLevel::warning, "the Hugging Face token is not used: {}", saved.error().message);
     return saved ? std::string(trim(*saved)) : "";
 }
 
