@@ -9,12 +9,8 @@ template <class Accessor>
 void decode_block(HostBlock block, float* values) {
     constexpr BlockTraits traits = Accessor::traits;
     constexpr uint32_t quads = traits.group_elements / 4;
-    const float block_scale = Accessor::block_scale(block);
     for (uint32_t group = 0; group < traits.groups(); group++) {
-        float scale = block_scale, minimum = 0;
-        if constexpr (traits.group_scale_bits > 0) scale *= Accessor::group_scale(block, group);
-        if constexpr (traits.has_minimum) minimum = Accessor::block_minimum(block);
-        if constexpr (traits.group_minimum_bits > 0) minimum *= Accessor::group_minimum(block, group);
+        const auto [scale, minimum] = blocks::factors_of<Accessor>(block, group);
         for (uint32_t quad = group * quads; quad < (group + 1) * quads; quad++) {
             const uint32_t codes = Accessor::codes(block, quad);
             for (int i = 0; i < 4; i++)

@@ -11,6 +11,11 @@
 
 namespace skiff::cpu {
 
+inline int64_t real_size(Dim dim, const Bindings& bindings) {
+    if (!dim.is_symbol()) return dim.size;
+    return reinterpret_cast<const int32_t*>(address(bindings.counts))[static_cast<int>(dim.symbol)];
+}
+
 // A step with the memory and the sizes of one launch.
 class Call {
 public:
@@ -46,10 +51,7 @@ public:
         return static_cast<CpuBuffer*>(step_.inputs[slot].resolve(bindings_).buffer)->is_shared();
     }
 
-    int64_t size(Dim dim) const {
-        if (!dim.is_symbol()) return dim.size;
-        return reinterpret_cast<const int32_t*>(address(bindings_.counts))[static_cast<int>(dim.symbol)];
-    }
+    int64_t size(Dim dim) const { return real_size(dim, bindings_); }
     // Runs of the last axis.
     int64_t rows(const TensorType& type) const {
         return type.rank() == 1 ? 1 : size(type.shape[0]) * (type.inner_elements() / type.width());

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/memory.h"
+#include "backends/cpu/call.h"
 #include "base/log.h"
 
 namespace skiff::openvino {
@@ -13,10 +13,6 @@ constexpr int64_t spare_rows = 256;
 
 std::span<const float> as_floats(std::span<const std::byte> bytes) {
     return {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)};
-}
-
-int64_t real_rows(const TensorType& type, const Bindings& bindings) {
-    return type.shape[0].is_symbol() ? count_of(type.shape[0].symbol, bindings) : type.shape[0].size;
 }
 
 }  // namespace
@@ -73,7 +69,7 @@ Status Session::infer(const Translation& translation, const Bindings& bindings, 
     const int32_t only_beam = 0;
     if (translation.beams) SKIFF_TRY(request_->set_parameter(*translation.beams, Element::i32, {1}, &only_beam));
     for (const Link& input : translation.inputs) {
-        Sizes sizes = {real_rows(input.type, bindings)};
+        Sizes sizes = {cpu::real_size(input.type.shape[0], bindings)};
         for (int axis = 1; axis < input.type.rank(); axis++) sizes.push_back(input.type.size(axis));
         const void* data = cpu::address(input.place.resolve(bindings));
         // The CPU's plug-in skips all that leads to an empty result, and then loses its variables.
@@ -89,8 +85,8 @@ Status Session::infer(const Translation& translation, const Bindings& bindings, 
 Status Session::store_results(const Translation& translation, const Bindings& bindings, WriteClock& clock) {
     for (const Link& output : translation.outputs) {
         SKIFF_ASSIGN(const std::span<const std::byte> bytes, request_->result(output.index));
-        const int64_t expected =
-            real_rows(output.type, bindings) * stored_bytes(output.type.format, output.type.inner_elements());
+        const int64_t expected = cpu::real_size(output.type.shape[0], bindings) *
+                                 stored_bytes(output.type.format, output.type.inner_elements());
         if (expected == 0) continue;
         if (std::ssize(bytes) != expected)
             return fail("OpenVINO gave {} bytes for {}, not {}", bytes.size(), to_string(output.type), expected);
@@ -112,7 +108,7 @@ Status Session::store_results(const Translation& translation, const Bindings& bi
 }
 
 Status Session::run(const Translation& translation, const Bindings& bindings, WriteClock& clock) {
-    if (!translation.groups.empty() && count_of(Symbol::tokens, bindings) == 0) return {};
+    if (!translation.groups.empty() && cpu::real_size(Symbol::tokens, bindings) == 0) return {};
     Status status = infer(translation, bindings, clock);
     if (status) status = store_results(translation, bindings, clock);
     if (!status) request_.reset();  // its variables may be half updated

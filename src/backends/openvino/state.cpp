@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/memory.h"
+#include "backends/cpu/call.h"
 #include "formats/cache_rounding.h"
 
 namespace skiff::openvino {
@@ -23,18 +23,14 @@ int64_t offset_of(const TensorType& type, int64_t slot, int64_t head) {
 
 }  // namespace
 
-int64_t count_of(Symbol symbol, const Bindings& bindings) {
-    return reinterpret_cast<const int32_t*>(cpu::address(bindings.counts))[static_cast<int>(symbol)];
-}
-
 std::span<const int32_t> slots_at(Location place, const Bindings& bindings) {
     if (place.space == Location::absent) return {};
-    return {array_at<int32_t>(place, bindings), static_cast<size_t>(count_of(Symbol::tokens, bindings))};
+    return {array_at<int32_t>(place, bindings), static_cast<size_t>(cpu::real_size(Symbol::tokens, bindings))};
 }
 
 GroupStep::GroupStep(const PlaneGroup& group, const Bindings& bindings)
-    : tokens_(count_of(Symbol::tokens, bindings)),
-      sequences_(array_at<op::SequenceSpan>(group.sequences, bindings), count_of(Symbol::sequences, bindings)),
+    : tokens_(cpu::real_size(Symbol::tokens, bindings)),
+      sequences_(array_at<op::SequenceSpan>(group.sequences, bindings), cpu::real_size(Symbol::sequences, bindings)),
       page_table_(array_at<int32_t>(group.page_table, bindings)),
       written_(slots_at(group.slots, bindings)) {
     std::vector<bool> is_needed;

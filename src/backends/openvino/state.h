@@ -70,7 +70,6 @@ void write_slots(const TensorType& type, std::byte* plane, std::span<const int32
                  std::span<const float> queries);
 
 // The step's real size of a symbol.
-int64_t count_of(Symbol symbol, const Bindings& bindings);
 std::span<const int32_t> slots_at(Location place, const Bindings& bindings);
 
 }  // namespace skiff::openvino

@@ -25,16 +25,13 @@ struct Parts {
 template <class Accessor>
 void compress_group(HostBlock block, uint32_t group, const Parts& parts, int64_t number, std::byte* matrix) {
     constexpr BlockTraits traits = Accessor::traits;
-    float scale = Accessor::block_scale(block);
-    if constexpr (traits.group_scale_bits > 0) scale *= Accessor::group_scale(block, group);
+    auto [scale, minimum] = blocks::factors_of<Accessor>(block, group);
     std::array<uint8_t, traits.group_elements> levels = {};
     for (uint32_t quad = 0; quad < levels.size() / 4; quad++) {
         const uint32_t codes = Accessor::codes(block, group * (traits.group_elements / 4) + quad);
         for (int i = 0; i < 4; i++) levels[4 * quad + i] = traits.level(codes >> 8 * i & 255);
     }
     if constexpr (traits.has_minimum) {
-        float minimum = Accessor::block_minimum(block);
-        if constexpr (traits.group_minimum_bits > 0) minimum *= Accessor::group_minimum(block, group);
         if (scale == 0) {  // it cannot carry the minimum
             scale = 1;
             levels.fill(traits.code_zero);

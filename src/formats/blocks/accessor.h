@@ -56,6 +56,21 @@ struct ScaleAt {
     }
 };
 
+// A group's elements are scale * (level - code_zero) - minimum.
+struct GroupFactors {
+    float scale, minimum = 0;
+};
+
+template <class Accessor, class B>
+GroupFactors factors_of(const B& block, uint32_t group) {
+    constexpr BlockTraits traits = Accessor::traits;
+    GroupFactors factors = {Accessor::block_scale(block)};
+    if constexpr (traits.group_scale_bits > 0) factors.scale *= Accessor::group_scale(block, group);
+    if constexpr (traits.has_minimum) factors.minimum = Accessor::block_minimum(block);
+    if constexpr (traits.group_minimum_bits > 0) factors.minimum *= Accessor::group_minimum(block, group);
+    return factors;
+}
+
 template <class... Accessors>
 struct List {
     // Calls visitor(Accessor{}) for the format's accessor, and says whether it has one.
