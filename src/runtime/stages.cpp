@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "device/arena.h"
@@ -54,7 +55,6 @@ std::vector<bool> nodes_of(const ModelGraph& model, const Graph& graph, Role rol
 struct Turn {
     int wave, device;
     size_t node;
-    auto operator<=>(const Turn&) const = default;
 };
 
 struct Order {
@@ -88,7 +88,12 @@ Order order_nodes(const Graph& graph, const Placement& placement, const std::vec
         turns.push_back({waves[device], device, i});
         for (const Value& output : graph.nodes()[i].outputs) makers[output.id] = turns.back();
     }
-    std::ranges::sort(turns);
+    // The CPU's launches return only when they are done, so in a wave its cold experts come last.
+    const auto is_hot = [](const OffloadedBlock& block) { return block.hot.has_value(); };
+    const auto hot = std::ranges::find_if(placement.offloaded, is_hot);
+    const int last = hot == placement.offloaded.end() ? any_device : placement.nodes[hot->hot->first_node];
+    std::ranges::stable_sort(turns, {},
+                             [&](const Turn& turn) { return std::tuple(turn.wave, turn.device == last, turn.device); });
     return order;
 }
 
