@@ -271,7 +271,7 @@ TEST(ChatFormat, EmptyPropertiesAndALongMaxLengthAreEnforced) {
 
 TEST(ChatFormat, TheToolsOfARequestShareTheBoundOnASchemasSteps) {
     const Json costly = {{"anyOf", std::vector(300, Json{{"$ref", "#/a"}})},
-                         {"a", {{"type", std::vector(1000, "object")}}}};
+                         {"a", {{"type", std::vector<std::string>(1000, "object")}}}};
     const auto prepare = [&](int count) {
         Json tools = Json::array();
         for (int i = 0; i < count; i++)
