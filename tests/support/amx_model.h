@@ -128,8 +128,8 @@ private:
 
     // sums[m][n] += left[m][4 * k + i] * right[k][4 * n + i], in signed bytes, of which `mask` may make the right ones
     // unsigned.
-    [[gnu::target("avx512f"), gnu::no_sanitize("address", "undefined")]] bool multiply(int sums, int left, int right,
-                                                                                       int mask) {
+    __attribute__((target("avx512f"), no_sanitize("address", "undefined"))) bool multiply(int sums, int left, int right,
+                                                                                          int mask) {
         using Row [[gnu::vector_size(max_row_bytes)]] = int32_t;
         const int rows = shapes_.rows[sums], quads = shapes_.rows[right];
         if (sums == left || sums == right || left == right || shapes_.rows[left] != rows ||
