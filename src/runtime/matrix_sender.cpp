@@ -25,7 +25,7 @@ Status MatrixSender::send(const MatrixRef& to, const SharedBytes& plain) {
         const bool follows = last.to.stack == to.stack && last.to.index + last.count == to.index &&
                              std::to_address(last.plain.end()) == plain.bytes.data();
         if (follows && last.end() + bytes <= room) {
-            last.plain = {last.plain.data(), last.plain.size() + bytes};
+            last.plain = {last.plain.data(), last.plain.size() + plain.bytes.size()};
             last.count++;
             return {};
         }
