@@ -24,7 +24,8 @@ std::string send_to(int port, std::string_view bytes, bool hangs_up) {
     if (hangs_up) shutdown(descriptor, SHUT_WR);
     std::string reply;
     std::array<char, 1 << 14> chunk;
-    for (ssize_t count = 0; (count = recv(descriptor, chunk.data(), chunk.size(), 0)) > 0;)
+    // libFuzzer's timer interrupts calls that wait.
+    for (ssize_t count = 0; (count = TEMP_FAILURE_RETRY(recv(descriptor, chunk.data(), chunk.size(), 0))) > 0;)
         reply.append(chunk.data(), count);
     close(descriptor);
     return reply;
@@ -89,7 +90,8 @@ Status ggml_session(std::string_view input) {
     static const auto listener = must(ggml_rpc::Socket::listen("127.0.0.1", 0));
     static const int port = std::stoi(listener->address().substr(listener->address().find(':') + 1));
     const std::jthread client(send_to, port, input, true);
-    const auto connection = listener->accept(std::chrono::minutes(1));
+    std::unique_ptr<ggml_rpc::Socket> connection;
+    while (!connection) connection = listener->accept(std::chrono::minutes(1));
     return serve_client(*connection, {.devices = {"cpu"}, .threads = 1, .memory_limit = 4 << 20});
 }
 
