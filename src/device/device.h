@@ -31,8 +31,7 @@ public:
     virtual Status read(std::span<std::byte> destination, BufferRef source) = 0;
     virtual Status copy(BufferRef destination, BufferRef source, int64_t bytes) = 0;
     virtual Status fill(BufferRef destination, std::byte value, int64_t bytes) = 0;
-    // Fastest when a plan gets the same bindings each time. Equal bindings must mean the same memory: a plan cannot
-    // tell a new Buffer from a freed one at its address.
+    // Fastest when a plan gets the same bindings each time.
     virtual Status launch(Plan& plan, const Bindings& bindings) = 0;
     // Launches and finishes, and gives the seconds that each step took by itself.
     virtual Result<std::vector<double>> profile(Plan& plan, const Bindings& bindings) = 0;

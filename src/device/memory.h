@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,13 +19,20 @@ public:
 
     // Makes the first `bytes` of a reserved buffer usable. What is committed stays so, and never moves.
     virtual Status commit(int64_t /*bytes*/) { return {}; }
+
+    uint64_t serial() const { return serial_; }
+
+private:
+    static inline std::atomic<uint64_t> made_ = 0;
+    uint64_t serial_ = ++made_;
 };
 
 struct BufferRef {
     Buffer* buffer = nullptr;
     int64_t offset = 0;
+    uint64_t serial = buffer ? buffer->serial() : 0;  // tells a new buffer from a freed one at its address
 
-    BufferRef operator+(int64_t bytes) const { return {buffer, offset + bytes}; }
+    BufferRef operator+(int64_t bytes) const { return {buffer, offset + bytes, serial}; }
     bool operator==(const BufferRef&) const = default;
 };
 

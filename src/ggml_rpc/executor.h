@@ -29,7 +29,7 @@ private:
     struct Program {
         std::vector<std::byte> graph;  // as the client sent it
         std::vector<ProgramStep> steps;
-        std::vector<std::shared_ptr<Launcher::Compiled>> plans;  // by step
+        std::vector<std::shared_ptr<Plan>> plans;  // by step
     };
 
     Status prepare_program();

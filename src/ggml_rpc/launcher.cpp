@@ -14,9 +14,8 @@ constexpr size_t max_plans = 2048;
 
 // Offsets in the buffers for transfers.
 struct TransferPlaces {
-    static constexpr int64_t counts[] = {0, tensor_alignment};
     std::vector<int64_t> inputs, outputs;
-    int64_t inputs_end = 0, end = 2 * tensor_alignment;
+    int64_t inputs_end = 0, end = tensor_alignment;  // the counts come first
 
     TransferPlaces(const Device& device, const Segment& segment) {
         const Bounds bounds = segment.bounds();
@@ -44,7 +43,7 @@ void Launcher::begin_program() {
     std::erase_if(plans_, [](const auto& entry) { return entry.second.plans.empty(); });
 }
 
-Result<std::shared_ptr<Launcher::Compiled>> Launcher::compile(const Segment& segment) {
+Result<std::shared_ptr<Plan>> Launcher::compile(const Segment& segment) {
     const Bounds bounds = segment.bounds();
     remote::Writer key;
     remote::write_graph(key, segment.graph);
@@ -53,7 +52,7 @@ Result<std::shared_ptr<Launcher::Compiled>> Launcher::compile(const Segment& seg
     if (variants.taken == variants.plans.size()) {
         SKIFF_TRY(remote::check_graph(lease_.device(), segment.graph, bounds));
         SKIFF_ASSIGN(std::unique_ptr<Plan> plan, skiff::compile(lease_.device(), segment.graph, bounds));
-        variants.plans.push_back(std::make_shared<Compiled>(Compiled{std::move(plan)}));
+        variants.plans.push_back(std::move(plan));
         compilations_++;
     }
     return variants.plans[variants.taken++];
@@ -76,17 +75,9 @@ Status Launcher::make_room(int64_t transfer_bytes, int64_t workspace_bytes) {
     return {};
 }
 
-// GPUs replay a plan as it was recorded while its bindings compare equal, and a new Buffer may have the address of one
-// that was freed. So after any was, the counts move to their other place, which makes the bindings differ.
-BufferRef Launcher::counts_for(Compiled& compiled) const {
-    if (std::exchange(compiled.releases, lease_.releases()) != lease_.releases())
-        compiled.uses_second_counts = !compiled.uses_second_counts;
-    return {transfers_.get(), TransferPlaces::counts[compiled.uses_second_counts]};
-}
-
-Status Launcher::run(const Segment& segment, Compiled& compiled, Mirrors& mirrors) {
+Status Launcher::run(const Segment& segment, Plan& plan, Mirrors& mirrors) {
     const TransferPlaces places(lease_.device(), segment);
-    SKIFF_TRY(make_room(places.end, compiled.plan->schedule().workspace_bytes));
+    SKIFF_TRY(make_room(places.end, plan.schedule().workspace_bytes));
     const std::span<std::byte> staged = staging_->bytes();
     for (size_t i = 0; i < segment.inputs.size(); i++) {
         const Segment::Input& input = segment.inputs[i];
@@ -95,7 +86,7 @@ Status Launcher::run(const Segment& segment, Compiled& compiled, Mirrors& mirror
         if (!ready) return ready.error().within(input.reader);
     }
 
-    Bindings bindings = {.workspace = {workspace_.get()}, .counts = counts_for(compiled)};
+    Bindings bindings = {.workspace = {workspace_.get()}, .counts = {transfers_.get()}};
     for (size_t i = 0; i < segment.inputs.size(); i++) {
         const Mirror* mirror = segment.inputs[i].mirror.get();
         bindings.inputs.push_back({mirror ? mirror->buffer() : transfers_.get(), places.inputs[i]});
@@ -107,7 +98,7 @@ Status Launcher::run(const Segment& segment, Compiled& compiled, Mirrors& mirror
 
     Stream& stream = lease_.stream();
     SKIFF_TRY(stream.write({transfers_.get()}, staged.first(places.inputs_end)));
-    SKIFF_TRY(stream.launch(*compiled.plan, bindings));
+    SKIFF_TRY(stream.launch(plan, bindings));
     for (size_t i = 0; i < segment.stores.size(); i++) {
         const int64_t bytes = segment.stores[i].target.elements() * sizeof(float);
         SKIFF_TRY(stream.read(staged.subspan(places.outputs[i], bytes), bindings.outputs[i]));

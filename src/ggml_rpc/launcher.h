@@ -7,31 +7,24 @@ namespace skiff::ggml_rpc {
 
 class Launcher {
 public:
-    struct Compiled {
-        std::unique_ptr<Plan> plan;
-        int64_t releases = 0;  // the lease's, at the last launch
-        bool uses_second_counts = false;
-    };
-
     explicit Launcher(Lease& lease) : lease_(lease) {}
 
     // Segments with equal graphs and bounds share a plan, but not within a program: a plan is fastest when its bindings
     // stay the same.
     void begin_program();
-    Result<std::shared_ptr<Compiled>> compile(const Segment& segment);
+    Result<std::shared_ptr<Plan>> compile(const Segment& segment);
     // Returns when the results are in the client's memory.
-    Status run(const Segment& segment, Compiled& compiled, Mirrors& mirrors);
+    Status run(const Segment& segment, Plan& plan, Mirrors& mirrors);
 
     int64_t compilations() const { return compilations_; }
 
 private:
     struct Variants {
-        std::vector<std::shared_ptr<Compiled>> plans;
+        std::vector<std::shared_ptr<Plan>> plans;
         size_t taken = 0;  // by the present program
     };
 
     Status make_room(int64_t transfer_bytes, int64_t workspace_bytes);
-    BufferRef counts_for(Compiled& compiled) const;
 
     Lease& lease_;
     // The counts, the inputs that are fed and the outputs lie at the same offsets in these two.

@@ -23,7 +23,6 @@ Result<LeasedBuffer> Lease::hold(Result<std::unique_ptr<Buffer>> buffer, int64_t
         static_cast<void>(finish());  // a lost device fails the next launch too
         delete dropped;
         held_bytes_ -= bytes;
-        releases_++;
     });
 }
 

@@ -24,7 +24,6 @@ public:
     Status upload(BufferRef destination, SharedBytes source);
     Status finish();
 
-    int64_t releases() const { return releases_; }      // of buffers
     int64_t sent_bytes() const { return sent_bytes_; }  // by load() and upload()
 
 private:
@@ -36,7 +35,7 @@ private:
     std::unique_ptr<Device> device_;
     std::vector<SharedBytes> uploads_;
     std::unique_ptr<Stream> stream_;
-    int64_t limit_, held_bytes_ = 0, upload_bytes_ = 0, sent_bytes_ = 0, releases_ = 0;
+    int64_t limit_, held_bytes_ = 0, upload_bytes_ = 0, sent_bytes_ = 0;
 };
 
 }  // namespace skiff::ggml_rpc

@@ -240,11 +240,6 @@ Status Session::bind(Reader& reader) {
         SKIFF_TRY(take(bindings.outputs.emplace_back(), device_->bytes_for(output.type, bounds), Access::write));
     SKIFF_TRY(take(bindings.workspace, held->plan->schedule().workspace_bytes, Access::write));
     SKIFF_TRY(take(bindings.counts, symbol_count * sizeof(int32_t), Access::read));
-    // A device's plan remembers the addresses of its buffers, and could take a new buffer for a released one.
-    if (held->bindings) {
-        SKIFF_TRY(stream_->finish());
-        SKIFF_ASSIGN(held->plan, compile(*device_, graph, bounds));
-    }
     held->bindings = std::move(bindings);
     held->bound_buffers = std::move(handles);
     return {};

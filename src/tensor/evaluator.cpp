@@ -130,10 +130,6 @@ struct Evaluator::Program {
     std::shared_ptr<Plan> plan;
     std::vector<Layout> layouts;        // by input
     std::vector<std::string> messages;  // by check
-
-    // Of the last launch.
-    Bindings bindings;
-    std::vector<std::weak_ptr<Buffer>> buffers;
 };
 
 Result<std::unique_ptr<Evaluator>> Evaluator::open(std::string_view device, const DeviceOptions& options) {
@@ -142,8 +138,8 @@ Result<std::unique_ptr<Evaluator>> Evaluator::open(std::string_view device, cons
     own.process = getpid();
     SKIFF_ASSIGN(own.device, open_device(device, options));
     SKIFF_ASSIGN(own.stream, own.device->create_stream());
-    SKIFF_ASSIGN(evaluator->counts_, own.adopt(own.device->allocate(2 * tensor_alignment)));
-    SKIFF_TRY(own.stream->fill({evaluator->counts_.get()}, {}, 2 * tensor_alignment));
+    SKIFF_ASSIGN(evaluator->counts_, own.adopt(own.device->allocate(tensor_alignment)));
+    SKIFF_TRY(own.stream->fill({evaluator->counts_.get()}, {}, tensor_alignment));
     SKIFF_TRY(own.stream->finish());
     return evaluator;
 }
@@ -178,7 +174,7 @@ Result<std::shared_ptr<Evaluator::Program>> Evaluator::program_for(Origins origi
 }
 
 // `buffers` has the inputs.
-Result<std::vector<Tensor>> Evaluator::run(Program& program, std::vector<std::shared_ptr<Buffer>> buffers,
+Result<std::vector<Tensor>> Evaluator::run(const Program& program, std::vector<std::shared_ptr<Buffer>> buffers,
                                            std::span<const Tensor> results) {
     const std::lock_guard lock(open_->mutex);
     Device& device = *open_->device;
@@ -189,7 +185,7 @@ Result<std::vector<Tensor>> Evaluator::run(Program& program, std::vector<std::sh
         SKIFF_ASSIGN(workspace_, open_->adopt(device.allocate(std::max(bytes, tensor_alignment))));
         workspace_bytes_ = bytes;
     }
-    Bindings bindings = {.workspace = {workspace_.get()}, .counts = {counts_.get(), program.bindings.counts.offset}};
+    Bindings bindings = {.workspace = {workspace_.get()}, .counts = {counts_.get()}};
     for (const auto& buffer : buffers) bindings.inputs.push_back({buffer.get()});
     std::vector<float> verdicts(program.messages.size());
     std::vector<Tensor> held;
@@ -200,12 +196,6 @@ Result<std::vector<Tensor>> Evaluator::run(Program& program, std::vector<std::sh
         if (i < results.size()) held.push_back(Tensor::holding(type, open_, buffer));
         buffers.push_back(std::move(buffer));
     }
-    buffers.push_back(workspace_);
-    // A plan knows its buffers by their addresses, which new ones may have too. Other counts tell it apart.
-    if (std::ranges::any_of(program.buffers, [](const auto& buffer) { return buffer.expired(); }))
-        bindings.counts.offset ^= tensor_alignment;
-    program.bindings = bindings;
-    program.buffers.assign(buffers.begin(), buffers.end());
 
     Status status = stream.launch(*program.plan, bindings);
     if (status && !verdicts.empty())

@@ -26,7 +26,7 @@ private:
     Evaluator() = default;
     Result<std::shared_ptr<Program>> program_for(std::span<const Tensor::Origin* const> origins,
                                                  std::span<const Tensor> results);
-    Result<std::vector<Tensor>> run(Program& program, std::vector<std::shared_ptr<Buffer>> buffers,
+    Result<std::vector<Tensor>> run(const Program& program, std::vector<std::shared_ptr<Buffer>> buffers,
                                     std::span<const Tensor> results);
 
     std::shared_ptr<OpenDevice> open_;

@@ -38,6 +38,13 @@ public:
     Result<std::unique_ptr<Stream>> create_stream() override { return fail("no streams"); }
 };
 
+TEST(BufferRef, TellsANewBufferFromAFreedOneAtItsAddress) {
+    std::optional<Buffer> place(std::in_place);
+    const BufferRef freed = {&*place, 256};
+    EXPECT_EQ(BufferRef{&*place} + 256, freed);
+    EXPECT_NE(BufferRef{&place.emplace()} + 256, freed);
+}
+
 Graph random_graph(unsigned seed) {
     std::mt19937 random(seed);
     Graph graph;
