@@ -12,4 +12,9 @@ void broken_invariant(const char* condition, const char* file, int line) {
     std::abort();
 }
 
+Status check_range(std::string_view what, int64_t value, int64_t least, int64_t most) {
+    if (value >= least && value <= most) return {};
+    return fail("{} is {}, which is not from {} to {}", what, value, least, most);
+}
+
 }  // namespace skiff

@@ -66,6 +66,8 @@ private:
     std::optional<Error> error_;
 };
 
+Status check_range(std::string_view what, int64_t value, int64_t least, int64_t most);
+
 #define SKIFF_JOIN_TOKENS(a, b) a##b
 #define SKIFF_JOIN(a, b) SKIFF_JOIN_TOKENS(a, b)
 

@@ -51,11 +51,6 @@ Result<Format> read_cache_type(const char* name) {
     return fail("a cache cannot be stored as '{}': use {}", printable(name), cache_format_names);
 }
 
-Status check_option_range(std::string_view name, int64_t value, int64_t least, int64_t most) {
-    if (value >= least && value <= most) return {};
-    return fail("{} is {}, which is not from {} to {}", name, value, least, most);
-}
-
 Status check_options_size(const void* options, size_t given, size_t first_release, size_t known) {
     if (given < first_release || given > max_options_bytes)
         return fail("the options' size is {}: fill them with their _init function first", given);

@@ -72,7 +72,6 @@ Result<std::span<const T>> read_array(const T* items, size_t count, std::string_
 
 Result<std::string_view> read_text(const char* text, size_t size, std::string_view name);
 Result<Format> read_cache_type(const char* name);
-Status check_option_range(std::string_view name, int64_t value, int64_t least, int64_t most);
 
 // Structs of options grow at their end, where zero must be a new field's default. A struct with fields that this
 // release does not know is then good as long as they are zero.

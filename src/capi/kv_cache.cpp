@@ -20,13 +20,13 @@ constexpr size_t first_kv_cache_options_size = offsetof(skiff_kv_cache_options, 
 constexpr int64_t max_attention_heads = 1024, max_cached_tokens = 1 << 26;
 
 Result<AttentionSettings> read_attention_settings(const skiff_kv_cache_options& options) {
-    SKIFF_TRY(check_option_range("heads", options.heads, 1, max_attention_heads));
-    SKIFF_TRY(check_option_range("key_value_heads", options.key_value_heads, 1, options.heads));
-    SKIFF_TRY(check_option_range("key_size", options.key_size, 1, max_head_size));
-    SKIFF_TRY(check_option_range("value_size", options.value_size, 0, max_head_size));
-    SKIFF_TRY(check_option_range("max_tokens", options.max_tokens, 1, max_cached_tokens));
-    SKIFF_TRY(check_option_range("window", options.window, 0, INT32_MAX));
-    SKIFF_TRY(check_option_range("threads", options.threads, 0, ThreadPool::max_threads));
+    SKIFF_TRY(check_range("heads", options.heads, 1, max_attention_heads));
+    SKIFF_TRY(check_range("key_value_heads", options.key_value_heads, 1, options.heads));
+    SKIFF_TRY(check_range("key_size", options.key_size, 1, max_head_size));
+    SKIFF_TRY(check_range("value_size", options.value_size, 0, max_head_size));
+    SKIFF_TRY(check_range("max_tokens", options.max_tokens, 1, max_cached_tokens));
+    SKIFF_TRY(check_range("window", options.window, 0, INT32_MAX));
+    SKIFF_TRY(check_range("threads", options.threads, 0, ThreadPool::max_threads));
     if (options.heads % options.key_value_heads != 0)
         return fail("key_value_heads is {}, which does not divide {} heads", options.key_value_heads, options.heads);
     for (const auto& [name, value] : {std::pair{"scale", options.scale}, {"soft_cap", options.soft_cap}})

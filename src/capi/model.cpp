@@ -25,7 +25,7 @@ Result<std::optional<Pooling>> read_pooling(const char* name) {
 }
 
 Result<ContextOptions> read_context_options(const skiff_model_options& given) {
-    SKIFF_TRY(check_option_range("threads", given.threads, 0, ThreadPool::max_threads));
+    SKIFF_TRY(check_range("threads", given.threads, 0, ThreadPool::max_threads));
     if (given.gpu_layers < -1) return fail("gpu_layers is {}, which is below -1", given.gpu_layers);
     ContextOptions options = {.device = given.device ? given.device : "",
                               .threads = given.threads,

@@ -168,7 +168,7 @@ skiff_status skiff_gradients(const skiff_tensor* result, const skiff_tensor* con
 skiff_status skiff_device_open(const char* name, int32_t threads, skiff_device** device) {
     return guarded([&]() -> Outcome {
         SKIFF_TRY(clear_result(device, "device"));
-        SKIFF_TRY(check_option_range("threads", threads, 0, ThreadPool::max_threads));
+        SKIFF_TRY(check_range("threads", threads, 0, ThreadPool::max_threads));
         register_backends_once();
         auto evaluator = tensor::Evaluator::open(name ? name : "", {.threads = threads});
         SKIFF_TRY(outcome_of(evaluator, SKIFF_ERROR_LOAD));

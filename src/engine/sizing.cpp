@@ -25,11 +25,6 @@ constexpr int64_t logits_budget_bytes = 32 << 20;
 // Left free for plans, compiled kernels and the rounding of allocations.
 int64_t spare_bytes(int64_t free_bytes) { return std::min<int64_t>(free_bytes / 16, 512 << 20); }
 
-Status check_range(std::string_view what, int64_t value, int64_t least, int64_t most) {
-    if (value >= least && value <= most) return {};
-    return fail("{} is {}, which is not from {} to {}", what, value, least, most);
-}
-
 int64_t step_tokens(const ContextOptions& options) {
     return std::min(options.micro_batch_tokens, options.batch_tokens);
 }

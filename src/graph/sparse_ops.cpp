@@ -5,8 +5,7 @@ namespace skiff::op {
 namespace {
 
 Status expect_within(int64_t value, std::string_view role, int64_t least, int64_t most = INT32_MAX) {
-    if (value >= least && value <= most) return {};
-    return fail("{} is {}, which is not from {} to {}", role, value, least, most);
+    return check_range(role, value, least, most);
 }
 
 Status expect_float_plane(const Value& value, std::string_view role) {

@@ -111,10 +111,8 @@ int64_t ModelBuilder::integer(std::string_view key, std::optional<int64_t> fallb
                                   : block && is_array(key)
                                       ? element_of(source_.integers(full_key(key)), full_key(key), *block)
                                       : source_.integer(full_key(key));
-    if (!value)
-        set_error(value.error());
-    else if (*value < least || *value > most)
-        set_error(fail("{} is {}, which is not from {} to {}", full_key(key), *value, least, most));
+    if (const Status status = value ? check_range(full_key(key), *value, least, most) : value.error(); !status)
+        set_error(status.error());
     return ok() ? *value : least;
 }
 
