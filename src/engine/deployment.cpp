@@ -61,6 +61,11 @@ public:
     }
 
 private:
+    struct Split {
+        TensorSplit how;
+        SplitModel model;
+    };
+
     bool is_host(int device) const { return devices_[device]->backend() == cpu_backend_name; }
 
     Result<int> open(const std::string& name) {
@@ -182,7 +187,8 @@ private:
     }
 
     const RewrittenModel* rewritten() const {
-        return split_ ? &split_model_ : help_.rewritten() ? &*help_.rewritten() : nullptr;
+        if (split_) return &split_->model;
+        return help_.rewritten() ? &*help_.rewritten() : nullptr;
     }
     // Of the model that runs.
     const Placement& placement() const { return rewritten() ? rewritten()->placement : whole_placement_; }
@@ -193,9 +199,11 @@ private:
         SKIFF_ASSIGN(whole_placement_, place_nodes(traced_.model, wishes, count));
         SKIFF_TRY(help_.place(std::move(wishes), whole_placement_, plan_.host));
         if (splits_tensors()) {
-            split_ = {shares(), whole_placement_.nodes, layers_.overridden_nodes(), count, check_joinable().ok()};
-            SKIFF_ASSIGN(split_model_, split_tensors(traced_.model, *split_));
-            if (!split_model_.placement.side_by_side) split_.reset();
+            TensorSplit how = {shares(), whole_placement_.nodes, layers_.overridden_nodes(), count,
+                               check_joinable().ok()};
+            SKIFF_ASSIGN(SplitModel model, split_tensors(traced_.model, how));
+            split_.reset();
+            if (model.placement.side_by_side) split_ = {std::move(how), std::move(model)};
         }
         return {};
     }
@@ -293,7 +301,7 @@ private:
         for (int device = 0; device < std::ssize(devices_); device++) {
             if (!placement().uses(device)) continue;
             const MemoryUse& use = sizing_.memory[device];
-            const std::vector<bool> has_part = split_ ? split_model_.has_part[device] : std::vector<bool>();
+            const std::vector<bool> has_part = split_ ? split_->model.has_part[device] : std::vector<bool>();
             log_message(is_plain ? LogLevel::info : LogLevel::notice,
                         "{} has {}{}: {} of weights, {} of cache and {} to work in, of {} free", names_[device],
                         layers_.describe(plan_, whole_placement_, device, has_part), help_.describe(device),
@@ -313,7 +321,7 @@ private:
     Deployment without_idle_devices() && {
         const Placement& all = placement();
         Deployment deployment = {.placement = all, .sizing = sizing_};
-        if (split_) deployment.rewrite = *split_;
+        if (split_) deployment.rewrite = split_->how;
         if (help_.rewritten()) deployment.rewrite = help_.offload();
         Placement& kept = deployment.placement;
         kept.holds.clear();
@@ -343,8 +351,7 @@ private:
 
     LayerPlan plan_;
     Placement whole_placement_;
-    std::optional<TensorSplit> split_;
-    SplitModel split_model_;
+    std::optional<Split> split_;
     Sizing sizing_;
 };
 
