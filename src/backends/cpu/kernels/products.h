@@ -174,8 +174,8 @@ private:
     }
 };
 
-// The first TOKENS tokens of an input whose tiles hold TILE.
-template <class Kernel, int TOKENS, int TILE>
+// One tile of tokens.
+template <class Kernel, int TOKENS>
 [[gnu::flatten]] void multiply(const Product& product) {
     const std::byte* block = product.panels;
     for (int64_t panel = 0; panel < product.panel_count; panel++) {
@@ -183,7 +183,7 @@ template <class Kernel, int TOKENS, int TILE>
         F32 totals[TOKENS][panel_vectors] = {};
         for (int64_t left = product.blocks; left > 0; left -= Kernel::parts, block += Kernel::block_bytes) {
             SKIFF_KEEP_ROLLED
-            for (int part = 0; part < Kernel::parts; part++, x += TILE)
+            for (int part = 0; part < Kernel::parts; part++, x += TOKENS)
                 Kernel::add(block, part, product.lookahead, x, totals);
         }
         float* y = product.output + panel * panel_rows;
@@ -192,7 +192,7 @@ template <class Kernel, int TOKENS, int TILE>
     }
 }
 
-// The same for one token. The panels are dealt out to several streams, which take turns at a block each.
+// The first token of a tile. The panels are dealt out to several streams, which take turns at a block each.
 template <class Kernel, int TILE>
 [[gnu::flatten]] void multiply_token(const Product& product) {
     const int64_t share = ceil_div(product.panel_count, product.streams);
@@ -221,7 +221,7 @@ template <class Kernel, int TILE>
 
 template <int TILE, class Kernel>
 constexpr ProductKernels product_kernels = {input_form<typename Kernel::Input, TILE>, multiply_token<Kernel, TILE>,
-                                            multiply<Kernel, TILE, TILE>};
+                                            multiply<Kernel, TILE>};
 
 // Floats need one register for each sum; integers need two, and more temporaries.
 constexpr int float_tile = vector_registers == 32 ? 12 : 6;
@@ -238,7 +238,7 @@ ProductKernels own_kernels() {
     if constexpr (PACKING.stored_bits < 8 && vector_bytes > 16) {
         using Unpacked = PanelBlock<PACKING.unpacked()>;
         kernels.unpack = unpack<PACKING>;
-        kernels.multiply_unpacked_tile = multiply<WeightKernel<Unpacked>, integer_tile, integer_tile>;
+        kernels.multiply_unpacked_tile = multiply<WeightKernel<Unpacked>, integer_tile>;
         kernels.unpacked_block_bytes = Unpacked::size;
     }
     return kernels;
@@ -250,7 +250,7 @@ ProductKernels shared_kernels() {
     return {.input = input_form<typename WeightKernel<Block>::Input, integer_tile>,
             .multiply_token = multiply_token<WeightKernel<Block>, integer_tile>,
             .unpack = unpack_to_bytes<Block>,
-            .multiply_unpacked_tile = multiply<WeightKernel<Bytes>, integer_tile, integer_tile>,
+            .multiply_unpacked_tile = multiply<WeightKernel<Bytes>, integer_tile>,
             .unpacked_block_bytes = Bytes::size};
 }
 
