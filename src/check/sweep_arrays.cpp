@@ -98,12 +98,13 @@ void add_convolution(SweepBuilder& sweep, SweepSize size, const std::string& nam
                  {between({batches, op.image_elements()}), stored(format, {filters, op.terms()})});
 }
 
-// A device may round the images to f16, which these survive although they lie far outside its range.
+// A device may round the images to f16, which these survive although two in three lie far outside its range.
 void add_f16_convolution(SweepBuilder& sweep, SweepSize size, const std::string& name, int64_t batches, int64_t filters,
                          const op::Convolution& op) {
     const Operand images = filled({batches, op.image_elements()}, [=](Random& random, int64_t count) {
         std::vector<float> values = random.integers(count, -2000, 2000);
-        for (int64_t i = 0; i < count; i++) values[i] *= i / op.image_elements() % 2 == 0 ? 0x1p20f : 0x1p-40f;
+        constexpr std::array scales = {0x1p20f, 0x1p-40f, 1.0f};
+        for (int64_t i = 0; i < count; i++) values[i] *= scales[i / op.image_elements() % scales.size()];
         return values;
     });
     add_array_op(sweep, size, name, op, {images, stored(Format::f16, {filters, op.terms()})});
@@ -117,7 +118,16 @@ void add_windowed_products(SweepBuilder& sweep) {
     add_convolution(sweep, quick, "3d/groups", 1, 4, {{{4, 2}, {7, 3, 3}, {1, 3, 1, 3}}, 6, 2});
     add_f16_convolution(sweep, quick, "f16/uneven", 3, 70, {{{7, 3, 1, 1}, {15, 3, 2, 2, 2}}, 35});
     add_f16_convolution(sweep, quick, "f16/1d", 1, 32, {{{150, 2}}, 64});
-    add_f16_convolution(sweep, full, "f16/resnet", 2, 128, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 128});
+    add_f16_convolution(sweep, full, "f16/resnet", 3, 128, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 128});
+    add_f16_convolution(sweep, full, "f16/strided", 3, 64, {{{14, 3, 2, 1}, {13, 3, 2, 1}}, 200});
+    add_f16_convolution(sweep, full, "f16/one_tap", 4, 40, {{{9, 1, 2}, {10, 1, 3, 1}}, 136});
+    add_f16_convolution(sweep, full, "f16/wide", 3, 33, {{{4, 3, 1, 2, 2}, {300, 3, 1, 1}}, 17});
+    add_f16_convolution(sweep, full, "f16/padded", 3, 32, {{{1, 2, 1, 4}, {6, 5, 1, 7}}, 16});
+    add_f16_convolution(sweep, full, "f16/25_taps", 3, 32, {{{11, 5, 3}, {9, 5, 1, 2}}, 24});
+    add_f16_convolution(sweep, full, "f16/many_places", 9, 32, {{{56, 3, 1, 1}, {56, 2}}, 16});
+    // On an H100 these refill their rings in blocks of 128 and of 256 places.
+    add_f16_convolution(sweep, full, "f16/8_images", 8, 65, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 100});
+    add_f16_convolution(sweep, full, "f16/21_images", 21, 65, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 56});
     add_array_op(sweep, quick, "computed/301x37/t400", op::MatMul{}, {between({400, 37}), between({301, 37})});
     add_array_op(sweep, quick, "computed/3x21x40/t13", op::HeadMatMul{}, {between({13, 3, 40}), between({3, 21, 40})});
 }

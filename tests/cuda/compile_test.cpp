@@ -222,6 +222,20 @@ TEST_F(Compiling, Experts) {
         compile_all(launches_for(target_of(90), block, one_sequence(tokens)), target_of(90));
 }
 
+TEST_F(Compiling, Convolutions) {
+    const Target target = target_of(90);
+    for (const op::Convolution& op :
+         {op::Convolution{{{14, 3, 1, 1}, {14, 3, 1, 1}}, 256}, {{{9, 3, 2}, {900, 1}}, 35}}) {
+        Graph graph;
+        graph.add_output(graph.apply(op, {graph.input("x", {Format::f32, {32, op.image_elements()}}),
+                                          graph.input("filters", {Format::f16, {256, op.terms()}})}));
+        const Schedule schedule = must(make_schedule(PlanningDevice(target), graph, {}));
+        const std::vector<Launch> launches = launches_of(schedule.steps[0], {}, target);
+        EXPECT_EQ(entries(launches), "stage_convolution stage_convolution convolve");
+        compile_all(launches, target);
+    }
+}
+
 TEST_F(Compiling, RepackingOfEveryFormat) {
     for (const FormatInfo& format : all_formats()) {
         const TensorType type = {format.format, {64, 256}};

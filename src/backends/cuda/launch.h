@@ -3,10 +3,12 @@
 
 #include <array>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "backends/cuda/target.h"
+#include "base/numeric.h"
 #include "device/device.h"
 #include "kernels/portable.h"
 
@@ -18,6 +20,10 @@ using Parameter = std::variant<Argument, uint64_t>;
 inline Parameter input(int slot) { return Argument{Argument::input, slot}; }
 inline Parameter output(int index) { return Argument{Argument::output, index}; }
 inline Parameter scratch(int64_t offset) { return Argument{Argument::scratch, 0, offset}; }
+// A part of `bytes` at the end of the scratch, which grows by it.
+inline Parameter take_scratch(int64_t& end, int64_t bytes) {
+    return scratch(std::exchange(end, end + round_up(bytes, tensor_alignment)));
+}
 inline Parameter counts() { return Argument{Argument::counts}; }
 inline Parameter number(int64_t value) { return static_cast<uint64_t>(value); }
 

@@ -14,6 +14,7 @@ std::vector<Launch> launches_of(const Step& step, const Bounds& bounds, const Ta
 std::optional<Kernel> select_product(const Node& node, const Bounds& bounds, const Target& target);
 Kernel select_gather(const Node& node, const Bounds& bounds);
 std::optional<Kernel> select_route(const Node& node, const Bounds& bounds);
+std::optional<Kernel> select_convolution(const Node& node, const Target& target);
 Kernel select_cache_write(const Node& node, const Bounds& bounds);  // also for PrepareAttention
 std::optional<Kernel> select_attention(const Node& node, const Bounds& bounds, const Target& target);
 

@@ -90,9 +90,7 @@ struct Staging {
                             : shape.token_blocks * shape.block_tokens),
           padded_columns(round_up(product.columns(), column_step)),
           counters(shape.row_blocks * meeting_places(product, shape)) {
-        const auto take = [&](int64_t size) {
-            return scratch(std::exchange(bytes, bytes + round_up(size, tensor_alignment)));
-        };
+        const auto take = [&](int64_t size) { return take_scratch(bytes, size); };
         tokens = take(padded_tokens * padded_columns * 2);
         factors = take(padded_tokens * 4);
         arrivals = take(counters * 4);
