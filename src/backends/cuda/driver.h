@@ -19,7 +19,6 @@ enum class Attribute : int {
     multiprocessors = 16,
     major_version = 75,
     minor_version = 76,
-    shared_bytes_per_multiprocessor = 81,
     shared_bytes_per_block = 97,
     virtual_memory = 102,
     memory_pools = 115,
