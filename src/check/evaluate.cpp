@@ -248,6 +248,7 @@ public:
         const int64_t rows = out_.width(), width = x.width(), slots_per_row = x.shape.size() == 2 ? ids.width() : 1;
         std::vector<std::vector<int64_t>> slots(in(ExpertMatMul::weight).shape[0]);
         for (int64_t slot = 0; slot < std::ssize(ids.values); slot++) {
+            if (ids.index(slot) == no_expert) continue;
             if (ids.index(slot) < 0 || ids.index(slot) >= std::ssize(slots))
                 return fail("expert {} is out of range", ids.index(slot));
             slots[ids.index(slot)].push_back(slot);

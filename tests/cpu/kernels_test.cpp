@@ -115,6 +115,26 @@ TEST_P(EveryTarget, AProductDoesNotDependOnItsBatchOrTheThreads) {
     }
 }
 
+// The batch is large enough for a matrix unit, though each expert gets one token.
+TEST_P(EveryTarget, NearlyAllSlotsMayHaveNoExpert) {
+    constexpr int64_t tokens = 64, experts = 2, rows = 1024, width = 64;
+    Random random("idle");
+    Problem problem = {.bounds = {.tokens = tokens, .sequence_tokens = tokens}, .tolerance = quantized_tolerance};
+    const Value x = problem.step_input(Format::f32, {Symbol::tokens, width});
+    const Value ids = problem.step_input(Format::i32, {Symbol::tokens, 1});
+    const SharedBytes stored = random.stored(Format::q4_0, experts * rows * width, 1);
+    const Value weight = problem.constant(Format::q4_0, {experts, rows, width}, stored, Use::experts);
+    problem.graph.add_output(problem.graph.apply(op::ExpertMatMul{}, {x, weight, ids}));
+    std::vector<int32_t> chosen(tokens, no_expert);
+    chosen[5] = 1;
+    chosen[40] = 0;
+    problem.add_launch({static_cast<int32_t>(tokens), 1});
+    problem.feed(x, random.uniform(tokens * width, -1, 1));
+    problem.feed(ids, std::move(chosen));
+    const Outcome outcome = judge(*device(1), problem);
+    EXPECT_EQ(outcome.verdict, Outcome::passed) << outcome.note;
+}
+
 TEST_P(EveryTarget, RepackingGrowsNoFormat) {
     const std::unique_ptr<Device> cpu = device();
     for (const FormatInfo& format : all_formats()) {

@@ -30,7 +30,10 @@ struct ItemLengths {
     ItemLengths(const ProductKernels& kernels, int64_t panel_rows, int64_t panel_bytes, int64_t unpacked_panel_bytes)
         : streamed(std::clamp<int64_t>(streamed_item_bytes / panel_bytes, 1, max_products / panel_rows)),
           reused(std::clamp<int64_t>(kernels.reused_bytes / std::max(panel_bytes, unpacked_panel_bytes / 2), 1,
-                                     max_item_rows / panel_rows)) {}
+                                     max_item_rows / panel_rows)) {
+        // Where even one token is tiled, its panels must fit the room for unpacking.
+        if (!kernels.multiply_token) streamed = reused;
+    }
 
     int64_t for_tokens(int64_t tokens) const { return tokens == 1 ? streamed : reused; }
 };
