@@ -28,7 +28,8 @@ Result<std::string> records_so_far(const std::string& path) {
 bool is_software(const Device& device, std::string_view name) {
     int index = 0;
     std::from_chars(name.data() + std::min(name.size(), device.backend().size()), name.data() + name.size(), index);
-    return std::ranges::find(backends(), device.backend(), &Backend::name)->only_when_named(index);
+    const Backend& backend = *std::ranges::find(backends(), device.backend(), &Backend::name);
+    return backend.is_software && backend.is_software(index);
 }
 
 Status check_record_file(const std::string& path) {

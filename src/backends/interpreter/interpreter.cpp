@@ -172,7 +172,7 @@ Result<std::unique_ptr<Device>> open_interpreter(int /*index*/, const DeviceOpti
 }  // namespace
 
 Backend interpreter_backend() {
-    return {"interpreter", -1, []() -> Result<int> { return 1; }, open_interpreter};
+    return {"interpreter", -1, []() -> Result<int> { return 1; }, open_interpreter, [](int) { return true; }};
 }
 
 std::unique_ptr<Device> make_interpreter(const GpuTraits& gpu) { return std::make_unique<InterpreterDevice>(gpu); }
