@@ -145,6 +145,8 @@ Result<Case> encoding_case(const std::string& name, Format format, const FileTen
 Result<std::vector<Case>> read_format_cases(const ModelFile& file, const std::string& table_path) {
     SKIFF_ASSIGN(const auto names, file.metadata().get_strings("types"));
     SKIFF_ASSIGN(const FileTensor source, read_floats(file, "source", {any_size, any_size}));
+    if (!std::ranges::all_of(source.values, [](float value) { return std::isfinite(value); }))
+        return fail("the source is not finite");
     SKIFF_ASSIGN(const std::vector<EncoderTrial> trials, read_trials(file, source.shape[1], table_path));
     std::vector<Case> cases;
     std::set<std::string_view> seen;

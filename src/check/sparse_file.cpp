@@ -85,13 +85,14 @@ Result<Case> read_indexer(const Entry& entry) {
     PagedProblem step(std::vector(streams * tokens, Extent{1, static_cast<int32_t>(length)}), entry.tolerance);
     Random random("pages");
     const auto group = step.group(random);
-    const Value keys =
-        step.plane(group, k.format == f32 || is_cache_format(k.format) ? k.format : f32, 1, width, [&](int64_t count) {
-            std::vector<float> rows(count);
-            for (int64_t row = 0; row < streams * tokens; row++)
-                std::copy_n(&k.values[row / tokens * length * width], length * width, &rows[row * length * width]);
-            return rows;
-        });
+    // Keys of a type that the indexer does not read are exact in f32.
+    const Format key_format = is_cache_format(k.format) && k.format != bf16 ? k.format : f32;
+    const Value keys = step.plane(group, key_format, 1, width, [&](int64_t count) {
+        std::vector<float> rows(count);
+        for (int64_t row = 0; row < streams * tokens; row++)
+            std::copy_n(&k.values[row / tokens * length * width], length * width, &rows[row * length * width]);
+        return rows;
+    });
     std::vector<float> masks;
     for (int64_t stream = 0; stream < streams; stream++)
         masks.insert(masks.end(), mask.values.begin(), mask.values.end());

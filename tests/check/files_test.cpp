@@ -126,6 +126,13 @@ TEST_F(CaseFile, DecodingMustBeExact) {
     EXPECT_TRUE(fails_with(read(), "q8_0.packed is q4_0"));
 }
 
+TEST_F(CaseFile, TheSourceMustBeFinite) {
+    std::vector<float> source = add_storage_type();
+    source[3] = NAN;
+    set_tensor("source", {16, 64}, source);
+    EXPECT_TRUE(fails_with(read(), "the source is not finite"));
+}
+
 // Eight bits lose about 0.005 on this source.
 TEST_F(CaseFile, AnEncoderIsHeldToTheTableBesideTheFile) {
     add_storage_type();
