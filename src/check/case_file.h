@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/case.h"
+#include "check/judge.h"
 #include "check/problem.h"
 #include "gguf/model_file.h"
 
@@ -23,6 +24,7 @@ Result<FileTensor> read_tensor(const ModelFile& file, const std::string& name, c
 // The same, which must also have values.
 Result<FileTensor> read_floats(const ModelFile& file, const std::string& name, const std::vector<int64_t>& shape);
 
+Case device_case(std::string name, Problem problem, Rows rows);
 Case unsupported_case(std::string name, std::string reason);
 
 // One case's part of a file.

@@ -45,6 +45,11 @@ Result<FileTensor> read_floats(const ModelFile& file, const std::string& name, c
     return tensor;
 }
 
+Case device_case(std::string name, Problem problem, Rows rows) {
+    return {std::move(name),
+            [problem = std::move(problem), rows](Device& device) { return judge(device, problem, rows); }};
+}
+
 Case unsupported_case(std::string name, std::string reason) {
     return {std::move(name), [reason = std::move(reason)](Device&) { return Outcome::not_supported(reason); }};
 }

@@ -9,6 +9,7 @@
 #include "base/numeric.h"
 #include "check/array_formulas.h"
 #include "check/expert_formulas.h"
+#include "check/formulas.h"
 #include "check/recurrent_formulas.h"
 #include "check/sparse_formulas.h"
 
@@ -60,10 +61,8 @@ double compute(const Expression& expression, const Values& operands, Values& sta
             case sqrt: stack.back() = std::sqrt(stack.back()); break;
             case log: stack.back() = std::log(stack.back()); break;
             case tanh: stack.back() = std::tanh(stack.back()); break;
-            case sigmoid: stack.back() = 1 / (1 + std::exp(-stack.back())); break;
-            case softplus:
-                stack.back() = std::fmax(stack.back(), 0) + std::log1p(std::exp(-std::abs(stack.back())));
-                break;
+            case sigmoid: stack.back() = checks::sigmoid(stack.back()); break;
+            case softplus: stack.back() = checks::softplus(stack.back()); break;
             case abs: stack.back() = std::abs(stack.back()); break;
             case sign: stack.back() = (stack.back() > 0) - (stack.back() < 0); break;
             case sin: stack.back() = std::sin(stack.back()); break;

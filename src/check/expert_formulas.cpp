@@ -64,7 +64,7 @@ void route_token(const op::Route& route, const RouteRow& row, double* ids, doubl
     if (route.scoring == softmax) checks::softmax(scores);
     for (double& score : scores) {
         if (route.scoring == sigmoid) score = checks::sigmoid(score);
-        if (route.scoring == sqrt_softplus) score = std::sqrt(score > 40 ? score : std::log1p(std::exp(score)));
+        if (route.scoring == sqrt_softplus) score = std::sqrt(softplus(score));
     }
     if (!row.bias.empty() || route.groups > 1) keys = scores;
     for (size_t expert = 0; expert < row.bias.size(); expert++) keys[expert] += row.bias[expert];

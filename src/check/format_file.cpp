@@ -108,11 +108,6 @@ Problem product_problem(const FileTensor& packed, int32_t tokens) {
     return problem;
 }
 
-Case device_case(std::string name, Problem problem, Rows rows) {
-    return {std::move(name),
-            [problem = std::move(problem), rows](Device& device) { return judge(device, problem, rows); }};
-}
-
 Status add_decoding_cases(std::vector<Case>& cases, const ModelFile& file, const std::string& name, Format format) {
     SKIFF_ASSIGN(const FileTensor packed, read_tensor(file, name + ".packed", {any_size, any_size}));
     if (packed.format != format) return fail("tensor {}.packed is {}", name, info(packed.format).name);

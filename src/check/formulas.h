@@ -8,6 +8,7 @@
 namespace skiff::checks {
 
 inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+inline double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 inline void softmax(std::span<double> values) {
     const double highest = std::ranges::max(values);

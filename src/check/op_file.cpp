@@ -258,8 +258,7 @@ Result<Case> read_case(const ModelFile& file, const std::string& name) {
 Result<Case> whole_tensor_case(const Entry& entry, Problem problem, std::vector<float> expected) {
     SKIFF_TRY(problem.graph.status());
     problem.launches[0].expected = {std::move(expected)};
-    return Case{entry.name,
-                [problem = std::move(problem)](Device& device) { return judge(device, problem, Rows::ignored); }};
+    return device_case(entry.name, std::move(problem), Rows::ignored);
 }
 
 Result<std::vector<Case>> read_op_cases(const ModelFile& file) {

@@ -29,8 +29,7 @@ Value fed_input(Problem& problem, FileTensor tensor) {
 Result<Case> case_with_state(const Entry& entry, Problem problem, std::vector<float> result, std::vector<float> state) {
     SKIFF_TRY(problem.graph.status());
     problem.launches[0].expected = {std::move(result), std::move(state)};
-    return Case{entry.name,
-                [problem = std::move(problem)](Device& device) { return judge(device, problem, Rows::ignored); }};
+    return device_case(entry.name, std::move(problem), Rows::ignored);
 }
 
 Result<Case> read_convolution(const Entry& entry) {

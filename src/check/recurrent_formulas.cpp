@@ -14,8 +14,6 @@ namespace {
 using op::CausalConv;
 using op::StateScan;
 
-double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
-
 // Takes each sequence's state from its slot, through advance(token, state), to the slots that its tokens name.
 template <class Kind>
 Status run_sequences(const NodeTensors& node, const std::function<void(int64_t, Values&)>& advance) {

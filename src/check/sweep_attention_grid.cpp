@@ -66,7 +66,10 @@ std::vector<Extent> draw_batch(int number, int64_t token_bound, Random& random) 
     switch (number) {
         case 0: return {{bound, bound}};
         case 1: return {after(1, 61)};
-        case 2: return {{1, static_cast<int32_t>(page_tokens * up_to(2)) + random.below(3) - 1}};
+        case 2: {
+            const auto page_edge = static_cast<int32_t>(page_tokens * up_to(2));
+            return {{1, page_edge + random.below(3) - 1}};
+        }
         case 3: return {{up_to(std::min(bound, 2)), longest_for(bound) - random.below(300)}};
         case 4: return {after(up_to(std::min(bound, 200)), 40)};
         case 5: return {after(up_to(std::min(bound, 9)), 150)};
