@@ -24,6 +24,8 @@ Halves to_halves(const Run& run);
 // between 2^14 and 2^15.
 inline F32 unit_for(F32 largest) { return float_from_bits((max(bits_of(largest) >> 23, 15) - 14) << 23); }
 inline F32 inverse_of_unit(F32 unit) { return float_from_bits((254 << 23) - bits_of(unit)); }
+// For an image's unit. In that of an infinite pixel, all the others would round to zero.
+inline F32 finite_magnitude(F32 x) { return choose((bits_of(x) & 0x7fffffffu) < 0x7f800000u, abs(x), F32(0)); }
 
 // A run of a block format. Element i is scale * (byte i of the levels - zero) + shift.
 struct CodedRun {

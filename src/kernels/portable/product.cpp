@@ -87,13 +87,15 @@ PortableLaunch find_units(const Job& job, int slot) {
     const TensorType& type = job.input(slot);
     const Matrix matrix(launch, job, slot);
     const auto units = launch.bind<Output<F32>>(units_of(job, slot));
+    const bool is_image = slot == MatMul::x && job.node.as<op::Convolution>() != nullptr;
     const int team_size = team_size_for(matrix.width()), group_rows = group_size / team_size;
     const U32 rows = launch.real_size(type.shape[0]) * rows_per_index(type), first_row = workgroup_index() * group_rows;
     when(first_row < rows && launch.real_size(job.output().shape[0]) > 0, [&] {
         const U32 member = invocation() % team_size, row = first_row + invocation() / team_size;
         Var<F32> largest(0);
         loop(member * run_length, matrix.width(), team_size * run_length, [&](U32 column) {
-            for (const F32 value : matrix.load(min(row, rows - 1), column)) largest = max(largest, abs(value));
+            for (const F32 value : matrix.load(min(row, rows - 1), column))
+                largest = max(largest, is_image ? finite_magnitude(value) : abs(value));
         });
         const F32 unit = unit_for(team_reduce(Reduction::max, team_size, largest));
         when(member == 0 && row < rows, [&] { units[row] = unit; });

@@ -22,7 +22,7 @@ constexpr int64_t most_staged_taps = 9;  // an invocation holds them all, for a 
 constexpr int step_stride(int runs) { return runs * run_words + 4; }  // the padding spreads rows over memory banks
 constexpr int block_words(int runs) { return (block_filters + block_places) * step_stride(runs); }
 
-// The scratch has the largest magnitude in each piece of each image, each image's unit, and then:
+// The scratch has the largest finite magnitude in each piece of each image, each image's unit, and then:
 //   images    [image][run][pixel][run_words], with one more pixel of zeros that stands for the padding
 //   filters   [run][tap][filter][run_words]
 struct StagedSizes {
@@ -62,7 +62,7 @@ PortableLaunch measure_images(const StagedSizes& sizes, const Job& job) {
         const U32 first = piece % sizes.pieces * measured_elements + invocation();
         F32 largest = 0;
         for (int i = 0; i < measured_elements; i += staging_group_size)
-            largest = max(largest, abs(x[image + min(first + i, width - 1)]));
+            largest = max(largest, finite_magnitude(x[image + min(first + i, width - 1)]));
         largest = team_reduce(Reduction::max, staging_group_size, largest);
         when(invocation() == 0, [&] { maxima[piece] = largest; });
     });
