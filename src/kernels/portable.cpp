@@ -26,6 +26,13 @@ bool is_product_of_strips(const Node& node) {
            (!product->activation || weights.front().type.format == weights.back().type.format);
 }
 
+Error too_large(const Node& node, const Bounds& bounds) {
+    const TensorType* largest = &node.outputs[0].type;
+    for (const Value& input : node.inputs)
+        if (input && input.type.elements(bounds) > largest->elements(bounds)) largest = &input.type;
+    return fail("{} is too large for a GPU's {} kernel", to_string(*largest), op_name(node.op));
+}
+
 }  // namespace
 
 Extent locate(const Argument& argument, const Step& step, const Bounds& bounds, const Bindings& bindings) {
@@ -59,13 +66,16 @@ int64_t portable_scratch_bytes(const Node& node, const Bounds& bounds, const Gpu
     return std::visit(bytes, node.op);
 }
 
-PortableKernel build_portable(const Node& node, const Bounds& bounds, const GpuTraits& gpu) {
+Result<PortableKernel> build_portable(const Node& node, const Bounds& bounds, const GpuTraits& gpu) {
     SKIFF_ASSERT(has_portable(node));
     const auto launches = [&]<class Kind>(const Kind& kind) -> portable::Launches {
         if constexpr (HasKernel<Kind>) return portable::build(kind, {node, bounds, gpu});
         return {};
     };
-    return {portable_scratch_bytes(node, bounds, gpu), std::visit(launches, node.op)};
+    PortableKernel kernel = {portable_scratch_bytes(node, bounds, gpu), std::visit(launches, node.op)};
+    for (const PortableLaunch& launch : kernel.launches)
+        if (!launch.program) return too_large(node, bounds);
+    return kernel;
 }
 
 }  // namespace skiff

@@ -57,7 +57,8 @@ struct GpuTraits {
 bool has_portable(const Node& node);
 // The scratch_bytes of that kernel, as cheaply.
 int64_t portable_scratch_bytes(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
-PortableKernel build_portable(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
+// Fails for tensors that one launch cannot cover.
+Result<PortableKernel> build_portable(const Node& node, const Bounds& bounds, const GpuTraits& gpu);
 
 // For measuring bandwidth: reads an input of whole mebibytes, and writes its output only if the words differ.
 PortableKernel build_read_test(int64_t bytes, const GpuTraits& gpu);

@@ -87,7 +87,12 @@ Status for_each_launch(const Schedule& schedule, const KernelOf& kernel_of,
     SKIFF_ASSIGN(const auto threads, ThreadPool::create(std::clamp<int>(std::ssize(steps), 1, usable_cores())));
     std::vector<Status> outcomes(steps.size());
     threads->for_each(std::ssize(steps), [&](int64_t step, int /*thread*/) {
-        for (PortableLaunch& launch : kernel_of(steps[step]).launches)
+        Result<PortableKernel> kernel = kernel_of(steps[step]);
+        if (!kernel) {
+            outcomes[step] = kernel.error();
+            return;
+        }
+        for (PortableLaunch& launch : kernel->launches)
             if (outcomes[step]) outcomes[step] = visit(step, std::move(launch));
     });
     for (const Status& outcome : outcomes) SKIFF_TRY(outcome);

@@ -11,7 +11,7 @@
 
 namespace skiff {
 
-using KernelOf = std::function<PortableKernel(const Step&)>;
+using KernelOf = std::function<Result<PortableKernel>(const Step&)>;
 
 class PortableDevice : public Device, public Tunable, public MatrixCopier {
 public:

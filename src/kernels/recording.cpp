@@ -56,6 +56,11 @@ Recording::Recording(Program program) : program_(std::move(program)), visible_(p
 
 Recording::~Recording() { active = nullptr; }
 
+Program Recording::finish() {
+    SKIFF_ASSERT(!has_overflowed_);
+    return std::move(program_);
+}
+
 Recording& Recording::current() { return SKIFF_ASSERT(active), *active; }
 
 int Recording::constant(Type type, uint64_t bits) {

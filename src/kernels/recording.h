@@ -16,12 +16,15 @@ public:
     Recording& operator=(const Recording&) = delete;
     ~Recording();
 
-    Program finish() { return std::move(program_); }
+    // Whether a literal, such as the size of a huge tensor, did not fit its type. Then it must not be finished.
+    bool has_overflowed() const { return has_overflowed_; }
+    Program finish();
 
     // The rest is for the language itself.
     static Recording& current();
     const Program& program() const { return program_; }
     int constant(Type type, uint64_t bits);
+    void note_overflow() { has_overflowed_ = true; }
     int declare(Memory memory);
     int new_register(Type type);
     int compute(Opcode opcode, Type type, std::initializer_list<int> operands);
@@ -33,6 +36,7 @@ private:
     std::vector<Instruction>* block_ = &program_.body;
     std::vector<bool> visible_;  // for each register
     std::map<std::pair<Type, uint64_t>, int> constants_;
+    bool has_overflowed_ = false;
 };
 
 }  // namespace skiff::kl

@@ -27,7 +27,9 @@ public:
     template <class Literal>
         requires(std::is_same_v<Literal, T> || (std::is_integral_v<Literal> && !is_bool))
     Scalar(Literal literal) {
-        if constexpr (!is_float && !is_bool) SKIFF_ASSERT(std::in_range<T>(literal));
+        if constexpr (!is_float && !is_bool) {
+            if (!std::in_range<T>(literal)) Recording::current().note_overflow();
+        }
         if constexpr (sizeof(T) == 4) {
             id_ = Recording::current().constant(type, std::bit_cast<uint32_t>(static_cast<T>(literal)));
         } else {

@@ -129,7 +129,7 @@ std::vector<Launch> launches_for(const Target& target, const Block& block, const
     std::vector<Launch> launches;
     const Schedule schedule = must(make_schedule(device, block_graph(device, block), bounds));
     for (const Step& step : schedule.steps)
-        for (Launch& launch : launches_of(step, bounds, target)) launches.push_back(std::move(launch));
+        for (Launch& launch : must(launches_of(step, bounds, target))) launches.push_back(std::move(launch));
     return launches;
 }
 
@@ -230,7 +230,7 @@ TEST_F(Compiling, Convolutions) {
         graph.add_output(graph.apply(op, {graph.input("x", {Format::f32, {32, op.image_elements()}}),
                                           graph.input("filters", {Format::f16, {256, op.terms()}})}));
         const Schedule schedule = must(make_schedule(PlanningDevice(target), graph, {}));
-        const std::vector<Launch> launches = launches_of(schedule.steps[0], {}, target);
+        const std::vector<Launch> launches = must(launches_of(schedule.steps[0], {}, target));
         EXPECT_EQ(entries(launches), "stage_convolution stage_convolution convolve");
         compile_all(launches, target);
     }

@@ -55,7 +55,7 @@ Bytes bytes_of(std::vector<T>& values) {
 void run(const Node& node, const std::vector<Bytes>& inputs, Bytes output = {}) {
     GpuTraits gpu = h100;
     gpu.reference_attention = true;
-    for (const PortableLaunch& launch : build_portable(node, {}, gpu).launches) {
+    for (const PortableLaunch& launch : must(build_portable(node, {}, gpu)).launches) {
         std::vector<Bytes> buffers;
         buffers.reserve(launch.arguments.size());
         for (const Argument& argument : launch.arguments)
@@ -66,7 +66,7 @@ void run(const Node& node, const std::vector<Bytes>& inputs, Bytes output = {}) 
 
 std::string source_of(const Node& node, const Bounds& bounds) {
     std::string source;
-    for (const PortableLaunch& launch : build_portable(node, bounds, h100).launches)
+    for (const PortableLaunch& launch : must(build_portable(node, bounds, h100)).launches)
         source += print_cuda(*launch.program).source;
     return source;
 }
@@ -186,11 +186,25 @@ TEST(Portable, AttentionReadsPagesAndBiasesPast32Bits) {
 TEST(Portable, ManyWorkgroupsFoldIntoTwoAxes) {
     constexpr int rows = 65537;
     const Node node = node_of(op::Sum{}, {{Format::f32, {rows, 1}}});
-    EXPECT_THAT(build_portable(node, {}, h100).launches[0].workgroups, testing::ElementsAre(32769, 2, 1));
+    EXPECT_THAT(must(build_portable(node, {}, h100)).launches[0].workgroups, testing::ElementsAre(32769, 2, 1));
     std::vector<float> x(rows), sums(rows);
     for (int row = 0; row < rows; row++) x[row] = row + 1;
     run(node, {bytes_of(x)}, bytes_of(sums));
     EXPECT_EQ(sums, x);
+}
+
+TEST(Portable, MoreWorkgroupsThanTwoAxesHoldAreAnError) {
+    const auto sum_of = [](int64_t rows) { return node_of(op::Sum{}, {{Format::f32, {65535, rows, 1}}}); };
+    EXPECT_TRUE(build_portable(sum_of(65535), {}, h100).ok());
+    EXPECT_TRUE(test::fails_with(build_portable(sum_of(65536), {}, h100), "f32[65535, 65536, 1] is too large"));
+}
+
+TEST(Portable, AnAxisPast32BitsIsAnError) {
+    constexpr int64_t size = int64_t{1} << 32;
+    EXPECT_TRUE(
+        test::fails_with(build_portable(node_of(op::Sum{}, {{Format::f32, {1, size}}}), {}, h100), "too large"));
+    EXPECT_TRUE(
+        test::fails_with(build_portable(node_of(op::Sum{}, {{Format::f32, {size, 1}}}), {}, h100), "too large"));
 }
 
 TEST(Portable, BoundsOfOneKindShareTheirSource) {
@@ -209,11 +223,11 @@ TEST(Portable, AttentionSplitsOnlyForFewQueriesAndNeverAsTheReference) {
     const Node node = attention(Format::q8_0, 256, 128);
     const Bounds decode = {.page_entries = 256},
                  prompt = {.tokens = 2048, .page_entries = 256, .sequence_tokens = 2048};
-    EXPECT_EQ(build_portable(node, decode, h100).launches[0].workgroups[2], 64);
+    EXPECT_EQ(must(build_portable(node, decode, h100)).launches[0].workgroups[2], 64);
     EXPECT_EQ(portable_scratch_bytes(node, prompt, h100), 0);
     GpuTraits reference = h100;
     reference.reference_attention = true;
-    EXPECT_EQ(build_portable(node, decode, reference).launches.size(), 1);
+    EXPECT_EQ(must(build_portable(node, decode, reference)).launches.size(), 1);
 }
 
 TEST(Portable, KernelsFitTheDevicesWorkgroupMemory) {
@@ -222,7 +236,7 @@ TEST(Portable, KernelsFitTheDevicesWorkgroupMemory) {
         for (const int width : {1, 4, 64})
             for (const Node& node :
                  {matmul(Format::f32, 64, 64), attention(Format::f16, 1, 64), attention(Format::f16, 1, 576)})
-                for (const PortableLaunch& launch : build_portable(node, prompt, {width, 8, memory}).launches)
+                for (const PortableLaunch& launch : must(build_portable(node, prompt, {width, 8, memory})).launches)
                     EXPECT_LE(launch.program->workgroup_memory_bytes(), memory) << launch.program->name << " " << width;
 }
 

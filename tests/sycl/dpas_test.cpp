@@ -28,7 +28,7 @@ protected:
         const AttentionSetup setup = plain_setup(cache, cache, 8, 2, 128, 128);
         const Problem problem = attention_problem(setup, {{random_sequence(setup, 1, 1, random)}}, random);
         const Schedule schedule = must(make_schedule(*device, problem.graph, problem.bounds));
-        return *build_portable(schedule.steps.at(0).node, problem.bounds, gpu).launches.at(0).program;
+        return *must(build_portable(schedule.steps.at(0).node, problem.bounds, gpu)).launches.at(0).program;
     }
 };
 

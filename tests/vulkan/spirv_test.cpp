@@ -46,7 +46,7 @@ public:
     }
     Result<std::unique_ptr<Plan>> instantiate(Schedule schedule) override {
         for (const Step& step : schedule.steps)
-            for (const PortableLaunch& launch : build_portable(step.node, schedule.bounds, variant_.gpu).launches)
+            for (const PortableLaunch& launch : must(build_portable(step.node, schedule.bounds, variant_.gpu)).launches)
                 if (std::set<Code>& known = printed[launch.program->name]; known.size() < most_)
                     known.insert(print_spirv(*launch.program, variant_.features));
         return fail("it only prints");

@@ -46,10 +46,11 @@ std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, cons
     return select_product(node, bounds, target);
 }
 
-std::vector<Launch> launches_of(const Step& step, const Bounds& bounds, const Target& target) {
+Result<std::vector<Launch>> launches_of(const Step& step, const Bounds& bounds, const Target& target) {
     if (const auto* tuned = std::any_cast<std::vector<Launch>>(&step.kernel.body)) return *tuned;
+    SKIFF_ASSIGN(const PortableKernel kernel, build_portable(step.node, bounds, traits_of(target)));
     std::vector<Launch> launches;
-    for (const PortableLaunch& portable : build_portable(step.node, bounds, traits_of(target)).launches)
+    for (const PortableLaunch& portable : kernel.launches)
         launches.push_back(printed_launch(portable, print_cuda(*portable.program).source));
     return launches;
 }

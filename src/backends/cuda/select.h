@@ -8,7 +8,7 @@ namespace skiff::cuda {
 std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, const Target& target);
 
 // What a step's kernel consists of, in order.
-std::vector<Launch> launches_of(const Step& step, const Bounds& bounds, const Target& target);
+Result<std::vector<Launch>> launches_of(const Step& step, const Bounds& bounds, const Target& target);
 
 // Parts of select_kernel(). Their bodies are vectors of Launch.
 std::optional<Kernel> select_product(const Node& node, const Bounds& bounds, const Target& target);

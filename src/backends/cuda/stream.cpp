@@ -47,7 +47,8 @@ public:
 
     Status prepare(Gpu& gpu, const LaunchesOf& launches_of) {
         for (const Step& step : schedule().steps) {
-            for (Launch& launch : launches_of(step)) launches_.push_back(std::move(launch));
+            SKIFF_ASSIGN(std::vector<Launch> own, launches_of(step));
+            for (Launch& launch : own) launches_.push_back(std::move(launch));
             step_starts_.push_back(launches_.size());
         }
         SKIFF_ASSIGN(functions_, gpu.functions(launches_));

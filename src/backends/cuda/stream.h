@@ -7,7 +7,7 @@
 
 namespace skiff::cuda {
 
-using LaunchesOf = std::function<std::vector<Launch>(const Step&)>;
+using LaunchesOf = std::function<Result<std::vector<Launch>>(const Step&)>;
 
 Result<std::unique_ptr<Plan>> make_plan(Gpu& gpu, Schedule schedule, const LaunchesOf& launches_of);
 Result<std::unique_ptr<Stream>> make_stream(const Gpu& gpu);

@@ -75,9 +75,10 @@ public:
 
 private:
     Result<std::unique_ptr<Plan>> compile(Schedule schedule, const KernelOf& kernel_of) override {
-        return cuda::make_plan(*gpu_, std::move(schedule), [&](const Step& step) {
+        return cuda::make_plan(*gpu_, std::move(schedule), [&](const Step& step) -> Result<std::vector<cuda::Launch>> {
+            SKIFF_ASSIGN(const PortableKernel kernel, kernel_of(step));
             std::vector<cuda::Launch> launches;
-            for (const PortableLaunch& launch : kernel_of(step).launches)
+            for (const PortableLaunch& launch : kernel.launches)
                 launches.push_back(cuda::printed_launch(launch, print_hip(*launch.program, features_)));
             return launches;
         });

@@ -52,10 +52,8 @@ private:
 
 class InterpreterPlan : public Plan {
 public:
-    InterpreterPlan(Schedule steps, const KernelOf& kernel_of, const GpuTraits& gpu)
-        : Plan(std::move(steps)), gpu_(gpu) {
-        for (const Step& step : schedule().steps) kernels_.push_back(kernel_of(step));
-    }
+    InterpreterPlan(Schedule steps, std::vector<PortableKernel> kernels, const GpuTraits& gpu)
+        : Plan(std::move(steps)), gpu_(gpu), kernels_(std::move(kernels)) {}
 
     Status run_step(size_t index, const Bindings& bindings) const {
         for (const PortableLaunch& launch : kernels_[index].launches) {
@@ -159,7 +157,11 @@ public:
 
 private:
     Result<std::unique_ptr<Plan>> compile(Schedule schedule, const KernelOf& kernel_of) override {
-        return std::make_unique<InterpreterPlan>(std::move(schedule), kernel_of, traits());
+        std::vector<PortableKernel> kernels(schedule.steps.size());
+        for (size_t i = 0; i < kernels.size(); i++) {
+            SKIFF_ASSIGN(kernels[i], kernel_of(schedule.steps[i]));
+        }
+        return std::make_unique<InterpreterPlan>(std::move(schedule), std::move(kernels), traits());
     }
 };
 

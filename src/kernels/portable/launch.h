@@ -43,7 +43,8 @@ public:
     // The size of an axis in this step. Call it outside branches and loops.
     U32 real_size(const Dim& dim);
 
-    // Launches at least `workgroups`, numbered by workgroup_index(), for each of `layers` along z.
+    // Launches at least `workgroups`, numbered by workgroup_index(), for each of `layers` along z. What is too
+    // large gets no program, and build_portable() makes an error of that.
     PortableLaunch finish(int64_t workgroups, int layers = 1);
 
     // The whole of a kernel with one invocation for each of `items` under every index of the axis `first`.
