@@ -116,6 +116,8 @@ TEST(PortableKernels, SparseAttentionAndItsChoiceOfKeys) {
 
 TEST(PortableKernels, Recurrences) { expect_all_pass(gpus[4], quick_cases("state_scan/")); }
 
+TEST(PortableKernels, LinearScans) { expect_all_pass(gpus[4], quick_cases("linear_scan/")); }
+
 TEST(PortableKernels, ProductsWithF32Weights) { expect_all_pass(gpus[4], quick_cases("matmul/plain/f32/")); }
 
 TEST(PortableKernels, ConformanceFiles) {

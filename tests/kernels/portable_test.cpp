@@ -230,6 +230,13 @@ TEST(Portable, AttentionSplitsOnlyForFewQueriesAndNeverAsTheReference) {
     EXPECT_EQ(must(build_portable(node, decode, reference)).launches.size(), 1);
 }
 
+TEST(Portable, AScanThatErasesFitsTheEightBindingsOfWebGpu) {
+    const TensorType type = {Format::f32, {1, 8, 8, 8}};  // of the state too
+    const Node node = node_of(op::LinearScan{}, std::vector<TensorType>(7, type));
+    for (const PortableLaunch& launch : must(build_portable(node, {}, h100)).launches)
+        EXPECT_LE(std::ssize(launch.arguments), 8);
+}
+
 TEST(Portable, KernelsFitTheDevicesWorkgroupMemory) {
     const Bounds prompt = {.tokens = 512, .sequence_tokens = 512};
     for (const int64_t memory : {24 << 10, 32 << 10, 36 << 10, 48 << 10})

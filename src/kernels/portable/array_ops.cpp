@@ -86,6 +86,14 @@ PortableLaunch merge_runs(const op::Sort& op, const Job& job, int64_t run, Argum
     });
 }
 
+PortableLaunch copy_first_state(const op::LinearScan& op, const Job& job) {
+    Launch launch(job, "copy_state", array_group_size);
+    const Input<F32> state = launch.input<F32>(op.state);
+    const auto last_state = launch.bind<Output<F32>>({Argument::output, op.last_state});
+    return launch.for_each(1, job.input(op.state).elements({}),
+                           [&](Index element) { last_state[element] = state[element]; });
+}
+
 }  // namespace
 
 Launches build(const op::Iota& op, const Job& job) {
@@ -197,16 +205,22 @@ Launches build(const op::LinearScan& op, const Job& job) {
     const TensorType& type = job.output();
     const int64_t tokens = type.size(1), heads = type.size(2), rows = type.width();
     const int width = static_cast<int>(job.input(op.keys).width());
+    // Beside erase and write the state would be a ninth large buffer, and WebGPU promises eight.
+    const bool starts_in_output = job.has(op.state) && job.has(op.erase);
+    Launches launches;
+    if (starts_in_output) launches.push_back(copy_first_state(op, job));
     Launch launch(job, "linear_scan", 64);
     const auto input = [&](int slot) { return launch.optional_input<F32>(slot); };
-    const auto queries = input(op.queries), keys = input(op.keys), values = input(op.values), decays = input(op.decays),
-               state = input(op.state), erase = input(op.erase), write = input(op.write), bonus = input(op.bonus);
+    const auto queries = input(op.queries), keys = input(op.keys), values = input(op.values), decays = input(op.decays);
+    const auto state = starts_in_output ? std::nullopt : input(op.state);
+    const auto erase = input(op.erase), write = input(op.write), bonus = input(op.bonus);
     const Output<F32> output = launch.output();
     const auto last_state = launch.bind<Output<F32>>({Argument::output, op.last_state});
-    return {launch.for_each(type.shape[0], heads * rows, [&](Index item) {
+    launches.push_back(launch.for_each(type.shape[0], heads * rows, [&](Index item) {
         const Index batch = item / (heads * rows), head = item / rows % heads, row = item % rows;
         const Array<F32> m(width, 0);
         for (int i = 0; state && i < width; i++) m[i] = (*state)[item * width + i];
+        for (int i = 0; starts_in_output && i < width; i++) m[i] = last_state[item * width + i].get();
         loop(0, tokens, 1, [&](U32 token) {
             const Index at = (batch * tokens + token) * heads + head, first = at * width;
             const F32 value = (*values)[at * rows + row];
@@ -222,7 +236,8 @@ Launches build(const op::LinearScan& op, const Job& job) {
             output[at * rows + row] = result;
         });
         for (int i = 0; i < width; i++) last_state[item * width + i] = m[i].get();
-    })};
+    }));
+    return launches;
 }
 
 }  // namespace skiff::portable
