@@ -16,12 +16,6 @@ int slices_for(const FlashSizes& sizes) {
     return sizes.head_parts ? sizes.head_parts : sizes.band_rows() > 2 * tile_size ? 2 : 4;
 }
 
-// A block's levels times its scale may pass the largest f16. In this unit they cannot, and lose no more than the scale.
-float unit_of(Format format) {
-    const std::optional<BlockTraits> traits = block_traits(format);
-    return !traits ? 1 : static_cast<float>(traits->has_minimum ? 1 << traits->code_bits : traits->code_zero);
-}
-
 // Values are staged with a row for each column, in an order that lets the blocks of a key reach different banks.
 U32 staged_column(int blocks, U32 block, U32 column) { return column / 2 * (2 * blocks) + block * 2 + column % 2; }
 
@@ -40,7 +34,7 @@ void for_own_items(bool is_of_values, int blocks, const std::function<void(Bool 
     }
 }
 
-Run values_of(const HeldBlocks& block, int run) { return block.coded(run).rough_values(1 / unit_of(block.format)); }
+Run values_of(const HeldBlocks& block, int run) { return block.coded(run).rough_values(1 / cache_unit(block.format)); }
 
 // Word i has column i of two keys.
 Halves pair_up(const HeldBlocks& even, const HeldBlocks& odd) {
@@ -69,7 +63,11 @@ Halves halves_of(const HeldBlocks& block) {
 
 }  // namespace
 
-float cache_unit(Format format) { return unit_of(format); }
+// A block's levels times its scale may pass the largest f16. In this unit they cannot, and lose no more than the scale.
+float cache_unit(Format format) {
+    const std::optional<BlockTraits> traits = block_traits(format);
+    return !traits ? 1 : static_cast<float>(traits->has_minimum ? 1 << traits->code_bits : traits->code_zero);
+}
 
 std::optional<int> TiledBand::choose_rows(const Job& job, const TensorType& keys, const TensorType& values,
                                           int64_t wanted_rows) {
@@ -122,7 +120,7 @@ TiledBand::TiledBand(Launch& launch, const Job& job, const FlashSizes& sizes, in
 void TiledBand::attend(const std::function<FlashRow(U32)>& row_at, const std::function<void(const Meet&)>& walk) const {
     const FlashRow row = row_at(own_row_);
     std::vector<FactorTile> queries;
-    const F32 unit = load_queries(row, queries) * unit_of(keys_.format());
+    const F32 unit = load_queries(row, queries) * cache_unit(keys_.format());
     const Chunk& last = value_chunks_.back();
     const std::vector<SumTile> results((last.first_block + last.blocks) * block_columns / tile_size / slices_);
     std::vector<Chunk> chunks = key_chunks_;
@@ -267,7 +265,7 @@ void TiledBand::write(const FlashRow& row, const std::vector<SumTile>& results) 
             loop(member_, flash_keys, team_size_, [&](U32 i) {
                 const F32 sum = scores_[own_row_ * score_stride + staged_column(chunk.blocks, i / length, i % length)];
                 write_column((i / length + chunk.first_block) * block_columns + i % length + part * length,
-                             sum * unit_of(values_.format()));
+                             sum * cache_unit(values_.format()));
             });
             barrier();
         }

@@ -101,8 +101,7 @@ private:
 
     void store_halves(const Shared<U32>& words, U32 row, U32 run, const Halves& halves) const {
         for (int i = 0; i < run_length / 2; i += 4)
-            words.store4(row * stride_ + run * (run_length / 2) + i,
-                         {halves[i], halves[i + 1], halves[i + 2], halves[i + 3]});
+            words.store4(row * stride_ + run * (run_length / 2) + i, four_of(halves, i));
     }
 
     // A head is divided by a power of two so that f16 cannot overflow, and its weight makes up for that.

@@ -1,5 +1,6 @@
 #include "kernels/portable/row_products.h"
 
+#include "kernels/portable/matrix.h"
 #include "kernels/tile.h"
 
 namespace skiff::portable {
@@ -61,12 +62,11 @@ F32 RowProducts::unit_of(const Share& share) const {
     largest_[invocation()] = largest;
     barrier();
     for (int other = 0; other < members; other++) largest = max(largest, largest_[own_row() + other * rows].get());
-    // In it, the largest lies between 2^14 and 2^15.
-    return float_from_bits((max(bits_of(largest) >> 23, 15) - 14) << 23);
+    return unit_for(largest);
 }
 
 void RowProducts::set_rows(Share share, F32 unit) const {
-    const F32 inverse_unit = float_from_bits((254 << 23) - bits_of(unit));
+    const F32 inverse_unit = inverse_of_unit(unit);
     for (F32& value : share) value = value * inverse_unit;
     const int size = static_cast<int>(share.size());
     for (int i = 0; i < size; i += octet)

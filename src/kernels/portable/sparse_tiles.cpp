@@ -75,7 +75,7 @@ private:
         for (int k = 0; k < 2; k++)
             for (int i = 0; i < run_words; i += 4)
                 chunk_.store4((member_ + k * team_size) * shape_.key_stride() + team_ * run_words + i,
-                              {pair[k][i], pair[k][i + 1], pair[k][i + 2], pair[k][i + 3]});
+                              four_of(pair[k], i));
     }
 
     // Leaves a row for each column. Its word m has keys m and m + 16, as a row of weights has.
