@@ -1,5 +1,7 @@
 #include "engine/store_vocabulary.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -97,6 +99,21 @@ void store_roles(Metadata& metadata, const Vocabulary& vocabulary) {
     metadata.set(key("add_eos_token"), vocabulary.add_eos);
 }
 
+// GGUF parts two texts with the end token, if texts get one, and then with at most one more.
+Status store_pair_separator(Metadata& metadata, const Vocabulary& vocabulary) {
+    std::vector<Token> stored;
+    if (vocabulary.add_eos && vocabulary.eos) stored.push_back(*vocabulary.eos);
+    if (vocabulary.kind != VocabularyKind::word_piece && vocabulary.pair_separator.size() > stored.size()) {
+        stored.push_back(vocabulary.pair_separator.back());
+        store_token(metadata, "seperator", stored.back());  // GGUF's spelling
+        metadata.set(key("add_sep_token"), true);
+    }
+    if (stored == vocabulary.pair_separator) return {};
+    return fail(
+        "GGUF cannot describe this tokenizer: the tokens between a query and a document would be [{}], not [{}]",
+        fmt::join(stored, ", "), fmt::join(vocabulary.pair_separator, ", "));
+}
+
 Status check_stored(const Metadata& metadata, Vocabulary original) {
     SKIFF_ASSIGN(Vocabulary stored, read_vocabulary(metadata));
     if (original.normalize_nfc)
@@ -126,6 +143,8 @@ Status store_vocabulary(const ModelFile& folder, Metadata& metadata) {
     metadata.set(key("tokens"), vocabulary.pieces);
     metadata.set(key("token_type"), types);
     store_roles(metadata, vocabulary);
+    // Only a model that scores is given pairs.
+    if (folder.find("cls.output.weight")) SKIFF_TRY(store_pair_separator(metadata, vocabulary));
     SKIFF_ASSIGN(const std::optional<std::string> chat_template, load_chat_template(folder));
     if (chat_template) metadata.set("tokenizer.chat_template", *chat_template);
     return check_stored(metadata, std::move(vocabulary));

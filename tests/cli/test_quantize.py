@@ -201,8 +201,8 @@ def test_keep_split(wide, tmp_path):
     assert "takes no limit" in refusal("quantize", *limited, parts[0], tmp_path / "r.gguf", "Q8_0")
 
 
-def write_folder(folder, tokenizer):
-    """A llama model that has only its embeddings, which is enough to convert."""
+def write_folder(folder, tokenizer, scores=False):
+    """A llama model that has only its embeddings, and perhaps a head, which is enough to convert."""
     folder.mkdir()
     rows = len(tokenizer["model"]["vocab"]) + 3
     config = {"model_type": "llama", "vocab_size": rows, "hidden_size": 32, "intermediate_size": 32}
@@ -210,9 +210,13 @@ def write_folder(folder, tokenizer):
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "chat_template.jinja").write_text("{{ messages }}")
-    entry = {"dtype": "F16", "shape": [rows, 32], "data_offsets": [0, rows * 64]}
-    header = json.dumps({"model.embed_tokens.weight": entry}).encode()
-    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + bytes(rows * 64))
+    size = rows * 64
+    entries = {"model.embed_tokens.weight": {"dtype": "F16", "shape": [rows, 32], "data_offsets": [0, size]}}
+    if scores:
+        entries["score.weight"] = {"dtype": "F16", "shape": [1, 32], "data_offsets": [size, size + 64]}
+        size += 64
+    header = json.dumps(entries).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + bytes(size))
     return folder
 
 
@@ -242,3 +246,32 @@ def test_convert_refuses_words_that_gguf_cannot_name(tmp_path):
         tmp_path / "model", {"model": model, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
     )
     assert "no name for the way" in refusal("convert", folder, tmp_path / "out.gguf")
+
+
+def write_pair_folder(folder, single, pair, scores=True):
+    """In the two templates A and B are the texts, and a digit is that token."""
+
+    def items(template):
+        return [{"SpecialToken" if name.isdigit() else "Sequence": {"id": name}} for name in template]
+
+    model = {"type": "BPE", "vocab": {piece: i for i, piece in enumerate(byte_pieces())}, "merges": []}
+    step = {"type": "TemplateProcessing", "single": items(single), "pair": items(pair)}
+    step["special_tokens"] = {name: {"ids": [int(name)]} for name in "12"}
+    words = {"type": "ByteLevel", "add_prefix_space": False}
+    return write_folder(folder, {"model": model, "pre_tokenizer": words, "post_processor": step}, scores)
+
+
+@pytest.mark.parametrize(
+    ("single", "pair", "separator"), [("1A", "1A1B", 1), ("1A2", "1A21B2", 1), ("A2", "A2B2", None)]
+)
+def test_convert_keeps_what_parts_a_pair(tmp_path, single, pair, separator):
+    skiff("convert", write_pair_folder(tmp_path / "model", single, pair), tmp_path / "out.gguf")
+    keys = {name: field.contents() for name, field in gguf.GGUFReader(tmp_path / "out.gguf").fields.items()}
+    assert keys.get("tokenizer.ggml.seperator_token_id") == separator
+    assert keys.get("tokenizer.ggml.add_sep_token", False) == (separator is not None)
+
+
+@pytest.mark.parametrize(("single", "pair", "cause"), [("A2", "AB2", "[2], not []"), ("A", "A12B", "[2], not [1, 2]")])
+def test_convert_refuses_a_pair_that_gguf_cannot_part(tmp_path, single, pair, cause):
+    assert cause in refusal("convert", write_pair_folder(tmp_path / "ranks", single, pair), tmp_path / "out.gguf")
+    skiff("convert", write_pair_folder(tmp_path / "writes", single, pair, scores=False), tmp_path / "out.gguf")
