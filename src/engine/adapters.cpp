@@ -40,6 +40,17 @@ std::vector<int64_t> as_stack(std::vector<int64_t> shape) {
     return shape;
 }
 
+// An adapter may carry a copy of the model's RoPE factors, which its converter computed with other rounding.
+Status check_unchanged(const StoredTensor& stored, const StoredTensor& tuned) {
+    SKIFF_ASSIGN(const std::vector<float> from, stored.load_floats());
+    if (tuned.elements() == stored.elements()) {
+        SKIFF_ASSIGN(const std::vector<float> to, tuned.load_floats());
+        const auto is_near = [](float a, float b) { return std::abs(a - b) <= 1e-4f * std::abs(a); };
+        if (std::ranges::equal(from, to, is_near)) return {};
+    }
+    return fail("its {} differs from the model's, and an adapter cannot change that tensor", printable(tuned.name));
+}
+
 class AdapterReader {
 public:
     AdapterReader(TracedModel& traced, const ModelFile& model) : traced_(traced), model_(model) {
@@ -107,7 +118,7 @@ private:
     // Such as a prediction head that does not run, or the output matrix when embeddings are wanted.
     bool is_idle(const std::string& name) const {
         const auto covers = [&](const std::string& prefix) { return name.starts_with(prefix); };
-        if (!model_.find(name) || !inputs_of(name).empty()) return false;
+        if (!model_.find(name) || !inputs_of(name).empty() || traced_.built_in.contains(name)) return false;
         return traced_.tensors.contains(name) || std::ranges::any_of(traced_.ignored_prefixes, covers);
     }
 
@@ -136,6 +147,7 @@ private:
     Status blend_vector(const StoredTensor& tuned, float scale) {
         if (is_idle(tuned.name)) return {};
         const StoredTensor* stored = model_.find(tuned.name);
+        if (stored && traced_.built_in.contains(tuned.name)) return check_unchanged(*stored, tuned);
         const std::vector<size_t> inputs = inputs_of(tuned.name);
         if (inputs.empty() || !stored || stored->shape.size() != 1 || stored->shape != tuned.shape)
             return fail("tensor {} is neither a LoRA factor nor a vector of this model", printable(tuned.name));

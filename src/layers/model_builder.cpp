@@ -291,6 +291,7 @@ Value ModelBuilder::vector(const std::string& name, int64_t size) { return vecto
 std::vector<float> ModelBuilder::read_vector(const std::string& name, int64_t size) {
     const std::optional<SourceTensor> tensor = take(name, {size});
     if (!tensor) return {};
+    traced_.built_in.insert(name);
     Result<std::vector<float>> values = load_floats(*tensor, size);
     if (!values) set_error(values.error());
     return values ? *std::move(values) : std::vector<float>();

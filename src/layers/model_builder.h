@@ -31,8 +31,9 @@ struct RowOrigin {
 
 struct TracedModel {
     ModelGraph model;
-    std::set<std::string, std::less<>> tensors;  // the names of those it uses
-    std::vector<std::string> ignored_prefixes;   // of others that the file may have
+    std::set<std::string, std::less<>> tensors;   // the names of those it uses
+    std::vector<std::string> ignored_prefixes;    // of others that the file may have
+    std::set<std::string, std::less<>> built_in;  // those that constants were computed from
     std::vector<RowOrigin> origins;
     int64_t trained_context = 0;
     std::optional<int64_t> vocabulary_size;  // where the output is not logits
@@ -114,7 +115,7 @@ public:
     // One tensor that holds several weights, one after another.
     std::vector<Value> matrices(const std::string& name, const std::vector<int64_t>& rows, int64_t columns);
     std::vector<Value> vectors(const std::string& name, const std::vector<int64_t>& sizes);
-    // A small vector that shapes the graph itself, and so is read now.
+    // A small vector that shapes the graph itself, and so is read now. No adapter can change it.
     std::vector<float> read_vector(const std::string& name, int64_t size);
     Value constant(std::string name, Shape shape, std::vector<float> values);
     // Other values for the latest constant, in a context longer than `threshold`.

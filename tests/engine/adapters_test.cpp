@@ -170,6 +170,35 @@ TEST(Adapters, MoveEachPartOfAJoinedBias) {
     EXPECT_GT(distance(logits(base, {}), wanted), 2 * batching_tolerance);
 }
 
+void expect_only_a_copy_is_taken(const TinyModel& base, const std::string& name) {
+    const auto with = [&](const std::vector<float>& values) {
+        TinyAdapter adapter(base, 1, 0, 1);
+        adapter.file.add(name, {std::ssize(values)}, values);
+        return Context::load(base.open(), {.device = "cpu", .adapters = {adapter.open()}});
+    };
+    std::vector<float> values = base.values(name);
+    EXPECT_TRUE(with(values).ok());
+    EXPECT_TRUE(fails_with(with({values[0]}), name + " differs from the model's"));
+    values.back() += 1;
+    EXPECT_TRUE(fails_with(with(values), name + " differs from the model's"));
+}
+
+TEST(Adapters, CannotChangeRopeFactors) {
+    TinyModel base({.blocks = 1});
+    base.add("rope_freqs.weight", {16}, std::vector<float>(16, 2));
+    expect_only_a_copy_is_taken(base, "rope_freqs.weight");
+
+    TinyAdapter adapter(base, 2, 0, 1);
+    adapter.file.add("rope_freqs.weight.lora_a", {2, 16}).add("rope_freqs.weight.lora_b", {1, 2});
+    const ContextOptions options = {.device = "cpu", .adapters = {adapter.open()}};
+    EXPECT_TRUE(fails_with(Context::load(base.open(), options), "rope_freqs.weight, which is no matrix"));
+}
+
+TEST(Adapters, CannotChangeTheScaleOfAGemma4Router) {
+    SKIP_WITHOUT_SHARED("conformance/models");
+    expect_only_a_copy_is_taken(fixture("gemma4-moe"), "blk.0.ffn_gate_inp.scale");
+}
+
 TEST(Adapters, ThatDoNotFitAreRefused) {
     const TinyModel base({.blocks = 1});
     const ModelFile file = base.open();
