@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <atomic>
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -41,6 +42,25 @@ std::string copy_of(const View& view) {
     return {view.data(), view.size()};
 }
 
+// One body's part of the bytes of all. Only the network thread adds to them, but any thread may give a part back.
+class BodyShare {
+public:
+    explicit BodyShare(std::atomic<size_t>& total) : total_(total) {}
+    BodyShare(BodyShare&& other) noexcept : total_(other.total_), size_(std::exchange(other.size_, 0)) {}
+    ~BodyShare() { release(); }
+
+    bool grow(size_t size, size_t max_total) {
+        if (total_ - size_ + size > max_total) return false;
+        total_ += size - std::exchange(size_, size);
+        return true;
+    }
+    void release() { total_ -= std::exchange(size_, 0); }
+
+private:
+    std::atomic<size_t>& total_;
+    size_t size_ = 0;
+};
+
 class Connection;
 
 struct Network {
@@ -50,6 +70,7 @@ struct Network {
     HttpOptions options;
     std::chrono::seconds timeout;
     HttpHandler* handler = nullptr;
+    std::atomic<size_t> body_bytes = 0;  // outlives the tasks below, which hold shares of it
     asio::io_context context{1};
     asio::thread_pool workers;
     std::set<std::shared_ptr<Connection>> connections;
@@ -143,6 +164,7 @@ private:
             if (error == http::error::need_more) break;
             if (error) return refuse_malformed(error);
             if (parser_->is_header_done() && !std::exchange(screened_, true)) screen();
+            if (state_ == State::receiving) count_body();
             if (state_ == State::receiving && parser_->is_done()) hand_over();
         }
         unparsed_.erase(0, used);
@@ -172,9 +194,18 @@ private:
         flush();
     }
 
+    // What has arrived counts, so that a length that is only declared keeps nobody out.
+    void count_body() {
+        const size_t limit = network_.options.max_total_body_bytes;
+        if (share_.grow(parser_->get().body().size(), limit)) return;
+        refuse(503, fmt::format("the open requests are larger than {} MiB together: try again later", limit >> 20));
+    }
+
     void hand_over();
 
     void refuse(int status, std::string message) {
+        std::string().swap(parser_->get().body());
+        share_.release();
         keep_alive_ = false;
         respond(network_.handler->refusal(request_, status, std::move(message)));
     }
@@ -286,6 +317,7 @@ private:
     std::array<char, 16 << 10> arrived_ = {};
     std::string unparsed_;
     std::optional<http::request_parser<http::string_body>> parser_;
+    BodyShare share_{network_.body_bytes};
     HttpRequest request_;  // without the body
     bool reading_ = false, screened_ = false;
 
@@ -302,8 +334,12 @@ private:
 class ConnectionExchange : public Exchange {
 public:
     ConnectionExchange(asio::io_context& context, std::weak_ptr<Connection> connection, int64_t serial,
-                       HttpRequest request)
-        : context_(context), connection_(std::move(connection)), serial_(serial), request_(std::move(request)) {}
+                       HttpRequest request, BodyShare share)
+        : context_(context),
+          connection_(std::move(connection)),
+          serial_(serial),
+          share_(std::move(share)),
+          request_(std::move(request)) {}
     ConnectionExchange(const ConnectionExchange&) = delete;
     ConnectionExchange& operator=(const ConnectionExchange&) = delete;
     // Queued, so that it comes after the calls of other threads.
@@ -348,6 +384,7 @@ private:
     asio::io_context& context_;
     std::weak_ptr<Connection> connection_;
     int64_t serial_;
+    BodyShare share_;
     HttpRequest request_;
 };
 
@@ -368,8 +405,8 @@ void Connection::hand_over() {
     HttpRequest request = request_;
     request.body = std::move(parser_->get().body());
     const bool quick = request.body.empty();
-    auto exchange =
-        std::make_shared<ConnectionExchange>(network_.context, weak_from_this(), serial_, std::move(request));
+    auto exchange = std::make_shared<ConnectionExchange>(network_.context, weak_from_this(), serial_,
+                                                         std::move(request), std::move(share_));
     Task task = [handler = network_.handler, exchange = std::move(exchange)] {
         run_catching([&] { handler->handle(exchange); });
     };

@@ -78,6 +78,8 @@ struct HttpOptions {
     // For a whole request to arrive, and for a client to take more of a response.
     int timeout_seconds = 600;
     int workers = 4;
+    // Of the requests that are arriving or being answered.
+    size_t max_total_body_bytes = 1 << 30;
 };
 
 class HttpServer {

@@ -13,6 +13,7 @@ namespace skiff::server {
 namespace {
 
 constexpr int64_t slot_count = 4, queue_length = 8;
+constexpr size_t room_for_bodies = 64 << 10;
 
 // Counts up from the prompt's token.
 class Counter : public Generator {
@@ -91,14 +92,19 @@ protected:
         EXPECT_GE(scheduler.statistics().waiting, 0);
     }
 
-    // Leaves once it has `wanted` bytes.
-    std::string ask(int first, int count, size_t wanted = SIZE_MAX) const {
+    int send_request(int first, int count, size_t padding) const {
         const int client = socket(AF_INET, SOCK_STREAM, 0);
         const sockaddr_in address = {AF_INET, htons(http->port()), {htonl(INADDR_LOOPBACK)}};
         EXPECT_EQ(connect(client, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
-        const std::string body = fmt::format("{} {}", first, count);
+        const std::string body = fmt::format("{} {}", first, count) + std::string(padding, ' ');
         const std::string request = fmt::format("POST / HTTP/1.0\r\nContent-Length: {}\r\n\r\n{}", body.size(), body);
         EXPECT_EQ(send(client, request.data(), request.size(), MSG_NOSIGNAL), std::ssize(request));
+        return client;
+    }
+
+    // Leaves once it has `wanted` bytes.
+    std::string ask(int first, int count, size_t wanted = SIZE_MAX, size_t padding = 0) const {
+        const int client = send_request(first, count, padding);
         std::string response;
         std::array<char, 256> part = {};
         for (ssize_t size = 1; size > 0 && response.size() < wanted;) {
@@ -115,7 +121,7 @@ protected:
         EXPECT_TRUE(response.starts_with("HTTP/1.1 200") && response.ends_with(wanted)) << response;
     }
 
-    std::unique_ptr<HttpServer> http = *HttpServer::listen({.port = 0});
+    std::unique_ptr<HttpServer> http = *HttpServer::listen({.port = 0, .max_total_body_bytes = room_for_bodies});
     Counter counter;
     Scheduler scheduler{counter, slot_count, queue_length,
                         [this](Scheduler::Task task) { http->post(std::move(task)); }};
@@ -147,6 +153,22 @@ TEST_F(Soak, EveryClientThatStaysGetsItsOwnWholeAnswer) {
     EXPECT_EQ(end.finished, client_count * answers_each);
     EXPECT_GT(end.cancelled, 0);
     EXPECT_TRUE(std::ranges::none_of(end.slots, &SlotStatus::busy));
+}
+
+TEST_F(Soak, BodiesShareTheirRoomAndGiveItBack) {
+    constexpr size_t large = room_for_bodies * 3 / 4;
+    const int endless = send_request(1, -1, large);
+    while (scheduler.statistics().generated_tokens == 0) std::this_thread::yield();
+    EXPECT_TRUE(ask(1, 2, SIZE_MAX, large).starts_with("HTTP/1.1 503"));
+    expect_count(ask(1, 2), 1, 2);
+    close(endless);
+
+    // The room comes back a little after an answer has ended.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    for (int answers = 0; answers < 3;) {
+        ASSERT_TRUE(std::chrono::steady_clock::now() < deadline);
+        answers += ask(1, 2, SIZE_MAX, room_for_bodies - 16).starts_with("HTTP/1.1 200");
+    }
 }
 
 TEST_F(Soak, DrainingWaitsForAnswers) {
