@@ -5,6 +5,11 @@
 namespace skiff::server {
 namespace {
 
+// Tokens and alternatives that a request may come to at worst. Even a stream keeps them until it ends.
+constexpr int64_t max_possible_entries = 1 << 28;
+// Those with log probabilities in a response that is not streamed. Each takes some hundred bytes as JSON.
+constexpr int64_t max_whole_entries = 1 << 22;
+
 // Takes one request's events to its client, on the network thread.
 class Relay : public Scheduler::Listener {
 public:
@@ -14,6 +19,7 @@ public:
           exchange_(call.exchange),
           api_(call.api),
           streams_(generation.stream),
+          entries_per_token_(generation.settings.top_log_probabilities.value_or(-1) + 1),
           writer_(std::move(writer)),
           answers_(choices.size()),
           readers_(choices.size()),
@@ -37,7 +43,8 @@ public:
     void received(size_t choice, Event event, int slot) override {
         if (ended_) return;
         if (event.completion && event.completion->reason == FinishReason::cancelled) return;
-        if (event.completion && !event.completion->status) return end_with(event.completion->status.error());
+        if (event.completion && !event.completion->status)
+            return end_with({500, event.completion->status.error().message});
 
         Answer& answer = answers_[choice];
         Reader& reader = readers_[choice];
@@ -53,6 +60,13 @@ public:
             if (!part.empty()) reader.written_tokens = answer.tokens.size();
             if (event.completion) part += writer_->finish(choice, answer);
             if (!part.empty()) exchange_->write(std::move(part));
+        } else if (event.token) {
+            // Counted as they come, since most answers end long before their limit.
+            entries_ += entries_per_token_;
+            if (entries_ > max_whole_entries)
+                return end_with(
+                    {400, fmt::format("the response has more than {} log probabilities: stream it, or ask for fewer",
+                                      max_whole_entries)});
         }
         if (event.completion && --unfinished_ == 0) end();
     }
@@ -112,12 +126,12 @@ private:
         exchange_->end();
     }
 
-    void end_with(const Error& error) {
+    void end_with(const ApiError& error) {
         ended_ = true;
         scheduler_.cancel(ticket_);
         log_message(LogLevel::warning, "{}: {}", exchange_->request().path, error.message);
-        if (!streams_) return exchange_->respond(error_response(api_, {500, error.message}));
-        exchange_->write(writer_->failure(error_body(api_, {500, error.message})));
+        if (!streams_) return exchange_->respond(error_response(api_, error));
+        exchange_->write(writer_->failure(error_body(api_, error)));
         exchange_->end();
     }
 
@@ -126,12 +140,27 @@ private:
     std::shared_ptr<Exchange> exchange_;
     Api api_;
     bool streams_;
+    int64_t entries_per_token_, entries_ = 0;  // of log probabilities
     std::unique_ptr<Writer> writer_;
     std::vector<Answer> answers_;
     std::vector<Reader> readers_;
     size_t unfinished_;
     bool ended_ = false;
 };
+
+Status check_possible_size(std::span<const Request> choices, int64_t context_tokens) {
+    int64_t entries = 0;
+    for (const Request& choice : choices) {
+        const int64_t room = context_tokens - std::ssize(choice.prompt);
+        const int64_t tokens = choice.max_tokens < 0 ? room : std::min(room, choice.max_tokens);
+        entries += tokens * (1 + choice.top_log_probabilities.value_or(0));
+    }
+    if (entries <= max_possible_entries) return {};
+    return fail(
+        "the answers could have {} tokens and alternatives, more than {}: ask for fewer answers or alternatives, or "
+        "limit their tokens",
+        entries, max_possible_entries);
+}
 
 }  // namespace
 
@@ -191,6 +220,7 @@ Status generate(Call& call, const Generation& generation, std::unique_ptr<Writer
             if (request.sampling.seed) *request.sampling.seed += i;
         }
     }
+    SKIFF_TRY(check_possible_size(choices, call.model.options.context_tokens));
     auto relay = std::make_shared<Relay>(call, generation, choices, std::move(writer));
     const std::optional<Scheduler::Ticket> ticket =
         scheduler.submit(std::move(choices), generation.slot, std::move(relay));

@@ -130,6 +130,34 @@ def test_sizes(agent_server):
     assert HTTP.get(agent_server.url + "/health", headers={"a": "b" * 40_000}).status_code == 431
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_response_that_could_be_huge(agent_model, stream):
+    request = {"messages": user("a"), "n": 128, "logprobs": True, "top_logprobs": 100, "stream": stream}
+    with serve("-m", agent_model, "-c", 32768) as server:
+        response = post(server, CHAT, request)
+        assert response.status_code == 400
+        assert f"more than {1 << 28}" in error_of(CHAT, response.json())
+        # A generous limit does no harm to an answer that ends early.
+        assert post(server, CHAT, request | {"n": 2, "temperature": 0}).status_code == 200
+
+
+@pytest.mark.unsanitized
+def test_too_many_log_probabilities_for_one_response(model):
+    request = {"prompt": "a", "n": 128, "max_tokens": 400, "logprobs": 100, "ignore_eos": True}
+    with serve("-m", model, "-np", 32) as server:
+        response = post(server, "/v1/completions", request)
+        assert response.status_code == 400
+        assert f"more than {1 << 22} log probabilities" in error_of("/v1/completions", response.json())
+        assert post(server, "/v1/completions", request | {"max_tokens": 1}).status_code == 200
+
+
+def test_too_many_vectors_for_one_response(scripted):
+    with serve("-m", scripted, "-c", 512, "--embeddings", "--pooling", "none") as server:
+        response = post(server, "/embedding", {"content": ["a" * 499] * 500})
+        assert response.status_code == 400
+        assert "each of 250000 tokens" in error_of("/embedding", response.json())
+
+
 def test_many_blocks_are_joined_in_linear_time(agent_server):
     # Copying the first for each of the others would take hours. The fault is found after them, and spares tokenizing.
     request = {"system": ["a" * (24 << 20), *["a"] * 200_000], "messages": user("a"), "tool_choice": {"type": "tool"}}

@@ -13,6 +13,7 @@ using Rows = EmbeddingQueue::Rows;
 using Wording = std::function<Json(Rows& rows, int64_t tokens)>;
 
 constexpr size_t max_embedding_inputs = 2048;
+constexpr int64_t max_unpooled_values = 1 << 26;
 
 Result<std::vector<JoinedTexts>> read_inputs(const Call& call, const Field& field) {
     std::vector<JoinedTexts> inputs;
@@ -30,12 +31,16 @@ Result<std::vector<JoinedTexts>> read_inputs(const Call& call, const Field& fiel
 Status embed(Call& call, std::vector<JoinedTexts> inputs, Wording wording) {
     SKIFF_TRY(call.fields);
     if (inputs.size() > max_embedding_inputs) return fail("there are more than {} inputs", max_embedding_inputs);
+    const Embedder& embedder = call.service.embeddings->embedder();
     int64_t tokens = 0;
     for (size_t i = 0; i < inputs.size(); i++) {
-        if (const Status fits = call.service.embeddings->embedder().check(inputs[i]); !fits)
+        if (const Status fits = embedder.check(inputs[i]); !fits)
             return fits.error().within(fmt::format("input {}", i));
         tokens += std::ssize(inputs[i].tokens);
     }
+    if (embedder.settings().pooling == Pooling::none && tokens * embedder.width() > max_unpooled_values)
+        return fail("a vector for each of {} tokens makes more than {} values: send fewer at once", tokens,
+                    max_unpooled_values);
     EmbeddingQueue::Order order = {std::move(inputs)};
     order.done = [exchange = call.exchange, api = call.api, wording = std::move(wording), tokens](Result<Rows> rows) {
         exchange->respond(rows ? json_response(wording(*rows, tokens))
