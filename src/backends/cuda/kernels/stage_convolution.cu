@@ -14,6 +14,13 @@ DEVICE u32 block_maximum(u32 own) {
     return __reduce_max_sync(ALL_LANES, of_warps[lane_id() % (THREADS / 32)]);
 }
 
+// A warp takes only 128 bytes of a channel, and memory is faster in longer runs.
+DEVICE float load_with_neighbours(const float* pixel) {
+    float value;
+    asm volatile("ld.global.L1::evict_first.L2::256B.f32 %0, [%1];" : "=f"(value) : "l"(pixel));
+    return value;
+}
+
 // Gives the largest finite magnitude that this thread met. After the last image comes one of zeros, as its padding.
 DEVICE u32 stage_image(const float* x, uint4* images, int image, int block, float scale) {
     constexpr int PIXELS = Down::SIZE * Across::SIZE, ITEMS = IMAGE_CELLS * PHASES;
@@ -33,7 +40,7 @@ DEVICE u32 stage_image(const float* x, uint4* images, int image, int block, floa
         float values[16];
         UNROLL for (int i = 0; i < 16; i++) {
             const bool has_channel = CHANNELS == 8 * OCTETS || 8 * first_octet + i < CHANNELS;
-            values[i] = is_real && has_channel ? __ldcg(pixel + u64(i) * PIXELS) : 0;
+            values[i] = is_real && has_channel ? load_with_neighbours(pixel + u64(i) * PIXELS) : 0;
         }
         Pair pairs[8];
         UNROLL for (int i = 0; i < 8; i++) pairs[i] = pack(values[2 * i] * scale, values[2 * i + 1] * scale);
