@@ -39,6 +39,12 @@ public:
 };
 
 // It must outlive its buffers, plans and streams.
+// What a device takes beyond the bytes that it is asked for.
+struct MemoryOverhead {
+    int64_t reserve_unit = 1;   // a reserved buffer takes a multiple of this
+    int64_t loading_bytes = 0;  // once, from the first load() on
+};
+
 class Device {
 public:
     virtual ~Device() = default;
@@ -49,6 +55,7 @@ public:
 
     virtual std::string description() const = 0;  // "NVIDIA H100 80GB HBM3 (sm_90)"
     virtual int64_t free_memory() const = 0;
+    virtual MemoryOverhead memory_overhead() const { return {}; }
     virtual Result<double> measure_read_bandwidth() = 0;  // bytes a second, from memory rather than a cache
     // The tokens in a step of a long prompt, unless the user says otherwise.
     virtual int64_t preferred_micro_batch() const { return 512; }

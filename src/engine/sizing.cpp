@@ -58,11 +58,12 @@ CacheShape cache_shape(const ModelGraph& model, const ContextOptions& options, i
 
 int64_t cache_bytes(const CacheShape& shape, const Storage& storage) {
     constexpr int64_t beyond_any_memory = int64_t{1} << 56;
-    const auto product = [&](int64_t count, int64_t bytes) {
-        return std::min(checked_multiply(count, bytes).value_or(INT64_MAX), beyond_any_memory);
-    };
-    int64_t bytes = product(shape.slots, storage.slot_bytes);
-    for (size_t i = 0; i < shape.groups.size(); i++) bytes += product(shape.groups[i].pages, storage.page_bytes[i]);
+    int64_t bytes = 0;
+    for (const Storage::Plane& plane : storage.planes) {
+        const int64_t count = plane.group ? shape.groups[*plane.group].pages : shape.slots;
+        const int64_t own = std::min(checked_multiply(count, plane.bytes).value_or(INT64_MAX), beyond_any_memory);
+        bytes = std::min(bytes + round_up(own, storage.reserve_unit), beyond_any_memory);
+    }
     return bytes;
 }
 

@@ -12,7 +12,7 @@ namespace skiff::remote {
 namespace {
 
 constexpr size_t longest_text = 500;
-constexpr int64_t max_lent_devices = 1024, max_micro_batch = 1 << 20;
+constexpr int64_t max_lent_devices = 1024, max_micro_batch = 1 << 20, max_overhead_bytes = 1 << 30;
 
 // Reads the start of a reply.
 Status verdict_of(Reader& reply) {
@@ -50,6 +50,7 @@ Status Client::greet(const WorkerAccess& access, int device, const DeviceOptions
     if (device == no_device) return reader.status();
     description_ = printable(reader.text(), longest_text);
     preferred_micro_batch_ = reader.number(1, max_micro_batch);
+    memory_overhead_ = {reader.number(1, max_overhead_bytes), reader.number(0, max_overhead_bytes)};
     SKIFF_TRY(reader.status());
     SKIFF_ASSIGN(link_, take_fast_path(std::move(link_), !access.authority.empty()));
     return {};

@@ -25,6 +25,7 @@ public:
 
     int device_count() const { return device_count_; }
     const std::string& description() const { return description_; }
+    MemoryOverhead memory_overhead() const { return memory_overhead_; }
     int64_t preferred_micro_batch() const { return preferred_micro_batch_; }
 
     // Holds a command back for the next request. Its result fills `result` by the time that finish() returns. If it
@@ -66,6 +67,7 @@ private:
     int device_count_ = 0;
     std::string description_;
     int64_t preferred_micro_batch_ = 0;
+    MemoryOverhead memory_overhead_;
 
     std::deque<Request> held_;
     std::optional<Request> awaited_;

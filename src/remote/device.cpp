@@ -129,6 +129,7 @@ public:
 
     std::string description() const override { return client_->description() + " at " + access_.address; }
     int64_t preferred_micro_batch() const override { return client_->preferred_micro_batch(); }
+    MemoryOverhead memory_overhead() const override { return client_->memory_overhead(); }
     int64_t free_memory() const override { return ask_or_lose(request(Command::free_memory)).value_or(0); }
     Result<double> measure_read_bandwidth() override {
         SKIFF_ASSIGN(const int64_t bandwidth, client_->ask_number(request(Command::read_bandwidth)));

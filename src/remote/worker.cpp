@@ -112,6 +112,8 @@ Status Worker::serve(std::unique_ptr<Link> link) {
     Result<std::unique_ptr<Device>> device = open_device(options_.devices[client.device], client.options);
     if (!device) return turn_away(*link, device.error());
     welcome.text((*device)->description()).number((*device)->preferred_micro_batch());
+    const MemoryOverhead overhead = (*device)->memory_overhead();
+    welcome.number(overhead.reserve_unit).number(overhead.loading_bytes);
     const Result<std::unique_ptr<Session>> session = Session::open(*std::move(device), options_.memory_limit, store_);
     if (!session) return turn_away(*link, session.error());
     SKIFF_TRY(link->send(welcome.bytes));

@@ -120,13 +120,13 @@ Result<Storage> measure_storage(const PlacedModel& placed, int device) {
         lay_out(placed, device, {.pages = std::vector<int64_t>(model.groups.size(), 1), .slots = 1});
     const std::vector<std::optional<Use>> uses = weight_uses(placed, device);
     const std::vector<int64_t> slices = slices_read(model.graph), chosen = tokens_chosen(model.graph);
-    Storage storage = {.page_bytes = std::vector<int64_t>(model.groups.size())};
+    Storage storage = {.reserve_unit = placed.devices[device]->memory_overhead().reserve_unit};
     for (size_t i = 0; i < model.sources.size(); i++) {
         if (!placed.placement.holds[device][i]) continue;
         const Value& value = model.graph.inputs()[i].value;
         const int64_t bytes = placed.devices[device]->bytes_for(types[i], {});
         if (const auto* paged = std::get_if<PageSource>(&model.sources[i])) {
-            storage.page_bytes[paged->group] += bytes;
+            storage.planes.push_back({paged->group, bytes});
             const auto [window, tokens_per_entry] = model.groups[paged->group];
             const int64_t reach = window > 0 ? window : chosen[value.id];
             const int64_t token_bytes = bytes / (page_tokens * tokens_per_entry);
@@ -135,7 +135,10 @@ Result<Storage> measure_storage(const PlacedModel& placed, int device) {
             else
                 storage.traffic.cache_bytes_per_token += token_bytes;
         }
-        if (std::holds_alternative<SlotSource>(model.sources[i])) storage.slot_bytes += bytes;
+        if (std::holds_alternative<SlotSource>(model.sources[i])) {
+            storage.planes.push_back({std::nullopt, bytes});
+            storage.traffic.state_bytes += bytes;
+        }
         const auto* offloaded = std::get_if<ExpertSource>(&model.sources[i]);
         if (offloaded && *offloaded == ExpertSource::hot_weights) storage.weight_bytes += bytes;
         if (!std::holds_alternative<WeightLoader>(model.sources[i])) continue;
@@ -143,7 +146,6 @@ Result<Storage> measure_storage(const PlacedModel& placed, int device) {
         const int64_t read = uses[value.id] == Use::table ? 1 : slices[value.id];
         storage.traffic.weight_bytes += read > 0 ? bytes / value.type.size(0) * read : bytes;
     }
-    storage.traffic.state_bytes = storage.slot_bytes;
     SKIFF_TRY(check_reachable(*placed.devices[device]));
     return storage;
 }
@@ -189,7 +191,8 @@ Result<WorkingMemory> measure_working_memory(const PlacedModel& placed, int devi
     }
     const auto [step_data, exchange, logits, shortlists] = measure_step_buffers(placed, device, itineraries, limits);
     memory.total_bytes = memory.workspace_bytes + step_data + exchange + logits + shortlists +
-                         measure_expert_buffers(placed, device, limits).total();
+                         measure_expert_buffers(placed, device, limits).total() +
+                         placed.devices[device]->memory_overhead().loading_bytes;
     return memory;
 }
 

@@ -41,8 +41,12 @@ Result<std::vector<Itinerary>> make_itineraries(const PlacedModel& placed, const
 // Of one device.
 struct Storage {
     int64_t weight_bytes = 0;
-    std::vector<int64_t> page_bytes;  // by group, over all layers
-    int64_t slot_bytes = 0;
+    struct Plane {
+        std::optional<int> group;  // none if it has slots for states
+        int64_t bytes;             // of one page or slot
+    };
+    std::vector<Plane> planes;
+    int64_t reserve_unit = 1;
     Traffic traffic;
 };
 
@@ -61,7 +65,7 @@ StepBuffers measure_step_buffers(const PlacedModel& placed, int device, std::spa
 
 struct WorkingMemory {
     int64_t workspace_bytes = 0;
-    int64_t total_bytes = 0;  // with the StepBuffers and the ExpertBuffers
+    int64_t total_bytes = 0;  // with the StepBuffers, the ExpertBuffers and the device's own for loading
 };
 
 // Fails if the device lacks a kernel for its part of the model.

@@ -165,6 +165,8 @@ TEST_F(Placing, TheEstimateIsWhatIsTaken) {
     model = with_experts(3);
     options.device = "watched0,watched1";
     options.placement = {.cpu_expert_layers = 1, .hot_experts = 0};
+    watch(1).reserve_unit = 2 << 20;
+    watch(1).loading_bytes = 1 << 20;
     const Sizing sizing = must(plan_deployment(must(trace_file(model.open(), {})), options)).sizing;
     const auto context = must(load(options.device, options.placement));
     append(*context, context->create_sequence(), random_tokens(7, 1));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/builtin.h"
+#include "base/numeric.h"
 #include "device/collective.h"
 #include "device/matrix_copier.h"
 #include "device/registry.h"
@@ -97,12 +98,13 @@ public:
         watch_.allocated_bytes += bytes;
         return cpu_->allocate(bytes);
     }
+    MemoryOverhead memory_overhead() const override { return {watch_.reserve_unit, watch_.loading_bytes}; }
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override {
-        watch_.reserved_bytes += bytes;
+        watch_.reserved_bytes += round_up(bytes, watch_.reserve_unit);
         return cpu_->reserve(bytes);
     }
     Result<std::unique_ptr<Buffer>> load(const TensorType& type, const SharedBytes& source) override {
-        watch_.loads++;
+        if (watch_.loads++ == 0) watch_.allocated_bytes += watch_.loading_bytes;
         watch_.loaded_bytes += std::ssize(source.bytes);
         return cpu_->load(type, source);
     }

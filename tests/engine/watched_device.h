@@ -8,6 +8,7 @@ namespace skiff::test {
 
 struct Watch {
     int64_t free_bytes = int64_t{1} << 30;
+    int64_t reserve_unit = 1, loading_bytes = 0;
     bool launches_fail = false;
     bool joins = false;  // its sums with the others are then left out of the counts below
     int64_t joint_sums = 0;

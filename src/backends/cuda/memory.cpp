@@ -96,13 +96,19 @@ Result<std::unique_ptr<Buffer>> allocate_pooled_buffer(const Gpu& gpu, int64_t b
     return std::make_unique<AllocatedBuffer>(gpu, address);
 }
 
-Result<std::unique_ptr<Buffer>> reserve_buffer(const Gpu& gpu, int64_t bytes) {
-    if (!gpu.attribute(Attribute::virtual_memory)) return allocate_buffer(gpu, bytes);
-    const Driver& cuda = gpu.enter();
+Result<int64_t> reserve_unit(const Gpu& gpu) {
+    if (!gpu.attribute(Attribute::virtual_memory)) return 1;
     const AllocationProperties properties = {.location = {.index = gpu.index()}};
     size_t granularity = 0;
-    SKIFF_TRY(gpu.check(cuda.granularity(&granularity, &properties, 0), "asking for its page size"));
-    const int64_t size = round_up(padded(bytes), static_cast<int64_t>(granularity));
+    SKIFF_TRY(gpu.check(gpu.enter().granularity(&granularity, &properties, 0), "asking for its page size"));
+    return static_cast<int64_t>(granularity);
+}
+
+Result<std::unique_ptr<Buffer>> reserve_buffer(const Gpu& gpu, int64_t bytes) {
+    if (!gpu.attribute(Attribute::virtual_memory)) return allocate_buffer(gpu, bytes);
+    SKIFF_ASSIGN(const int64_t granularity, reserve_unit(gpu));
+    const Driver& cuda = gpu.enter();
+    const int64_t size = round_up(padded(bytes), granularity);
     Address address = 0;
     SKIFF_TRY(gpu.check(cuda.reserve_addresses(&address, size, 0, 0, 0),
                         fmt::format("reserving addresses for {}", format_bytes(size))));

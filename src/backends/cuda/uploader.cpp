@@ -10,7 +10,7 @@
 namespace skiff::cuda {
 namespace {
 
-constexpr int64_t slot_bytes = 16 << 20, plain_rows_bytes = 48 << 20;
+constexpr int64_t slot_bytes = 16 << 20;
 
 // One core takes page faults and copies at a fraction of what the bus carries.
 void copy_in_parallel(std::byte* destination, const SharedBytes& source) {

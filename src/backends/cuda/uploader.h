@@ -9,6 +9,8 @@ namespace skiff::cuda {
 // Brings weights to the GPU in pieces, through pinned memory that is filled while the piece before travels.
 class Uploader {
 public:
+    static constexpr int64_t plain_rows_bytes = 48 << 20;  // of the GPU's memory
+
     static Result<std::unique_ptr<Uploader>> create(Gpu& gpu);
     ~Uploader();
 
