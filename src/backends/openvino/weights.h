@@ -1,7 +1,6 @@
 // Weights as OpenVINO's constants. Quantized ones stay compressed, and its plug-ins expand them inside their products.
 #pragma once
 
-#include <atomic>
 #include <optional>
 
 #include "backends/cpu/memory.h"
@@ -23,12 +22,9 @@ class Weights : public cpu::CpuBuffer {
 public:
     explicit Weights(std::unique_ptr<Buffer> memory)
         : CpuBuffer(cpu::address({memory.get()})), memory_(std::move(memory)) {}
-    uint64_t serial() const { return serial_; }
 
 private:
-    static inline std::atomic<uint64_t> last_serial_ = 0;
     std::unique_ptr<Buffer> memory_;
-    uint64_t serial_ = ++last_serial_;
 };
 
 // It differs for all constants that ever lie at one address.
