@@ -38,13 +38,13 @@ public:
     virtual Status finish() = 0;
 };
 
-// It must outlive its buffers, plans and streams.
 // What a device takes beyond the bytes that it is asked for.
 struct MemoryOverhead {
     int64_t reserve_unit = 1;   // a reserved buffer takes a multiple of this
     int64_t loading_bytes = 0;  // once, from the first load() on
 };
 
+// It must outlive its buffers, plans and streams.
 class Device {
 public:
     virtual ~Device() = default;
