@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <new>
 #include <system_error>
 
 #include "base/host.h"
@@ -98,6 +99,10 @@ void ThreadPool::run(int64_t count, Job job) {
     generation_.wake();
     work(0);
     while (const int32_t left = unfinished_.value.load()) unfinished_.wait_for_change(left);
+    if (out_of_memory_) {
+        out_of_memory_ = false;
+        throw std::bad_alloc();
+    }
 }
 
 // Whose items a thread takes at each step: its own, then those of its node, whose memory is near, then the rest.
@@ -115,8 +120,13 @@ void ThreadPool::work(int thread) {
     for (int step = 0; step < size(); step++) {
         Share& share = shares_[helped(thread, step)];
         for (ItemRun run = {}; share.claim(longest_.load(std::memory_order_relaxed), run);
-             done += static_cast<int32_t>(run.count))
-            job_.call_in_runs(run, thread);
+             done += static_cast<int32_t>(run.count)) {
+            try {
+                job_.call_in_runs(run, thread);
+            } catch (const std::bad_alloc&) {
+                out_of_memory_ = true;
+            }
+        }
     }
     if (done == 0) return;
     unfinished_.value -= done;

@@ -38,7 +38,8 @@ public:
     std::span<const int> node_ids() const { return node_ids_; }
 
     // Calls body(item, thread) for each item below `count`, and returns when all are done. No two calls of one loop
-    // run at once with the same `thread`, which is below size(). The body must not throw or use the pool.
+    // run at once with the same `thread`, which is below size(). The body must not use the pool, and may
+    // throw only std::bad_alloc. That reaches the caller once no call is running, and some items may be left undone.
     template <class Body>
     void for_each(int64_t count, const Body& body) {
         for_runs(count, 1, [&](ItemRun run, int thread) { body(run.first, thread); });
@@ -91,6 +92,7 @@ private:
     Job job_ = {};
     std::atomic<int64_t> longest_ = 1;  // the job's, for threads that hold no item yet
     std::atomic<bool> stopping_ = false;
+    std::atomic<bool> out_of_memory_ = false;  // in this loop
     std::vector<Share> shares_;
     std::vector<int> node_ids_;
     std::vector<std::thread> workers_;

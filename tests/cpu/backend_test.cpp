@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "backends/cpu/call.h"
 #include "base/files.h"
 #include "check/attention_problem.h"
 #include "check/judge.h"
@@ -64,6 +65,28 @@ TEST(CpuDevice, RepackedWeightsDoNotStayResidentInTheirFile) {
         const int64_t before = resident_file_bytes();
         const auto buffer = must(device->load(type, SharedBytes::in_file(file, 1, bytes)));
         EXPECT_LT(resident_file_bytes() - before, bytes / 4);
+    }
+}
+
+TEST(CpuDevice, RunningOutOfMemoryOnAnyThreadFailsOnlyThatLaunch) {
+    constexpr int64_t items = 64;
+    for (const int threads : {1, 3}) {
+        const auto device = must(cpu_backend().open(0, {.threads = threads}));
+        const auto stream = must(device->create_stream());
+        bool has_memory = false;
+        std::atomic<int64_t> done = 0;
+        Schedule schedule;
+        schedule.steps.emplace_back().kernel = make_kernel("greedy", [&](const Call& call) {
+            call.pool().for_each(items, [&](int64_t, int) {
+                if (!has_memory) throw std::bad_alloc();
+                done++;
+            });
+        });
+        const auto plan = must(device->instantiate(std::move(schedule)));
+        EXPECT_TRUE(fails_with(stream->launch(*plan, {}), "out of memory in the greedy kernel"));
+        has_memory = true;
+        EXPECT_TRUE(stream->launch(*plan, {}).ok());
+        EXPECT_EQ(done.load(), items);
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <new>
 
 #include "backends/cpu/call.h"
 
@@ -51,7 +52,12 @@ private:
 
     Status run(const Step& step, const Bindings& bindings) const {
         Status status;
-        (*std::any_cast<Task>(&step.kernel.body))(Call(step, bindings, pool_, status));
+        // A weight that stayed in its file takes memory as it is repacked.
+        try {
+            (*std::any_cast<Task>(&step.kernel.body))(Call(step, bindings, pool_, status));
+        } catch (const std::bad_alloc&) {
+            return fail("out of memory in the {} kernel", step.kernel.name);
+        }
         return status;
     }
 
