@@ -6,6 +6,7 @@
 #include "check/attention_problem.h"
 #include "check/judge.h"
 #include "check/run.h"
+#include "check/sparse_problem.h"
 #include "check/sweep.h"
 #include "formats/blocks.h"
 #include "support/every_target.h"
@@ -188,6 +189,20 @@ TEST_P(EveryTarget, LargeScoresOnQuantizedKeysStayAccurate) {
         Problem problem = attention_problem(setup, {{random_sequence(setup, 5, 200, random)}}, random);
         problem.tolerance = 1e-3;
         EXPECT_TRUE(passes(problem));
+    }
+}
+
+TEST_P(EveryTarget, SparseAttentionGivesNanOnlyForTheHeadWhoseQueryHasIt) {
+    constexpr int64_t heads = 2, size = 32;
+    for (const int32_t length : {5, 300}) {  // one split, and several
+        Random random("nan");
+        Problem problem = sparse_problem({Format::f16, {}, heads, 1, size, {0.3f, size}, 0, {{1, length}}}, random);
+        std::vector<float> queries(heads * size, 1);
+        queries[3] = NAN;
+        problem.launches[0].feeds[problem.graph.nodes()[0].inputs[op::SparseAttention::queries].id] =
+            SharedBytes::adopt(std::move(queries));
+        const std::vector<float> y = result(problem, 2);
+        for (int64_t i = 0; i < heads * size; i++) EXPECT_EQ(std::isnan(y[i]), i < size) << length << " " << i;
     }
 }
 

@@ -300,7 +300,8 @@ private:
             const std::span y(call.output() + (block.token * heads_ + block.first_head + head) * op_.value_size,
                               op_.value_size);
             std::ranges::fill(y, 0.0f);
-            if (highest == -INFINITY) continue;
+            // Maxima pass over NaN, so only the total tells a row of NaN from an empty one.
+            if (highest == -INFINITY) highest = 0;
             float total = std::exp(sink - highest);
             for (int64_t split = 0; split < block.splits; split++) {
                 const RunningSoftmax part = state(call, first_state + split);
@@ -308,6 +309,7 @@ private:
                 total += kept * part.totals[head];
                 for (int64_t i = 0; i < op_.value_size; i++) y[i] += kept * part.sums[i * padded + head];
             }
+            if (total == 0) continue;
             for (float& value : y) value /= total;
         }
     }
