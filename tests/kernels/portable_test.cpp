@@ -207,6 +207,17 @@ TEST(Portable, AnAxisPast32BitsIsAnError) {
         test::fails_with(build_portable(node_of(op::Sum{}, {{Format::f32, {size, 1}}}), {}, h100), "too large"));
 }
 
+TEST(Portable, ARowWhoseLoopWouldWrapIsAnError) {
+    constexpr int64_t widest = (int64_t{1} << 32) - 256;
+    for (const Op& op : {Op(op::Sum{}), Op(op::Maximum{}), Op(op::Norm{})}) {
+        const auto built = [&](int64_t width) {
+            return build_portable(node_of(op, {{Format::f32, {1, width}}}), {}, h100);
+        };
+        EXPECT_TRUE(built(widest).ok()) << op_name(op);
+        EXPECT_TRUE(test::fails_with(built(widest + 1), "too large")) << op_name(op);
+    }
+}
+
 TEST(Portable, BoundsOfOneKindShareTheirSource) {
     const Bounds short_prompt = {.tokens = 256, .page_entries = 16, .sequence_tokens = 256};
     const Bounds long_prompt = {.tokens = 2048, .sequences = 4, .page_entries = 4096, .sequence_tokens = 2048};

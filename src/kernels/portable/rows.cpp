@@ -12,6 +12,8 @@ int group_size_for(int64_t width) { return width > 1024 ? 256 : 64; }
 // The whole of a kernel with one workgroup for each row of `type`.
 PortableLaunch for_each_row(Launch& launch, const Job& job, const TensorType& type,
                             const std::function<void(Index)>& body) {
+    // A column's number would wrap on its step past the row's end, and the loop would never stop.
+    if (type.width() > (int64_t{1} << 32) - workgroup_size()) return {};
     const U32 row = workgroup_index();
     when(row < launch.real_size(row_axis(type)) * rows_per_index(type), [&] { body(row); });
     return launch.finish(row_axis(type).bound(job.bounds) * rows_per_index(type));
