@@ -79,9 +79,9 @@ public:
         for (const Launch& launch : problem_.launches) {
             SKIFF_TRY(feed(launch));
             if (repeats > 0) {
-                SKIFF_ASSIGN(run.times, time(*plan, repeats));
+                SKIFF_ASSIGN(run.times, time(*plan, launch, repeats));
             } else {
-                SKIFF_TRY(poison_results(*plan));
+                SKIFF_TRY(poison_results(*plan, launch));
                 SKIFF_TRY(stream_->launch(*plan, bindings_));
             }
             SKIFF_TRY(read_results(*plan, launch));
@@ -168,12 +168,16 @@ private:
         return stream_->write(bindings_.counts, std::as_bytes(std::span(launch.counts)));
     }
 
-    Status poison_results(const Plan& plan) {
+    Status poison_results(const Plan& plan, const Launch& launch) {
         SKIFF_TRY(stream_->fill(bindings_.workspace, poison, plan.schedule().workspace_bytes + guard_bytes));
         read_outputs_.resize(graph_.outputs().size());
         for (size_t i = 0; i < read_outputs_.size(); i++) {
-            read_outputs_[i].resize(size_of(graph_.outputs()[i].type) + guard_bytes);
+            const TensorType& type = graph_.outputs()[i].type;
+            read_outputs_[i].resize(size_of(type) + guard_bytes);
             SKIFF_TRY(stream_->fill(bindings_.outputs[i], poison, std::ssize(read_outputs_[i])));
+            const int64_t elements = real_rows(type, launch.counts) * type.inner_elements();
+            if (type.format == Format::i32 && elements > 0)
+                SKIFF_TRY(stream_->fill(bindings_.outputs[i], integer_poison, stored_bytes(Format::i32, elements)));
         }
         return {};
     }
@@ -191,12 +195,12 @@ private:
         return launches;
     }
 
-    Result<std::vector<StepTime>> time(Plan& plan, int repeats) {
+    Result<std::vector<StepTime>> time(Plan& plan, const Launch& launch, int repeats) {
         SKIFF_ASSIGN(const std::vector<LaunchTime> launches, time_launches(plan, repeats));
         const std::vector<Step>& steps = plan.schedule().steps;
         std::vector<std::vector<double>> samples(steps.size());
         for (int repeat = 0; repeat < repeats; repeat++) {
-            SKIFF_TRY(poison_results(plan));
+            SKIFF_TRY(poison_results(plan, launch));
             SKIFF_ASSIGN(const std::vector<double> seconds, stream_->profile(plan, bindings_));
             for (size_t i = 0; i < steps.size(); i++) samples[i].push_back(seconds[i]);
         }

@@ -11,6 +11,8 @@ namespace skiff::checks {
 
 // All ones is NaN in every float format, and -1 as an index.
 constexpr std::byte poison{0xff};
+// For the real rows of an integer output, where -1 may be the right result.
+constexpr std::byte integer_poison{0x80};
 
 struct StepTime {
     std::string_view op;

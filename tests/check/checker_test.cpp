@@ -95,6 +95,20 @@ void expect_mistake_caught(std::string_view filter, const std::function<void(Kin
     expect_caught(device, filter);
 }
 
+TEST(Checker, CatchesAnIndexerThatLeavesOutATrailingEntry) {
+    FaultyDevice device;
+    device.launcher = [](Stream& stream, Plan& plan, const Bindings& bindings) -> Status {
+        if (bindings.outputs.empty()) return stream.launch(plan, bindings);  // it fills the cache
+        // The last of five entries of the third token, which sees three keys.
+        const BufferRef entry = bindings.outputs[op::Indexer::entries] + stored_bytes(Format::i32, 14);
+        std::array<std::byte, sizeof(int32_t)> before = {};
+        SKIFF_TRY(stream.read(before, entry));
+        SKIFF_TRY(stream.launch(plan, bindings));
+        return stream.write(entry, before);
+    };
+    expect_caught(device, "indexer/f16/6x24/k5/n40", "not -1");
+}
+
 TEST(Checker, CatchesSmallMistakesInOps) {
     using op::Attention;
     expect_mistake_caught<op::Rope>("rope/", [](op::Rope& rope) { rope.magnitude *= 1.0001f; });
