@@ -1,6 +1,9 @@
 #include "kernels/portable_device.h"
 
+#include <fmt/ranges.h>
+
 #include <unistd.h>
+#include "base/strings.h"
 
 #include <algorithm>
 #include <chrono>
@@ -97,6 +100,18 @@ Status for_each_launch(const Schedule& schedule, const KernelOf& kernel_of,
     });
     for (const Status& outcome : outcomes) SKIFF_TRY(outcome);
     return {};
+}
+
+Result<std::set<std::string>> unwanted_features(const char* variable, std::initializer_list<std::string_view> known) {
+    const std::string list = to_lower_ascii(environment(variable).value_or(""));
+    std::set<std::string> names;
+    for (const std::string_view name : split(list, ',')) {
+        if (name.empty()) continue;
+        if (std::ranges::count(known, name) == 0)
+            return fail("{} has '{}': choose from {}", variable, printable(name), fmt::join(known, ", "));
+        names.emplace(name);
+    }
+    return names;
 }
 
 }  // namespace skiff

@@ -1,6 +1,8 @@
 // What the host layers of the back ends that run only the portable kernels share.
 #pragma once
 
+#include <set>
+
 #include <functional>
 #include <map>
 #include <mutex>
@@ -70,5 +72,8 @@ private:
     std::mutex mutex_;
     std::map<std::string, Entry> entries_;
 };
+
+// The features that an environment variable lists, between commas and in either case. Fails for one not in `known`.
+Result<std::set<std::string>> unwanted_features(const char* variable, std::initializer_list<std::string_view> known);
 
 }  // namespace skiff

@@ -88,7 +88,7 @@ def test_hip_describes_its_gpu(env):
 
     assert line(MOCK_GPU_ARCH="gfx90a:xnack-") == "Checking Mock GPU (gfx90a, waves of 64, matrices; HIP 7.0.1)"
     assert "(gfx1100, waves of 32;" in line(SKIFF_HIP_WITHOUT="matrices")
-    assert "the only value" in refusal(*SMALL, env={**env, "SKIFF_HIP_WITHOUT": "dot"})
+    assert "choose from matrices" in refusal(*SMALL, env={**env, "SKIFF_HIP_WITHOUT": "dot"})
     assert "finds no GPU" in refusal(*SMALL, env={**env, "MOCK_GPU_FAIL": "count 100"})
 
 

@@ -102,13 +102,11 @@ Result<int> count_devices() {
 }
 
 Result<std::unique_ptr<Device>> open_gpu(int index, const DeviceOptions& options) {
-    const std::string without = to_lower_ascii(environment("SKIFF_HIP_WITHOUT").value_or(""));
-    if (!without.empty() && without != "matrices")
-        return fail("SKIFF_HIP_WITHOUT is '{}': the only value is 'matrices'", printable(without));
+    SKIFF_ASSIGN(const auto without, unwanted_features("SKIFF_HIP_WITHOUT", {"matrices"}));
     SKIFF_TRY(compiler());
     SKIFF_ASSIGN(const Properties properties, properties_of(index));
     HipFeatures features = hip_features(properties.architecture);
-    if (!without.empty()) features.matrices = HipFeatures::no_matrices;
+    if (without.contains("matrices")) features.matrices = HipFeatures::no_matrices;
     if (properties.wave_size != features.wave_size)
         return fail("{} has waves of {}, and Skiff expects {}", printable(properties.architecture),
                     properties.wave_size, features.wave_size);

@@ -4,6 +4,7 @@
 
 #include "base/shared_library.h"
 #include "base/strings.h"
+#include "kernels/portable_device.h"
 
 namespace skiff::opencl {
 
@@ -90,9 +91,7 @@ Status check(cl_int result, std::string_view doing) {
 bool is_software(cl_device_id device) { return value_of<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU; }
 
 Result<Capabilities> capabilities_of(cl_device_id device) {
-    const std::string without = to_lower_ascii(environment("SKIFF_OPENCL_WITHOUT").value_or(""));
-    if (!without.empty() && without != "subgroups")
-        return fail("SKIFF_OPENCL_WITHOUT is '{}': the only value is 'subgroups'", printable(without));
+    SKIFF_ASSIGN(const auto without, unwanted_features("SKIFF_OPENCL_WITHOUT", {"subgroups"}));
     const auto text = [&](cl_device_info name) { return text_of(cl.GetDeviceInfo, device, name); };
     const auto bytes = [&](cl_device_info name) { return static_cast<int64_t>(value_of<cl_ulong>(device, name)); };
     Capabilities found = {
@@ -116,7 +115,7 @@ Result<Capabilities> capabilities_of(cl_device_id device) {
     // Optimizing, PoCL 3.1 runs the wrong invocations of branches that hold barriers.
     if (to_lower_ascii(text(CL_DEVICE_VERSION)).find("pocl") != std::string::npos)
         found.build_options += " -cl-opt-disable";
-    if (without.empty()) choose_subgroups(found);
+    if (!without.contains("subgroups")) choose_subgroups(found);
     return found;
 }
 

@@ -151,15 +151,13 @@ bool imitates_gpu(int index) {
 }
 
 Result<std::unique_ptr<Device>> open_gpu(int index, const DeviceOptions& options) {
-    const std::string without = to_lower_ascii(environment("SKIFF_SYCL_WITHOUT").value_or(""));
-    if (!without.empty() && without != "matrices")
-        return fail("SKIFF_SYCL_WITHOUT is '{}': the only value is 'matrices'", printable(without));
+    SKIFF_ASSIGN(const auto without, unwanted_features("SKIFF_SYCL_WITHOUT", {"matrices"}));
     SKIFF_ASSIGN(const DeviceInfo info, describe(index));
     const GpuTraits traits = {.subgroup_size = sycl_plugin::subgroup_size,
                               .compute_units = info.compute_units,
                               .workgroup_memory_bytes = info.workgroup_memory_bytes,
                               .matrix_tiles = false,
-                              .row_dot_lanes = without.empty() ? info.dpas_lanes : 0};
+                              .row_dot_lanes = without.contains("matrices") ? 0 : info.dpas_lanes};
     Context* context = nullptr;
     SKIFF_TRY(check((*plugin())->open(index, &context), fmt::format("opening {}", info.name)));
     return std::make_unique<SyclDevice>(with_options(traits, options), info, std::unique_ptr<Context>(context));

@@ -1,9 +1,8 @@
 #include "backends/vulkan/capabilities.h"
 
 #include <algorithm>
-#include <sstream>
 
-#include "base/strings.h"
+#include "kernels/portable_device.h"
 
 namespace skiff::vulkan {
 namespace {
@@ -16,21 +15,13 @@ struct Wanted {
 };
 
 Result<Wanted> wanted_features() {
-    Wanted wanted;
-    std::istringstream names(to_lower_ascii(environment("SKIFF_VULKAN_WITHOUT").value_or("")));
-    for (std::string name; std::getline(names, name, ',');) {
-        bool* const feature = name == "matrices"    ? &wanted.matrices
-                              : name == "dot"       ? &wanted.dot
-                              : name == "f16"       ? &wanted.f16
-                              : name == "subgroups" ? &wanted.subgroups
-                              : name == "sparse"    ? &wanted.sparse
-                                                    : nullptr;
-        if (!feature)
-            return fail("SKIFF_VULKAN_WITHOUT has '{}': choose from matrices, dot, f16, subgroups and sparse",
-                        printable(name));
-        *feature = false;
-    }
-    return wanted;
+    SKIFF_ASSIGN(const auto without,
+                 unwanted_features("SKIFF_VULKAN_WITHOUT", {"matrices", "dot", "f16", "subgroups", "sparse"}));
+    return Wanted{.matrices = !without.contains("matrices"),
+                  .dot = !without.contains("dot"),
+                  .f16 = !without.contains("f16"),
+                  .subgroups = !without.contains("subgroups"),
+                  .sparse = !without.contains("sparse")};
 }
 
 template <class Head, class Link>

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <sstream>
 
 #include "backends/webgpu/plan.h"
 #include "backends/webgpu/transfers.h"
-#include "base/strings.h"
 
 namespace skiff {
 namespace webgpu {
@@ -107,15 +105,9 @@ private:
 };
 
 Status leave_out_unwanted(Adapter& adapter) {
-    std::istringstream names(to_lower_ascii(environment("SKIFF_WEBGPU_WITHOUT").value_or("")));
-    for (std::string name; std::getline(names, name, ',');) {
-        if (name == "subgroups")
-            adapter.least_subgroup_size = 1;
-        else if (name == "dot")
-            adapter.features.native.integer_dot = false;
-        else
-            return fail("SKIFF_WEBGPU_WITHOUT has '{}': choose from dot and subgroups", printable(name));
-    }
+    SKIFF_ASSIGN(const auto without, unwanted_features("SKIFF_WEBGPU_WITHOUT", {"dot", "subgroups"}));
+    if (without.contains("subgroups")) adapter.least_subgroup_size = 1;
+    if (without.contains("dot")) adapter.features.native.integer_dot = false;
     return {};
 }
 
