@@ -26,13 +26,18 @@ std::string print_wgmma(std::string_view name, std::string_view parameters, int 
 
 }  // namespace
 
-Launch printed_launch(const PortableLaunch& portable, std::string source) {
-    return {.source = std::move(source),
-            .entry = "skiff_" + portable.program->name,
-            .blocks = {portable.workgroups[0], portable.workgroups[1], portable.workgroups[2]},
-            .threads = portable.program->workgroup_size,
-            .parameters = {portable.arguments.begin(), portable.arguments.end()},
-            .may_start_early = false};
+std::vector<Launch> printed_launches(const PortableKernel& kernel,
+                                     const std::function<std::string(const kl::Program&)>& print) {
+    std::vector<Launch> launches;
+    launches.reserve(kernel.launches.size());
+    for (const PortableLaunch& portable : kernel.launches)
+        launches.push_back({.source = print(*portable.program),
+                            .entry = "skiff_" + portable.program->name,
+                            .blocks = {portable.workgroups[0], portable.workgroups[1], portable.workgroups[2]},
+                            .threads = portable.program->workgroup_size,
+                            .parameters = {portable.arguments.begin(), portable.arguments.end()},
+                            .may_start_early = false});
+    return launches;
 }
 
 std::string float_literal(float value) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -42,8 +43,9 @@ struct Launch {
     std::vector<int> read_early;
 };
 
-// `source` is the program as print_cuda() or print_hip() gives it.
-Launch printed_launch(const PortableLaunch& portable, std::string source);
+// `print` gives a program's source, as print_cuda() or print_hip() does.
+std::vector<Launch> printed_launches(const PortableKernel& kernel,
+                                     const std::function<std::string(const kl::Program&)>& print);
 
 // The text of a hand-written kernel: the constants that it asks of the host, then its file.
 class Source {

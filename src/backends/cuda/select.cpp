@@ -49,11 +49,7 @@ std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, cons
 Result<std::vector<Launch>> launches_of(const Step& step, const Bounds& bounds, const Target& target) {
     if (const auto* tuned = std::any_cast<std::vector<Launch>>(&step.kernel.body)) return *tuned;
     SKIFF_ASSIGN(const PortableKernel kernel, build_portable(step.node, bounds, traits_of(target)));
-    std::vector<Launch> launches;
-    launches.reserve(kernel.launches.size());
-    for (const PortableLaunch& portable : kernel.launches)
-        launches.push_back(printed_launch(portable, print_cuda(*portable.program).source));
-    return launches;
+    return printed_launches(kernel, [](const kl::Program& program) { return print_cuda(program).source; });
 }
 
 }  // namespace skiff::cuda

@@ -77,11 +77,8 @@ private:
     Result<std::unique_ptr<Plan>> compile(Schedule schedule, const KernelOf& kernel_of) override {
         return cuda::make_plan(*gpu_, std::move(schedule), [&](const Step& step) -> Result<std::vector<cuda::Launch>> {
             SKIFF_ASSIGN(const PortableKernel kernel, kernel_of(step));
-            std::vector<cuda::Launch> launches;
-            launches.reserve(kernel.launches.size());
-            for (const PortableLaunch& launch : kernel.launches)
-                launches.push_back(cuda::printed_launch(launch, print_hip(*launch.program, features_)));
-            return launches;
+            return cuda::printed_launches(kernel,
+                                          [&](const kl::Program& program) { return print_hip(program, features_); });
         });
     }
 
