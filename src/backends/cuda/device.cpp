@@ -43,8 +43,7 @@ Result<double> read_bandwidth(Gpu& gpu) {
 
 class CudaDevice : public Device, public Joinable, public MatrixCopier {
 public:
-    CudaDevice(std::unique_ptr<NvidiaGpu> gpu, int64_t reserve_unit)
-        : gpu_(std::move(gpu)), reserve_unit_(reserve_unit), tiles_(*gpu_) {}
+    explicit CudaDevice(std::unique_ptr<NvidiaGpu> gpu) : gpu_(std::move(gpu)), tiles_(*gpu_) {}
 
     std::string description() const override {
         const Target& target = gpu_->target();
@@ -53,7 +52,7 @@ public:
         return fmt::format("{} (sm_{}{})", gpu_->name(), target.architecture, forced);
     }
     int64_t free_memory() const override { return gpu_->free_memory(); }
-    MemoryOverhead memory_overhead() const override { return {reserve_unit_, Uploader::plain_rows_bytes}; }
+    MemoryOverhead memory_overhead() const override { return {gpu_->reserve_unit(), Uploader::plain_rows_bytes}; }
     Result<double> measure_read_bandwidth() override { return read_bandwidth(*gpu_); }
     int64_t preferred_micro_batch() const override { return 2048; }
 
@@ -121,7 +120,6 @@ public:
 
 private:
     std::unique_ptr<NvidiaGpu> gpu_;
-    int64_t reserve_unit_;
     TileCopier tiles_;
     std::unique_ptr<Uploader> uploader_;
 };
@@ -136,8 +134,7 @@ Result<int> count_devices() {
 
 Result<std::unique_ptr<Device>> open_gpu(int index, const DeviceOptions& options) {
     SKIFF_ASSIGN(std::unique_ptr<NvidiaGpu> gpu, NvidiaGpu::open(index, options));
-    SKIFF_ASSIGN(const int64_t unit, reserve_unit(*gpu));
-    return std::make_unique<CudaDevice>(std::move(gpu), unit);
+    return std::make_unique<CudaDevice>(std::move(gpu));
 }
 
 }  // namespace

@@ -44,7 +44,15 @@ Status Gpu::read_name() {
 }
 
 // It is kept for the life of the process: setting a context up again takes a good part of a second.
-Status Gpu::open_context() { return check(driver_.retain_context(&context_, index_), "opening the GPU"); }
+Status Gpu::open_context() {
+    SKIFF_TRY(check(driver_.retain_context(&context_, index_), "opening the GPU"));
+    if (!attribute(Attribute::virtual_memory)) return {};
+    const AllocationProperties properties = {.location = {.index = index_}};
+    size_t granularity = 0;
+    SKIFF_TRY(check(enter().granularity(&granularity, &properties, 0), "asking for its page size"));
+    reserve_unit_ = static_cast<int64_t>(granularity);
+    return {};
+}
 
 Gpu::~Gpu() { enter(); }
 

@@ -24,6 +24,7 @@ public:
     const std::string& name() const { return name_; }
     int attribute(Attribute which) const;
     int64_t free_memory() const;
+    int64_t reserve_unit() const { return reserve_unit_; }  // a reserved buffer takes a multiple of this
 
     // One function for each launch. Those that are neither loaded nor on disk are compiled side by side.
     Result<std::vector<Handle>> functions(std::span<const Launch> launches);
@@ -51,6 +52,7 @@ private:
     int index_;
     Handle context_ = nullptr;
     std::string name_;
+    int64_t reserve_unit_ = 1;
     std::map<std::string, Loaded> loaded_;  // by source
 };
 

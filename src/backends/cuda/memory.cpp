@@ -32,8 +32,7 @@ public:
 // Addresses, with memory mapped behind them as it is committed.
 class GrowingBuffer : public GpuBuffer {
 public:
-    GrowingBuffer(const Gpu& owner, Address start, int64_t size, int64_t granularity)
-        : GpuBuffer(owner, start), size_(size), granularity_(granularity) {}
+    GrowingBuffer(const Gpu& owner, Address start, int64_t size) : GpuBuffer(owner, start), size_(size) {}
 
     ~GrowingBuffer() override {
         const Driver& cuda = gpu.enter();
@@ -43,7 +42,7 @@ public:
 
     Status commit(int64_t bytes) override {
         SKIFF_ASSERT(bytes <= size_);
-        const int64_t begin = ends_.back(), added = round_up(bytes, granularity_) - begin;
+        const int64_t begin = ends_.back(), added = round_up(bytes, gpu.reserve_unit()) - begin;
         if (added <= 0) return {};
         const Driver& cuda = gpu.enter();
         const AllocationProperties properties = {.location = {.index = gpu.index()}};
@@ -62,7 +61,7 @@ public:
     }
 
 private:
-    int64_t size_, granularity_;
+    int64_t size_;
     std::vector<int64_t> ends_ = {0};  // of the mappings
 };
 
@@ -96,23 +95,14 @@ Result<std::unique_ptr<Buffer>> allocate_pooled_buffer(const Gpu& gpu, int64_t b
     return std::make_unique<AllocatedBuffer>(gpu, address);
 }
 
-Result<int64_t> reserve_unit(const Gpu& gpu) {
-    if (!gpu.attribute(Attribute::virtual_memory)) return 1;
-    const AllocationProperties properties = {.location = {.index = gpu.index()}};
-    size_t granularity = 0;
-    SKIFF_TRY(gpu.check(gpu.enter().granularity(&granularity, &properties, 0), "asking for its page size"));
-    return static_cast<int64_t>(granularity);
-}
-
 Result<std::unique_ptr<Buffer>> reserve_buffer(const Gpu& gpu, int64_t bytes) {
     if (!gpu.attribute(Attribute::virtual_memory)) return allocate_buffer(gpu, bytes);
-    SKIFF_ASSIGN(const int64_t granularity, reserve_unit(gpu));
     const Driver& cuda = gpu.enter();
-    const int64_t size = round_up(padded(bytes), granularity);
+    const int64_t size = round_up(padded(bytes), gpu.reserve_unit());
     Address address = 0;
     SKIFF_TRY(gpu.check(cuda.reserve_addresses(&address, size, 0, 0, 0),
                         fmt::format("reserving addresses for {}", format_bytes(size))));
-    return std::make_unique<GrowingBuffer>(gpu, address, size, granularity);
+    return std::make_unique<GrowingBuffer>(gpu, address, size);
 }
 
 Result<std::unique_ptr<HostBuffer>> allocate_pinned(const Gpu& gpu, int64_t bytes) {

@@ -10,7 +10,6 @@ Result<std::unique_ptr<Buffer>> allocate_buffer(const Gpu& gpu, int64_t bytes);
 // For the many tensors of a model, which separate allocations would each round up to 2 MiB. It is usable on `stream`
 // at once, and elsewhere when that has finished.
 Result<std::unique_ptr<Buffer>> allocate_pooled_buffer(const Gpu& gpu, int64_t bytes, Handle stream);
-Result<int64_t> reserve_unit(const Gpu& gpu);
 Result<std::unique_ptr<Buffer>> reserve_buffer(const Gpu& gpu, int64_t bytes);
 Result<std::unique_ptr<HostBuffer>> allocate_pinned(const Gpu& gpu, int64_t bytes);
 
