@@ -30,6 +30,9 @@ struct Extent {
 };
 Extent locate(const Argument& argument, const Step& step, const Bounds& bounds, const Bindings& bindings);
 
+// The most workgroups along an axis: CUDA's for y and z, and that of other APIs for x too.
+constexpr int64_t max_grid_side = 65535;
+
 struct PortableLaunch {
     std::shared_ptr<const kl::Program> program;
     std::array<uint32_t, 3> workgroups;

@@ -28,8 +28,6 @@ inline Parameter take_scratch(int64_t& end, int64_t bytes) {
 inline Parameter counts() { return Argument{Argument::counts}; }
 inline Parameter number(int64_t value) { return static_cast<uint64_t>(value); }
 
-constexpr int64_t max_grid_height = 65535;  // of Launch::blocks[1]
-
 struct Launch {
     std::string source;
     std::string entry;

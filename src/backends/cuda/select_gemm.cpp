@@ -28,7 +28,7 @@ std::optional<GemmShape> fit(const Product& product, const Target& target, int64
     // Each expert may end in a block that it does not fill.
     shape.token_blocks = ceil_div(pairs_of(product), block_tokens) + most_experts_used(product);
     shape.row_blocks = product.blocks(warps * warp_tiles / product.matrices_per_output());
-    if ((product.experts ? shape.token_blocks : shape.row_blocks) > max_grid_height) return std::nullopt;
+    if ((product.experts ? shape.token_blocks : shape.row_blocks) > max_grid_side) return std::nullopt;
     const int64_t token_stage = block_tokens * shape.chunk_steps * 32 + 16;
     const int64_t weight_stage = warps * (warp_tiles * product.unit_bytes() + 8);
     // Narrow blocks wait for weights and for the tensor cores' latency, which a second block hides.

@@ -36,7 +36,7 @@ std::optional<Kernel> select_route(const Node& node, const Bounds& bounds) {
     source.count("token_count", x.type.shape[0]).set("EXPERTS", experts).set("THREADS", threads);
     std::vector<Launch> launches;
     if (router) launches.push_back(logits_launch(node, source, tokens, experts));
-    if (router && launches[0].blocks[1] > max_grid_height) return std::nullopt;
+    if (router && launches[0].blocks[1] > max_grid_side) return std::nullopt;
 
     source.set("USED", route.used)
         .set("SCORING", route.scoring)

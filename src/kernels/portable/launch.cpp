@@ -12,10 +12,9 @@ U32 Launch::real_size(const Dim& dim) {
 }
 
 PortableLaunch Launch::finish(int64_t workgroups, int layers) {
-    constexpr int64_t axis_limit = 65535;  // CUDA's for y and z, and that of other APIs for x too
     workgroups = std::max<int64_t>(workgroups, 1);
-    const int64_t y = ceil_div(workgroups, axis_limit), x = ceil_div(workgroups, y);
-    if (y > axis_limit || layers > axis_limit || recording_.has_overflowed()) return {};
+    const int64_t y = ceil_div(workgroups, max_grid_side), x = ceil_div(workgroups, y);
+    if (y > max_grid_side || layers > max_grid_side || recording_.has_overflowed()) return {};
     return {std::make_shared<const Program>(recording_.finish()),
             {static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(layers)},
             std::move(arguments_)};
