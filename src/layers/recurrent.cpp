@@ -150,9 +150,9 @@ RecurrentSettings read_recurrent(ModelBuilder& model) {
                                         .heads = model.size("ssm.time_step_rank"),
                                         .groups = model.count("ssm.group_count", 0) ? model.size("ssm.group_count") : 1,
                                         .epsilon = model.number("attention.layer_norm_rms_epsilon")};
-    if (settings.taps < 2 || settings.taps > op::CausalConv::max_taps)
-        model.set_error(fail("{} is {}, which is not from 2 to {}", model.full_key("ssm.conv_kernel"), settings.taps,
-                             op::CausalConv::max_taps));
+    if (const Status taps = check_range(model.full_key("ssm.conv_kernel"), settings.taps, 2, op::CausalConv::max_taps);
+        !taps)
+        model.set_error(taps.error());
     return settings;
 }
 
