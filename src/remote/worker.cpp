@@ -11,8 +11,6 @@
 namespace skiff::remote {
 namespace {
 
-constexpr size_t max_visits = 256;
-
 std::string join_address(const std::string& host, int port) {
     return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
@@ -77,30 +75,10 @@ bool Worker::is_on_loopback() const {
 
 void Worker::attend(std::chrono::milliseconds time) {
     std::unique_ptr<Link> link = listener_->accept(time);
-    visits_.remove_if([](const Visit& visit) { return visit.is_over.load(); });
+    visits_.forget_ended();
     if (!link) return;
-    if (visits_.size() == max_visits) {
-        log_message(LogLevel::warning, "{} is turned away: there are {} clients already", link->peer(), max_visits);
-        return;
-    }
-    Visit& visit = visits_.emplace_back();
-    // The standard library throws when memory or threads run out, which should cost only this client its session.
-    const auto host = [this, &visit](std::unique_ptr<Link> guest) {
-        const std::string peer = guest->peer();
-        try {
-            if (const Status served = serve(std::move(guest)); !served)
-                log_message(LogLevel::warning, "the client at {}: {}", peer, served.error().message);
-        } catch (const std::exception& error) {
-            log_message(LogLevel::warning, "the client at {}: {}", peer, error.what());
-        }
-        visit.is_over = true;
-    };
-    try {
-        visit.thread = std::jthread(host, std::move(link));
-    } catch (const std::system_error& error) {
-        log_message(LogLevel::warning, "no thread for a client: {}", error.what());
-        visits_.pop_back();
-    }
+    const std::string peer = link->peer();
+    visits_.admit(peer, [this, guest = std::move(link)]() mutable { return serve(std::move(guest)); });
 }
 
 Status Worker::serve(std::unique_ptr<Link> link) {

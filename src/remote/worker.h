@@ -1,11 +1,8 @@
 // Lends this machine's devices to clients.
 #pragma once
 
-#include <atomic>
-#include <list>
-#include <thread>
-
 #include "remote/link.h"
+#include "remote/visits.h"
 #include "remote/weight_store.h"
 
 namespace skiff::remote {
@@ -37,18 +34,13 @@ public:
     void attend(std::chrono::milliseconds time);
 
 private:
-    struct Visit {
-        std::atomic<bool> is_over = false;
-        std::jthread thread;
-    };
-
     explicit Worker(WorkerOptions options);
     Status serve(std::unique_ptr<Link> link);
 
     WorkerOptions options_;
     WeightStore store_;
     std::unique_ptr<Listener> listener_;
-    std::list<Visit> visits_;
+    Visits visits_;
 };
 
 }  // namespace skiff::remote
