@@ -1,14 +1,13 @@
 #include "kernels/portable_device.h"
 
 #include <fmt/ranges.h>
-
 #include <unistd.h>
-#include "base/strings.h"
 
 #include <algorithm>
 #include <chrono>
 
 #include "base/host.h"
+#include "base/strings.h"
 #include "base/thread_pool.h"
 #include "kernels/program.h"
 

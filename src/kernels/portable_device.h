@@ -1,11 +1,10 @@
 // What the host layers of the back ends that run only the portable kernels share.
 #pragma once
 
-#include <set>
-
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "device/matrix_copier.h"
 #include "device/registry.h"
