@@ -125,7 +125,10 @@ void add_windowed_products(SweepBuilder& sweep) {
     add_f16_convolution(sweep, full, "f16/padded", 3, 32, {{{1, 2, 1, 4}, {6, 5, 1, 7}}, 16});
     add_f16_convolution(sweep, full, "f16/25_taps", 3, 32, {{{11, 5, 3}, {9, 5, 1, 2}}, 24});
     add_f16_convolution(sweep, full, "f16/many_places", 9, 32, {{{56, 3, 1, 1}, {56, 2}}, 16});
-    // On an H100 these refill their rings in blocks of 128 and of 256 places.
+    // On an H100 these have blocks of every kind: of 64 and of 128 filters, small and large, and two that pair up.
+    add_f16_convolution(sweep, full, "f16/32_strided", 32, 65, {{{56, 3, 2, 1}, {56, 3, 2, 1}}, 50});
+    add_f16_convolution(sweep, full, "f16/16_large", 16, 32, {{{56, 3, 1, 1}, {56, 3, 1, 1}}, 50});
+    add_f16_convolution(sweep, full, "f16/tiny_images", 700, 32, {{{1, 1}, {2, 2}}, 40});
     add_f16_convolution(sweep, full, "f16/8_images", 8, 65, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 100});
     add_f16_convolution(sweep, full, "f16/21_images", 21, 65, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 56});
     add_array_op(sweep, quick, "computed/301x37/t400", op::MatMul{}, {between({400, 37}), between({301, 37})});

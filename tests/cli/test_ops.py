@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
+import op_formulas as formulas
 import skiff
 from built_library import needs_plain_build
 from harness import ROOT, usable_devices
@@ -70,6 +71,23 @@ def test_gradients(case, evaluator):
         slopes = np.array([(moved(index, place, 1e-6) - moved(index, place, -1e-6)) / 2e-6 for place in places])
         assert gradient.shape == inputs[index].shape
         assert_close(np.array([gradient.numpy()[place] for place in places]), slopes, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convolution_with_f16_filters(seed, evaluator):
+    """Small whole numbers make every sum exact. One pixel is infinite, and may spoil only its own windows."""
+    random = np.random.default_rng(seed)
+    taps, stride, dilation, padding = (random.integers(*bounds, 2) for bounds in ((1, 4), (1, 4), (1, 3), (0, 3)))
+    options = {"stride": stride.tolist(), "dilation": dilation.tolist(), "padding": padding.tolist()}
+    channels, filters, images = random.integers((16, 32, 1), (40, 80, 4))
+    x = np.float64(random.integers(-8, 9, (images, channels, *random.integers(5, (9, 40)))))
+    weight = np.float64(random.integers(1, 5, (filters, channels, *taps)))
+    x[0, 0, 0, 0] = np.inf
+    (result,) = evaluator.evaluate(ops.conv(np.float32(x), skiff.tensor(np.float16(weight)), **options))
+    expected = formulas.conv(x, weight, **options)
+    finite = np.isfinite(expected)
+    assert (np.isfinite(result.numpy()) == finite).all()
+    assert (result.numpy()[finite] == expected[finite]).all()
 
 
 def test_every_op_has_a_case_a_wrapper_and_a_row():

@@ -224,14 +224,15 @@ TEST_F(Compiling, Experts) {
 
 TEST_F(Compiling, Convolutions) {
     const Target target = target_of(90);
-    for (const op::Convolution& op :
-         {op::Convolution{{{14, 3, 1, 1}, {14, 3, 1, 1}}, 256}, {{{9, 3, 2}, {900, 1}}, 35}}) {
+    for (const op::Convolution& op : {op::Convolution{{{56, 3, 2, 1}, {56, 3, 2, 1}}, 128},
+                                      {{{14, 3, 2, 1}, {14, 3, 2, 1}}, 512},
+                                      {{{9, 3, 2}, {900, 1}}, 35}}) {
         Graph graph;
         graph.add_output(graph.apply(op, {graph.input("x", {Format::f32, {32, op.image_elements()}}),
                                           graph.input("filters", {Format::f16, {256, op.terms()}})}));
         const Schedule schedule = must(make_schedule(PlanningDevice(target), graph, {}));
         const std::vector<Launch> launches = must(launches_of(schedule.steps[0], {}, target));
-        EXPECT_EQ(entries(launches), "stage_convolution stage_convolution convolve");
+        EXPECT_EQ(entries(launches), "arrange_filters convolve");
         compile_all(launches, target);
     }
 }

@@ -1,4 +1,4 @@
-// Sizes stage_convolution.cu and convolve.cu.
+// Sizes arrange_filters.cu and convolve.cu.
 #include <algorithm>
 
 #include "backends/cuda/select.h"
@@ -9,7 +9,7 @@ namespace {
 
 using op::Convolution;
 
-constexpr int64_t block_filters = 64, cell_bytes = 16;
+constexpr int64_t group_filters = 64, cell_bytes = 16, group_threads = 128;
 
 // An axis of the planes of convolution_cells.cuh.
 struct CellAxis : Convolution::Axis {
@@ -31,7 +31,7 @@ struct CellAxis : Convolution::Axis {
 struct CellSizes {
     CellAxis down, across;
     int64_t images, channels, filters;
-    int64_t block_cells;
+    int64_t groups, block_cells;
 
     int64_t taps() const { return down.taps * across.taps; }
     int64_t phases() const { return down.phases() * across.phases(); }
@@ -40,79 +40,90 @@ struct CellSizes {
     int64_t chunk_octets() const { return taps() == 1 ? 8 : 2; }
     int64_t octets() const { return round_up(ceil_div(channels, 8), chunk_octets()); }
 
-    int64_t filter_blocks() const { return ceil_div(filters, block_filters); }
-    int64_t cell_blocks() const { return ceil_div(images * image_cells(), block_cells); }
-    int64_t blocks() const { return filter_blocks() * cell_blocks(); }
+    int64_t filter_blocks() const { return ceil_div(filters, groups * group_filters); }
+    int64_t filter_octets() const { return filter_blocks() * groups * group_filters * octets(); }
+    int64_t blocks() const { return filter_blocks() * ceil_div(images * image_cells(), block_cells); }
 
     int64_t window_cells() const { return down.farthest_tap() * across.pitch() + across.farthest_tap(); }
-    int64_t plane_cells() const { return round_up(cell_blocks() * block_cells + window_cells(), 8); }
     int64_t strips() const { return across.pitch() > block_cells ? down.farthest_tap() + 1 : 1; }
-    int64_t strip_cells() const { return block_cells + (strips() > 1 ? across.farthest_tap() : window_cells()); }
+    int64_t strip_cells() const {
+        return round_up(block_cells + (strips() > 1 ? across.farthest_tap() : window_cells()), 16);
+    }
+    int64_t filter_cells() const { return groups * taps() * group_filters; }
+    int64_t octet_cells() const { return phases() * strips() * strip_cells(); }
+    int64_t items() const { return chunk_octets() / 2 * octet_cells(); }
+    int64_t block_images() const {
+        return ceil_div((strips() - 1) * across.pitch() + strip_cells(), image_cells()) + 1;
+    }
 
     int64_t shared_bytes(int64_t stages) const {
-        constexpr int64_t turned_bytes = 64 * 40 * sizeof(float), barrier_bytes = 16;
-        const int64_t octet_cells = taps() * block_filters + phases() * strips() * strip_cells();
-        return turned_bytes + stages * (chunk_octets() * octet_cells * cell_bytes + barrier_bytes);
+        constexpr int64_t barrier_bytes = 8, item_bytes = 8, range_bytes = 12;
+        const int64_t stage = chunk_octets() * (filter_cells() + octet_cells() + 4 * phases()) * cell_bytes;
+        const int64_t sums = groups * group_filters * (block_cells + 8) * 4;
+        return std::max(stages * stage, sums) + 2 * stages * barrier_bytes + items() * item_bytes +
+               round_up(block_images() * range_bytes + 4, 16);
+    }
+    // Loading sets the pace. A cell of an image, which threads convert from f32, costs as much as four of the filters.
+    int64_t cost(const Target& target) const {
+        return ceil_div(blocks(), target.multiprocessors) * (filter_cells() + 4 * octet_cells());
     }
 };
 
-// The most places for a block that leave most multiprocessors one, since each block reads its filters anew.
-bool choose_block_cells(CellSizes& sizes, const Target& target) {
-    for (const int64_t cells : {256, 128, 64}) {
-        sizes.block_cells = cells;
-        const bool fills_gpu = 4 * sizes.blocks() >= 3 * target.multiprocessors;
-        if (sizes.shared_bytes(2) <= target.shared_bytes && (fills_gpu || cells == 64)) return true;
+std::optional<CellSizes> choose_blocks(CellSizes sizes, const Target& target) {
+    constexpr int64_t most_cells = 208;  // whose sums fit the registers
+    std::optional<CellSizes> best;
+    for (sizes.groups = 1; sizes.groups <= 2; sizes.groups++) {
+        for (sizes.block_cells = 16; sizes.block_cells <= most_cells; sizes.block_cells += 16) {
+            if (sizes.shared_bytes(2) > target.shared_bytes) break;
+            if (!best || sizes.cost(target) < best->cost(target)) best = sizes;
+        }
     }
-    return false;
+    return best;
 }
 
-// Two blocks on a multiprocessor hide each other's writing.
-int64_t choose_stages(const CellSizes& sizes, const Target& target) {
-    const bool pairs = sizes.blocks() > target.multiprocessors && sizes.shared_bytes(2) <= target.half_shared_bytes();
-    int64_t stages = std::clamp<int64_t>(sizes.octets() / sizes.chunk_octets(), 2, 6);
-    while (sizes.shared_bytes(stages) > (pairs ? target.half_shared_bytes() : target.shared_bytes)) stages--;
-    return stages;
-}
-
-Kernel convolution_kernel(const CellSizes& sizes, const Target& target) {
-    constexpr int staging_threads = 256;
-    const int64_t filter_octets = sizes.filter_blocks() * block_filters * sizes.octets();
-    const auto image_blocks = [&](int64_t for_each_multiprocessor) {
-        const int64_t needed = ceil_div(sizes.octets() / 2 * sizes.phases() * sizes.image_cells(), staging_threads);
-        return ceil_div(needed, ceil_div(needed * sizes.images, for_each_multiprocessor * target.multiprocessors));
-    };
-    const int64_t maxima_count = image_blocks(32);
-
-    int64_t scratch_bytes = 0;
-    const auto take = [&](int64_t bytes) { return take_scratch(scratch_bytes, bytes); };
-    const Parameter images = take(sizes.octets() * sizes.phases() * sizes.plane_cells() * cell_bytes);
-    const Parameter filters = take(filter_octets * sizes.taps() * cell_bytes);
-    const Parameter maxima = take(sizes.images * maxima_count * 4), units = take(sizes.images * 4);
-
+Source filter_constants(const CellSizes& sizes) {
     Source source;
+    source.set("TAPS", sizes.taps()).set("CHANNELS", sizes.channels).set("OCTETS", sizes.octets());
+    source.set("FILTERS", sizes.filters).set("FILTER_GROUPS", sizes.filter_blocks() * sizes.groups);
+    return source;
+}
+
+Launch arranging_launch(const CellSizes& sizes) {
+    constexpr int threads = 64;
+    Launch launch = filter_constants(sizes).set("THREADS", threads).launch("arrange_filters", threads);
+    launch.blocks[0] = ceil_div(sizes.filter_octets(), threads);
+    launch.parameters = {input(Convolution::weight), scratch(0)};
+    return launch;
+}
+
+Launch product_launch(const CellSizes& sizes, const Target& target) {
+    // Two blocks on a multiprocessor hide each other's writing. It has registers for four warpgroups.
+    const bool pairs = sizes.groups == 1 && sizes.blocks() > target.multiprocessors &&
+                       sizes.shared_bytes(2) <= target.half_shared_bytes();
+    const int64_t stages = sizes.shared_bytes(3) <= (pairs ? target.half_shared_bytes() : target.shared_bytes) ? 3 : 2;
+    const int64_t loading_groups = std::min((pairs ? 2 : 4) - sizes.groups, stages);
+    // Small chunks are loaded side by side, to keep memory busy.
+    const int64_t loaders = sizes.items() > 768 ? 1 : loading_groups;
+    const int64_t loader_threads = loading_groups / loaders * group_threads;
+    const bool has_long_rows = sizes.across.size >= 32;
+    const int64_t thread_items = ceil_div(sizes.items(), loader_threads);
+    const int64_t rounds = ceil_div(thread_items, has_long_rows && !pairs ? 2 : 4);
+    // One instruction for more would need over a thread's 128 registers.
+    const int64_t product_cells = sizes.block_cells > 192 ? sizes.block_cells / 2 : sizes.block_cells;
+
+    Source source = filter_constants(sizes);
     source.line(sizes.down.definition("Down")).line(sizes.across.definition("Across"));
-    source.set("IMAGES", sizes.images).set("CHANNELS", sizes.channels).set("FILTERS", sizes.filters);
-    source.set("OCTETS", sizes.octets()).set("PLANE_CELLS", sizes.plane_cells());
-
-    std::vector<Launch> launches;
-    for (const bool rescales : {false, true}) {
-        const int64_t each = rescales ? image_blocks(2) : maxima_count;
-        Source staging = source;
-        staging.set("THREADS", staging_threads).set("RESCALES", rescales);
-        staging.set("IMAGE_BLOCKS", each).set("MAXIMA", maxima_count);
-        Launch& launch = launches.emplace_back(staging.launch("stage_convolution", staging_threads));
-        launch.blocks[0] = sizes.images * each + (rescales ? 0 : each + ceil_div(filter_octets, staging_threads));
-        launch.parameters = {input(Convolution::x), input(Convolution::weight), images, filters, maxima, units};
-    }
-
-    const int64_t stages = choose_stages(sizes, target);
-    source.set("BLOCK_CELLS", sizes.block_cells).set("CHUNK_OCTETS", sizes.chunk_octets()).set("STAGES", stages);
+    source.set("IMAGES", sizes.images).set("BLOCK_IMAGES", sizes.block_images()).set("BLOCK_CELLS", sizes.block_cells);
     source.set("STRIPS", sizes.strips()).set("STRIP_CELLS", sizes.strip_cells());
-    source.line(print_wgmma_from_shared(static_cast<int>(sizes.block_cells), false));
-    Launch& product = launches.emplace_back(source.launch("convolve", 128, sizes.shared_bytes(stages)));
-    product.blocks[0] = sizes.blocks();
-    product.parameters = {images, filters, units, output(0)};
-    return {"convolve", scratch_bytes, launches};
+    source.set("CHUNK_OCTETS", sizes.chunk_octets()).set("HAS_LONG_ROWS", has_long_rows);
+    source.set("GROUPS", sizes.groups).set("STAGES", stages).set("LOADERS", loaders);
+    source.set("LOADER_THREADS", loader_threads).set("ITEMS_AT_ONCE", ceil_div(thread_items, rounds));
+    source.set("PRODUCT_CELLS", product_cells).line(print_wgmma_from_shared(static_cast<int>(product_cells), false));
+    const auto threads = static_cast<int>((sizes.groups + loading_groups) * group_threads);
+    Launch launch = source.launch("convolve", threads, sizes.shared_bytes(stages));
+    launch.blocks[0] = sizes.blocks();
+    launch.parameters = {input(Convolution::x), scratch(0), output(0)};
+    return launch;
 }
 
 }  // namespace
@@ -123,19 +134,22 @@ std::optional<Kernel> select_convolution(const Node& node, const Target& target)
     const TensorType& weight = node.inputs[Convolution::weight].type;
     if (weight.format != Format::f16 || weight.layout != Layout::plain || op.groups > 1 || op.axes.size() > 2)
         return std::nullopt;
-    CellSizes sizes = {{op.axes.size() == 2 ? op.axes[0] : Convolution::Axis{1, 1}},
-                       {op.axes.back()},
-                       node.inputs[Convolution::x].type.size(0),
-                       op.channels,
-                       weight.size(0)};
-    if (op.channels < least_channels || sizes.filters < block_filters / 2 || sizes.taps() > most_taps)
+    const CellSizes sizes = {{op.axes.size() == 2 ? op.axes[0] : Convolution::Axis{1, 1}},
+                             {op.axes.back()},
+                             node.inputs[Convolution::x].type.size(0),
+                             op.channels,
+                             weight.size(0)};
+    if (op.channels < least_channels || sizes.filters < group_filters / 2 || sizes.taps() > most_taps)
         return std::nullopt;
-    if (!choose_block_cells(sizes, target)) return std::nullopt;
+    const std::optional<CellSizes> chosen = choose_blocks(sizes, target);
+    if (!chosen) return std::nullopt;
     // The kernels count these in 32 bits.
-    const int64_t image_items = sizes.octets() * sizes.phases() * sizes.image_cells();
-    if (std::max({sizes.plane_cells(), image_items, sizes.filters * sizes.octets(), sizes.blocks()}) > most_count)
+    const int64_t block_elements = std::min(chosen->block_images(), sizes.images) * op.image_elements();
+    if (block_elements > 4 * most_count || std::max({sizes.images * sizes.image_cells(), sizes.window_cells(),
+                                                     chosen->filter_octets(), chosen->blocks()}) > most_count)
         return std::nullopt;
-    return convolution_kernel(sizes, target);
+    return Kernel{"convolve", chosen->filter_octets() * sizes.taps() * cell_bytes,
+                  std::vector{arranging_launch(*chosen), product_launch(*chosen, target)}};
 }
 
 }  // namespace skiff::cuda

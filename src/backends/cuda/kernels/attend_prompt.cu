@@ -155,11 +155,8 @@ DEVICE void unpack_tiles(const BlockWork& work, const char* keys, const char* va
     }
 }
 
-// Named barriers. 0 is __syncthreads().
+// Named barriers.
 enum { FIRST_TURN = 1, QUERIES_STORED = 3 };
-DEVICE void sync_named(int barrier, int threads) {
-    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
 DEVICE void wait_for_turn(int half) {
     if (WGMMA) sync_named(FIRST_TURN + half, 2 * GROUP_THREADS);
 }

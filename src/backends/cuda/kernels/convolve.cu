@@ -1,110 +1,177 @@
-// Convolution as an implicit product. A block, one warpgroup, multiplies 64 filters with BLOCK_CELLS places.
+// Convolution as an implicit product. In a block, GROUPS warpgroups each multiply 64 filters with the same BLOCK_CELLS
+// places, and LOADERS teams of threads take turns to fill a ring of STAGES with chunks of channels.
 //
-// It copies the cells that their windows cover only once: each tap's operand is the same shared memory, from another
-// start. The cells of the padding count as places too, and their sums are dropped.
+// The cells that the windows cover are loaded only once: each tap's operand is the same shared memory, from another
+// start. The cells of the padding count as places too, and their sums are dropped. A block first rounds its images as
+// they are, and starts again with scales if f16 held one of them badly.
 //
-// From the host, beyond convolution_cells.cuh: BLOCK_CELLS, CHUNK_OCTETS and STAGES. A block takes STRIPS runs of
-// STRIP_CELLS from each plane: one, or one for each row of the windows where those lie far apart.
+// From the host, beyond those and convolution_cells.cuh: TAPS, FILTERS, FILTER_GROUPS, and PRODUCT_CELLS for one
+// instruction.
 #include "convolution_cells.cuh"
 #include "warpgroup.cuh"
 
-constexpr int WARPS = 4, CHUNKS = OCTETS / CHUNK_OCTETS;
-constexpr int SUMS = BLOCK_CELLS / 2, PIECES = BLOCK_CELLS / 32;
+constexpr int GROUP_FILTERS = 64, BLOCK_FILTERS = GROUPS * GROUP_FILTERS, FILTER_BLOCKS = FILTER_GROUPS / GROUPS;
+constexpr int THREADS = 128 * GROUPS + LOADERS * LOADER_THREADS, CHUNKS = OCTETS / CHUNK_OCTETS;
+constexpr int PARTS = BLOCK_CELLS / PRODUCT_CELLS, SUMS = PRODUCT_CELLS / 2;
+static_assert(LOADERS <= STAGES, "a loader could mistake an earlier lap's phase for its own");
 
+enum { WHOLE_BLOCK, MULTIPLIERS };  // named barriers
+
+using ChunkFilters = uint4[CHUNK_OCTETS][TAPS][GROUP_FILTERS];
 struct Stage {
-    uint4 filters[CHUNK_OCTETS][TAPS][BLOCK_FILTERS];
-    uint4 cells[CHUNK_OCTETS][PHASES][STRIPS * STRIP_CELLS];
+    ChunkFilters filters[GROUPS];
+    ChunkCells cells;
 };
 struct Shared {
-    Stage stages[STAGES];
-    float turned[WARPS][16][32 + 8];  // the padding spreads rows over memory banks
-    Barrier filled[STAGES];
+    union {
+        Stage stages[STAGES];
+        float sums[BLOCK_FILTERS][BLOCK_CELLS + 8];  // the padding spreads rows over memory banks
+    };
+    Barrier filled[STAGES], emptied[STAGES];
+    Item items[ITEMS];
+    ImageRange ranges[BLOCK_IMAGES];
+    u32 has_scales;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
 
-DEVICE void multiply_chunk(float (&sums)[SUMS], const Stage& stage) {
+// A step is a chunk, counted on through both passes.
+DEVICE void fill_ring(const float* images, const ChunkFilters* filters, int first_step) {
+    const int loader = (32 * warp_id() - 128 * GROUPS) / LOADER_THREADS;
+    const int thread = (threadIdx.x - 128 * GROUPS) % LOADER_THREADS;
+    Shared& shared = shared_memory<Shared>();
+    _Pragma("unroll 1") for (int chunk = loader; chunk < CHUNKS; chunk += LOADERS) {
+        const int step = first_step + chunk, slot = step % STAGES;
+        Stage& stage = shared.stages[slot];
+        load_cells(stage.cells, shared.items, shared.ranges, images, chunk, thread, [&] {
+            if (step >= STAGES) shared.emptied[slot].wait((step / STAGES - 1) % 2);
+            if (thread != 0) return;
+            shared.filled[slot].arrive_expecting(sizeof(stage.filters));
+            UNROLL for (int group = 0; group < GROUPS; group++) {
+                shared.filled[slot].bulk_copy<false>(stage.filters[group], filters[group * CHUNKS + chunk],
+                                                     sizeof(ChunkFilters));
+            }
+        });
+        fence_for_async_units();
+        shared.filled[slot].arrive();
+    }
+}
+
+DEVICE void multiply_chunk(float (&sums)[PARTS][SUMS], const ChunkFilters& filters, const ChunkCells& cells) {
     UNROLL for (int octet = 0; octet < CHUNK_OCTETS; octet += 2) {
         UNROLL for (int tap = 0; tap < TAPS; tap++) {
             const int down = tap / Across::TAPS * Down::DILATION, across = tap % Across::TAPS * Across::DILATION;
             const int phase = down % Down::STRIDE * Across::PHASES + across % Across::STRIDE;
             const int start =
                 down / Down::STRIDE * (STRIPS > 1 ? STRIP_CELLS : Across::PITCH) + across / Across::STRIDE;
-            multiply_shared<false>(sums, {shared_address(stage.filters[octet][tap]), sizeof(stage.filters[0]), 128},
-                                   {shared_address(&stage.cells[octet][phase][start]), sizeof(stage.cells[0]), 128},
-                                   true);
-        }
-    }
-}
-
-// Through shared memory, so that neighbouring lanes write neighbouring places.
-DEVICE void write_sums(const float (&sums)[SUMS], const float (&units)[PIECES], int first_filter, u32 first_cell,
-                       float* y) {
-    constexpr int PLACES = Down::PLACES * Across::PLACES;
-    const int lane = lane_id(), own_filter = first_filter + 16 * warp_id();
-    auto& turned = shared_memory<Shared>().turned[warp_id()];
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        UNROLL for (int i = 0; i < 8; i++) {
-            *reinterpret_cast<float2*>(&turned[lane / 4 + i % 2 * 8][i / 2 * 8 + lane % 4 * 2]) = {
-                sums[16 * piece + 2 * i], sums[16 * piece + 2 * i + 1]};
-        }
-        __syncwarp();
-        const u32 cell = first_cell + 32 * piece + lane;
-        const u32 image = cell / IMAGE_CELLS, row = cell % IMAGE_CELLS / Across::PITCH, column = cell % Across::PITCH;
-        if (image < IMAGES && row < Down::PLACES && column < Across::PLACES) {
-            float* place = y + (u64(image) * FILTERS + own_filter) * PLACES + (row * Across::PLACES + column);
-            UNROLL for (int i = 0; i < 16; i++) {
-                if (FILTERS % BLOCK_FILTERS == 0 || own_filter + i < FILTERS)
-                    place[u64(i) * PLACES] = turned[i][lane] * units[piece];
+            const CoreMatrices weights = {shared_address(filters[octet][tap]), sizeof(filters[0]), 128};
+            UNROLL for (int part = 0; part < PARTS; part++) {
+                const uint4* first = &cells[octet][phase][start + part * PRODUCT_CELLS];
+                multiply_shared<false>(sums[part], weights, {shared_address(first), sizeof(cells[0]), 128}, true);
             }
         }
-        __syncwarp();
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS)
-    convolve(const uint4* images, const uint4* filters, const float* image_units, float* y) {
+// Leaves the sums in shared memory, so that neighbouring lanes can write neighbouring places.
+DEVICE void drain_ring(int group, int first_step) {
     Shared& shared = shared_memory<Shared>();
-    const int filter_block = blockIdx.x % FILTER_BLOCKS, warp = warp_id();
-    const u32 first_cell = blockIdx.x / FILTER_BLOCKS * BLOCK_CELLS;
-    const auto fetch = [&](int chunk) {
-        Stage& stage = shared.stages[chunk % STAGES];
-        Barrier::Run runs[1 + CHUNK_OCTETS * PHASES * STRIPS];
-        runs[0] = {stage.filters, filters + u64(filter_block * CHUNKS + chunk) * (CHUNK_OCTETS * TAPS * BLOCK_FILTERS),
-                   sizeof(stage.filters)};
-        UNROLL for (int i = 0; i < CHUNK_OCTETS * PHASES * STRIPS; i++) {
-            const uint4* plane = images + u64(chunk * CHUNK_OCTETS * PHASES + i / STRIPS) * PLANE_CELLS;
-            runs[1 + i] = {&stage.cells[0][0][0] + i * STRIP_CELLS, plane + first_cell + i % STRIPS * Across::PITCH,
-                           STRIP_CELLS * sizeof(uint4)};
-        }
-        shared.filled[chunk % STAGES].warp_copy<false>(runs);
-        __syncwarp();
-    };
+    const int lane = lane_id();
+    float sums[PARTS][SUMS] = {};
+    UNROLL for (auto& part : sums) pin(part);
+    _Pragma("unroll 1") for (int step = first_step; step < first_step + CHUNKS; step++) {
+        const int slot = step % STAGES;
+        shared.filled[slot].wait(step / STAGES % 2);
+        begin_products();
+        multiply_chunk(sums, shared.stages[slot].filters[group], shared.stages[slot].cells);
+        commit_products();
+        wait_for_products<0>();
+        if (lane == 0) shared.emptied[slot].arrive();
+    }
+    UNROLL for (auto& part : sums) pin(part);
+    sync_named(MULTIPLIERS, 128 * GROUPS);  // the sums overwrite the ring
+    UNROLL for (int i = 0; i < PARTS * SUMS / 2; i++) {
+        const float* pair = &sums[2 * i / SUMS][2 * i % SUMS];
+        float* place = &shared.sums[threadIdx.x / 32 * 16 + lane / 4 + i % 2 * 8][i / 2 * 8 + lane % 4 * 2];
+        *reinterpret_cast<float2*>(place) = {pair[0], pair[1]};
+    }
+}
 
-    if (warp == 0) Barrier::init_for_copies(shared.filled);
+// By the whole block. Says whether any image needs a scale.
+DEVICE bool choose_scales() {
+    Shared& shared = shared_memory<Shared>();
+    for (int image = threadIdx.x; image < BLOCK_IMAGES; image += THREADS) {
+        ImageRange& range = shared.ranges[image];
+        if (range.suits_f16()) continue;
+        const RangeScale chosen(range.largest);
+        range.scale = chosen.scale, range.unit = chosen.inverse, shared.has_scales = 1;
+    }
+    fence_for_async_units();
+    sync_named(WHOLE_BLOCK, THREADS);
+    return shared.has_scales;
+}
+
+constexpr int PLACES = Down::PLACES * Across::PLACES;
+
+// Places are counted on from image to image.
+DEVICE u32 places_before(u32 cell) {
+    const u32 row = cell % IMAGE_CELLS / Across::PITCH, column = min(cell % Across::PITCH, u32(Across::PLACES));
+    return min(cell / IMAGE_CELLS * PLACES + min(row * Across::PLACES + column, u32(PLACES)), u32(IMAGES * PLACES));
+}
+
+// A warp writes whole sectors where the size of a result allows it.
+DEVICE void write_sums(int first_filter, u32 first_cell, float* y) {
+    constexpr int WARPS = THREADS / 32;
+    const Shared& shared = shared_memory<Shared>();
+    const u32 begin = places_before(first_cell), end = places_before(first_cell + BLOCK_CELLS);
+    for (u32 number = begin / 8 * 8 + lane_id(); number < end; number += 32) {
+        if (number < begin) continue;
+        const u32 image = number / PLACES, row = number % PLACES / Across::PLACES, column = number % Across::PLACES;
+        const u32 own = image * IMAGE_CELLS + row * Across::PITCH + column - first_cell;
+        const float unit = shared.ranges[image - first_cell / IMAGE_CELLS].unit;
+        float* place = y + (u64(image) * FILTERS + first_filter) * PLACES + number % PLACES;
+        UNROLL for (int i = 0; i < ceil_div(BLOCK_FILTERS, WARPS); i++) {
+            const int filter = i * WARPS + threadIdx.x / 32;
+            if (filter < min(BLOCK_FILTERS, FILTERS - first_filter))
+                place[u64(filter) * PLACES] = shared.sums[filter][own] * unit;
+        }
+    }
+}
+
+template <class Pass>
+DEVICE void run_passes_and_write(int first_filter, u32 first_cell, float* y, Pass run_pass) {
+    _Pragma("unroll 1") for (int pass = 0;; pass++) {
+        run_pass(pass * CHUNKS);
+        sync_named(WHOLE_BLOCK, THREADS);
+        if (pass == 1 || !choose_scales()) break;
+    }
+    write_sums(first_filter, first_cell, y);
+}
+
+// Threads start with 128 registers, and the loaders lend some for the sums.
+extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, const ChunkFilters* filters, float* y) {
+    Shared& shared = shared_memory<Shared>();
+    const int first_group = blockIdx.x % FILTER_BLOCKS * GROUPS, group = warp_id() / 4;
+    const u32 first_cell = blockIdx.x / FILTER_BLOCKS * BLOCK_CELLS;
+    const float* images = x + u64(first_cell / IMAGE_CELLS) * CHANNELS * PIXELS;
+
+    for (int i = threadIdx.x; i < ITEMS; i += THREADS) shared.items[i] = find_item(i, first_cell);
+    for (int image = threadIdx.x; image < BLOCK_IMAGES; image += THREADS) shared.ranges[image] = {0, 1, 1};
+    if (threadIdx.x == 0) shared.has_scales = 0;
+    if (threadIdx.x < STAGES) {
+        shared.filled[threadIdx.x].init(LOADER_THREADS + 1);
+        shared.emptied[threadIdx.x].init(4 * GROUPS);
+        fence_for_async_units();
+    }
     __syncthreads();
     wait_for_inputs();
     let_next_kernel_start();
-    if (warp == 0)
-        for (int chunk = 0; chunk < STAGES && chunk < CHUNKS; chunk++) fetch(chunk);
-    float units[PIECES];
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        units[piece] = __ldcg(image_units + min((first_cell + 32 * piece + lane_id()) / IMAGE_CELLS, IMAGES - 1u));
-    }
 
-    float sums[SUMS] = {};
-    pin(sums);
-    _Pragma("unroll 1") for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        shared.filled[chunk % STAGES].wait(chunk / STAGES % 2);
-        begin_products();
-        multiply_chunk(sums, shared.stages[chunk % STAGES]);
-        commit_products();
-        // The stage before is refilled while this one's products run.
-        wait_for_products<1>();
-        if (chunk == 0 || chunk - 1 + STAGES >= CHUNKS) continue;
-        __syncthreads();
-        if (warp == 0) fetch(chunk - 1 + STAGES);
+    if (group < GROUPS) {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 144;");
+        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y, [&](int step) { drain_ring(group, step); });
+    } else {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 112;");
+        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y,
+                             [&](int step) { fill_ring(images, filters + u64(first_group) * CHUNKS, step); });
     }
-    wait_for_products<0>();
-    pin(sums);
-    write_sums(sums, units, filter_block * BLOCK_FILTERS, first_cell, y);
 }

@@ -32,6 +32,11 @@ DEVICE T& shared_memory() {
 }
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+// For some of a block's warps. Barrier 0 is __syncthreads().
+DEVICE void sync_named(int barrier, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 // Arithmetic
 
 template <bool BF16 = false>
