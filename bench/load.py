@@ -4,42 +4,77 @@
     bench/load.py --model='-m 8b.gguf -ctk q4_0 -ctv q4_0'
     bench/load.py --address 127.0.0.1:8080      # a server that is running, such as llama-server
 
+One token of each timed reply is checked: with all before it computed anew and alone, it must be among the likeliest.
+Exact equality would fail, since other sizes of step round otherwise.
+
 Prints Markdown. Needs only Python's standard library.
 """
 
 import argparse
+import json
 import random
 import shlex
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 from serving import Client, Server
 
-
-def arrival_times(server: Client, prompt: list[int], tokens: int) -> list[float]:
-    """One for each token. The events are only counted, so that the client keeps up."""
-    request = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
-    times = [time.perf_counter() for line in server.lines("/completion", request) if b'"stop":false' in line]
-    if len(times) != tokens:
-        raise RuntimeError(f"{len(times)} tokens came, of {tokens}")
-    return times
+LIKELIEST = 100
 
 
-def speed_together(server: Client, prompts: list[list[int]], tokens: int) -> float:
-    """Tokens a second, from when the last client gets its first token until the first gets its last."""
+@dataclass(frozen=True)
+class Reply:
+    prompt: list[int]
+    start: float
+    times: list[float]
+    events: list[bytes]  # parsed only later, so that the client keeps up
+
+    def tokens(self) -> list[int]:
+        return [token for event in self.events for token in json.loads(event.removeprefix(b"data: "))["tokens"]]
+
+
+def greedy_request(prompt: list[int], tokens: int) -> dict[str, object]:
+    return {"prompt": prompt, "n_predict": tokens, "temperature": 0, "ignore_eos": True}
+
+
+def timed_reply(server: Client, prompt: list[int], tokens: int) -> Reply:
+    reply = Reply(prompt, time.perf_counter(), [], [])
+    for line in server.lines("/completion", greedy_request(prompt, tokens) | {"stream": True}):
+        if b'"stop":false' in line:
+            reply.times.append(time.perf_counter())
+            reply.events.append(line)
+    if len(reply.times) != tokens:
+        raise RuntimeError(f"{len(reply.times)} tokens came, of {tokens}")
+    return reply
+
+
+def replies_together(server: Client, prompts: list[list[int]], tokens: int) -> list[Reply]:
     with ThreadPoolExecutor(len(prompts)) as pool:
-        streams = list(pool.map(lambda prompt: arrival_times(server, prompt, tokens), prompts))
-    start, end = max(times[0] for times in streams), min(times[-1] for times in streams)
+        return list(pool.map(lambda prompt: timed_reply(server, prompt, tokens), prompts))
+
+
+def speed_of(replies: list[Reply]) -> float:
+    """Tokens a second, from when the last client gets its first token until the first gets its last."""
+    start, end = max(reply.times[0] for reply in replies), min(reply.times[-1] for reply in replies)
     if end <= start:
         raise RuntimeError("the clients never ran all at once: raise --tokens, or the server's -np and -c")
-    return sum(start < moment <= end for times in streams for moment in times) / (end - start)
+    return sum(start < moment <= end for reply in replies for moment in reply.times) / (end - start)
 
 
-def first_token_seconds(server: Client, prompt: list[int]) -> float:
-    start = time.perf_counter()
-    return arrival_times(server, prompt, 1)[0] - start
+def checked_rank(server: Client, reply: Reply, draw: random.Random) -> int:
+    """Of a token in the reply's second half; 1 is the likeliest."""
+    tokens = reply.tokens()
+    place = draw.randrange(len(tokens) // 2, len(tokens))
+    request = greedy_request(reply.prompt + tokens[:place], 1) | {"cache_prompt": False, "n_probs": LIKELIEST}
+    likeliest = [
+        each["id"] for each in server.json("/completion", request)["completion_probabilities"][0]["top_logprobs"]
+    ]
+    if tokens[place] not in likeliest:
+        raise RuntimeError(f"token {place} of a reply is {tokens[place]}, which is not among the {LIKELIEST} likeliest")
+    return likeliest.index(tokens[place]) + 1
 
 
 def row(case: str, samples: list[float], unit: str) -> str:
@@ -69,12 +104,16 @@ def main() -> None:
         prompts = [draw.choices(vocabulary, k=options.prompt) for _ in range(options.clients)]
         long_prompt = draw.choices(vocabulary, k=options.long_prompt)
         # The first of each computes the prompts, and compiles kernels.
-        firsts = [1e3 * first_token_seconds(server, long_prompt) for _ in range(options.rounds + 2)]
-        speeds = [speed_together(server, prompts, options.tokens) for _ in range(options.rounds + 1)]
+        firsts = [timed_reply(server, long_prompt, 1) for _ in range(options.rounds + 2)][2:]
+        rounds = [replies_together(server, prompts, options.tokens) for _ in range(options.rounds + 1)][1:]
+        ranks = [checked_rank(server, reply, draw) for replies in (firsts, *rounds) for reply in replies]
 
+    speeds = [speed_of(replies) for replies in rounds]
+    waits = [1e3 * (reply.times[0] - reply.start) for reply in firsts]
     print("| Case | Median | Range |\n|---|--:|--:|")
-    print(row(f"{options.clients} clients, prompts of {options.prompt} tokens", speeds[1:], "tokens/s"))
-    print(row(f"First token of a repeated prompt of {options.long_prompt}", firsts[2:], "ms"))
+    print(row(f"{options.clients} clients, prompts of {options.prompt} tokens", speeds, "tokens/s"))
+    print(row(f"First token of a repeated prompt of {options.long_prompt}", waits, "ms"))
+    print(f"\nOf {len(ranks)} checked tokens, {ranks.count(1)} were the likeliest. The worst rank was {max(ranks)}.")
 
 
 if __name__ == "__main__":
