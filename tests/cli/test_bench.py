@@ -92,5 +92,14 @@ def test_profile_and_trace(tmp_path, model, device):
     assert attention[-1] - attention[0] == 100 * 2 * 32 * 2 + 4  # keys, values and one more page number
 
 
+def test_a_step_without_logits_counts_no_bytes_for_them(tmp_path, model):
+    skiff("bench", "-m", model, "-r", 1, "-p", 48, "-n", 0, "-ub", 16, "--trace", tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    products = [event["args"]["bytes"] for event in events if event.get("cat") == "matmul"]
+    each = len(products) // 3
+    assert [size > 0 for size in products[each - 1 :: each]] == [False, False, True]
+    assert all(products[-each:]) and products[0] > 0
+
+
 def test_a_bad_trace_path_fails_before_the_run(tmp_path, model):
     assert "cannot create" in refusal("bench", "-m", model, "--trace", tmp_path / "missing/trace.json")

@@ -57,6 +57,8 @@ int64_t bytes_moved(const Node& node, const ProfiledStep& step) {
             bytes += dense_bytes(node.outputs[output], step);
         }
     }
+    // With no rows to give, as before a prompt's last step, not even the weights are read.
+    if (bytes == 0 && partial.empty()) return 0;
     if (node.as<op::Attention>()) {
         for (const int cache : {op::Attention::keys, op::Attention::values}) {
             partial[cache] = step.cached_tokens * bytes_per_token(node.inputs[cache]);
