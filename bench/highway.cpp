@@ -1,20 +1,25 @@
-// Times the integer loop of a prompt's products, over Skiff's vector layer and over Highway, on one AVX-512 core.
-// The build does not need Highway, so this is compiled by hand; docs/cpu.md has the command.
+// Times the integer loop of a prompt's products, over Skiff's vector layer and over Highway, on one x86 core.
+// The build does not need Highway, so this is compiled by hand; docs/performance.md has the command.
 #include <hwy/highway.h>
 
 #include <chrono>
 #include <cstdio>
 #include <random>
 
+#ifdef __AVX512VNNI__
+#define SKIFF_BYTE_DOT
 #include "backends/cpu/simd/avx512.h"
+#else
+#include "backends/cpu/simd/avx2.h"
+#endif
 
 namespace skiff::cpu {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Unpacked q4_K: groups of 32 levels with an integer scale, for a tile of six tokens and two vectors of rows.
-constexpr int tokens = 6, vectors = 2, groups = 64, quads = 8;
+// Unpacked q4_K: groups of 32 levels with an integer scale, for a tile of tokens and two vectors of rows.
+constexpr int tokens = vector_registers / 5, vectors = 2, groups = 64, quads = 8;
 
 struct alignas(64) Operands {
     uint8_t levels[groups][quads][vectors][vector_bytes];
@@ -30,7 +35,12 @@ struct Own {
     static Vector read(const int32_t* source) { return load<U32>(source); }
     static void write(int32_t* destination, Vector sums) { store(destination, sums); }
     static Vector dot(Vector sum, const uint8_t* levels, const int8_t* bytes, const int16_t* /*widened*/) {
+#ifdef __AVX512VNNI__
         return pin(dot_bytes(sum, load<U32>(levels), splat_word(bytes)));
+#else
+        const __m256i pairs = _mm256_maddubs_epi16(load<__m256i>(levels), as<__m256i>(splat_word(bytes)));
+        return pin(sum + multiply_pairs(as<U32>(pairs), U32{} + 0x10001));
+#endif
     }
 };
 
@@ -47,11 +57,14 @@ struct Highway {
     static Vector dot(Vector sum, const uint8_t* levels, [[maybe_unused]] const int8_t* bytes,
                       [[maybe_unused]] const int16_t* widened) {
         const auto codes = hn::Load(hn::ScalableTag<uint8_t>(), levels);
-#if HWY_MAJOR > 1 || HWY_MINOR > 0
+        [[maybe_unused]] const hn::ScalableTag<int16_t> halves;
+#if (HWY_MAJOR > 1 || HWY_MINOR > 0) && defined(__AVX512VNNI__)
         return {pin(hn::SumOfMulQuadAccumulate(words, codes, repeat(bytes), sum).raw)};
+#elif HWY_MAJOR > 1 || HWY_MINOR > 0
+        const auto pairs = hn::SatWidenMulPairwiseAdd(halves, codes, repeat(bytes));
+        return {pin((sum + hn::WidenMulPairwiseAdd(words, pairs, hn::Set(halves, 1))).raw)};
 #else
         // It has no product of bytes. On x86 it leaves the second sum alone.
-        const hn::ScalableTag<int16_t> halves;
         const auto pairs = hn::BitCast(halves, codes);
         Vector unused = zero();
         sum = hn::ReorderWidenMulAccumulate(words, pairs & hn::Set(halves, 255), repeat(widened), sum, unused);
