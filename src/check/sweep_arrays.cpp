@@ -128,6 +128,8 @@ void add_windowed_products(SweepBuilder& sweep) {
     // On an H100 these have blocks of every kind: of 64 and of 128 filters, small and large, and two that pair up.
     add_f16_convolution(sweep, full, "f16/32_strided", 32, 65, {{{56, 3, 2, 1}, {56, 3, 2, 1}}, 50});
     add_f16_convolution(sweep, full, "f16/16_large", 16, 32, {{{56, 3, 1, 1}, {56, 3, 1, 1}}, 50});
+    add_f16_convolution(sweep, full, "f16/12_phases", 2, 32, {{{1, 3, 3, 9, 6}, {34, 3, 4, 9, 3}}, 70});
+    add_f16_convolution(sweep, full, "f16/16_phases", 8, 256, {{{17, 5, 4, 3, 3}, {33, 3, 4, 9, 3}}, 64});
     add_f16_convolution(sweep, full, "f16/tiny_images", 700, 32, {{{1, 1}, {2, 2}}, 40});
     add_f16_convolution(sweep, full, "f16/8_images", 8, 65, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 100});
     add_f16_convolution(sweep, full, "f16/21_images", 21, 65, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 56});
