@@ -101,13 +101,10 @@ Launch product_launch(const CellSizes& sizes, const Target& target) {
     const bool pairs = sizes.groups == 1 && sizes.blocks() > target.multiprocessors &&
                        sizes.shared_bytes(2) <= target.half_shared_bytes();
     const int64_t stages = sizes.shared_bytes(3) <= (pairs ? target.half_shared_bytes() : target.shared_bytes) ? 3 : 2;
-    const int64_t loading_groups = std::min((pairs ? 2 : 4) - sizes.groups, stages);
-    // Small chunks are loaded side by side, to keep memory busy.
-    const int64_t loaders = sizes.items() > 768 ? 1 : loading_groups;
-    const int64_t loader_threads = loading_groups / loaders * group_threads;
-    const bool has_long_rows = sizes.across.size >= 32;
-    const int64_t thread_items = ceil_div(sizes.items(), loader_threads);
-    const int64_t rounds = ceil_div(thread_items, has_long_rows && !pairs ? 2 : 4);
+    const int64_t loaders = std::min((pairs ? 2 : 4) - sizes.groups, stages);
+    constexpr int64_t most_items_at_once = 5;  // whose values fit the registers
+    const int64_t thread_items = ceil_div(sizes.items(), group_threads);
+    const int64_t rounds = ceil_div(thread_items, most_items_at_once);
     // One instruction for more would need over a thread's 128 registers.
     const int64_t product_cells = sizes.block_cells > 192 ? sizes.block_cells / 2 : sizes.block_cells;
 
@@ -115,11 +112,11 @@ Launch product_launch(const CellSizes& sizes, const Target& target) {
     source.line(sizes.down.definition("Down")).line(sizes.across.definition("Across"));
     source.set("IMAGES", sizes.images).set("BLOCK_IMAGES", sizes.block_images()).set("BLOCK_CELLS", sizes.block_cells);
     source.set("STRIPS", sizes.strips()).set("STRIP_CELLS", sizes.strip_cells());
-    source.set("CHUNK_OCTETS", sizes.chunk_octets()).set("HAS_LONG_ROWS", has_long_rows);
+    source.set("CHUNK_OCTETS", sizes.chunk_octets()).set("HAS_LONG_ROWS", sizes.across.size >= 32);
     source.set("GROUPS", sizes.groups).set("STAGES", stages).set("LOADERS", loaders);
-    source.set("LOADER_THREADS", loader_threads).set("ITEMS_AT_ONCE", ceil_div(thread_items, rounds));
+    source.set("ITEMS_AT_ONCE", ceil_div(thread_items, rounds));
     source.set("PRODUCT_CELLS", product_cells).line(print_wgmma_from_shared(static_cast<int>(product_cells), false));
-    const auto threads = static_cast<int>((sizes.groups + loading_groups) * group_threads);
+    const auto threads = static_cast<int>((sizes.groups + loaders) * group_threads);
     Launch launch = source.launch("convolve", threads, sizes.shared_bytes(stages));
     launch.blocks[0] = sizes.blocks();
     launch.parameters = {input(Convolution::x), scratch(0), output(0)};

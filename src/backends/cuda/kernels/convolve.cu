@@ -1,5 +1,5 @@
 // Convolution as an implicit product. In a block, GROUPS warpgroups each multiply 64 filters with the same BLOCK_CELLS
-// places, and LOADERS teams of threads take turns to fill a ring of STAGES with chunks of channels.
+// places, and LOADERS more take turns to fill a ring of STAGES with chunks of channels.
 //
 // The cells that the windows cover are loaded only once: each tap's operand is the same shared memory, from another
 // start. The cells of the padding count as places too, and their sums are dropped. A block first rounds its images as
@@ -11,7 +11,7 @@
 #include "warpgroup.cuh"
 
 constexpr int GROUP_FILTERS = 64, BLOCK_FILTERS = GROUPS * GROUP_FILTERS, FILTER_BLOCKS = FILTER_GROUPS / GROUPS;
-constexpr int THREADS = 128 * GROUPS + LOADERS * LOADER_THREADS, CHUNKS = OCTETS / CHUNK_OCTETS;
+constexpr int THREADS = 128 * (GROUPS + LOADERS), CHUNKS = OCTETS / CHUNK_OCTETS;
 constexpr int PARTS = BLOCK_CELLS / PRODUCT_CELLS, SUMS = PRODUCT_CELLS / 2;
 static_assert(LOADERS <= STAGES, "a loader could mistake an earlier lap's phase for its own");
 
@@ -35,16 +35,14 @@ struct Shared {
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
 
 // A step is a chunk, counted on through both passes.
-DEVICE void fill_ring(const float* images, const ChunkFilters* filters, int first_step) {
-    const int loader = (32 * warp_id() - 128 * GROUPS) / LOADER_THREADS;
-    const int thread = (threadIdx.x - 128 * GROUPS) % LOADER_THREADS;
+DEVICE void fill_ring(const float* images, const ChunkFilters* filters, int loader, int first_step) {
     Shared& shared = shared_memory<Shared>();
     _Pragma("unroll 1") for (int chunk = loader; chunk < CHUNKS; chunk += LOADERS) {
         const int step = first_step + chunk, slot = step % STAGES;
         Stage& stage = shared.stages[slot];
-        load_cells(stage.cells, shared.items, shared.ranges, images, chunk, thread, [&] {
+        load_cells(stage.cells, shared.items, shared.ranges, images, chunk, [&] {
             if (step >= STAGES) shared.emptied[slot].wait((step / STAGES - 1) % 2);
-            if (thread != 0) return;
+            if (threadIdx.x % 128 != 0) return;
             shared.filled[slot].arrive_expecting(sizeof(stage.filters));
             UNROLL for (int group = 0; group < GROUPS; group++) {
                 shared.filled[slot].bulk_copy<false>(stage.filters[group], filters[group * CHUNKS + chunk],
@@ -158,7 +156,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, co
     for (int image = threadIdx.x; image < BLOCK_IMAGES; image += THREADS) shared.ranges[image] = {0, 1, 1};
     if (threadIdx.x == 0) shared.has_scales = 0;
     if (threadIdx.x < STAGES) {
-        shared.filled[threadIdx.x].init(LOADER_THREADS + 1);
+        shared.filled[threadIdx.x].init(128 + 1);
         shared.emptied[threadIdx.x].init(4 * GROUPS);
         fence_for_async_units();
     }
@@ -171,7 +169,8 @@ extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, co
         run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y, [&](int step) { drain_ring(group, step); });
     } else {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 112;");
-        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y,
-                             [&](int step) { fill_ring(images, filters + u64(first_group) * CHUNKS, step); });
+        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y, [&](int step) {
+            fill_ring(images, filters + u64(first_group) * CHUNKS, group - GROUPS, step);
+        });
     }
 }
