@@ -125,7 +125,7 @@ void add_windowed_products(SweepBuilder& sweep) {
     add_f16_convolution(sweep, full, "f16/padded", 3, 32, {{{1, 2, 1, 4}, {6, 5, 1, 7}}, 16});
     add_f16_convolution(sweep, full, "f16/25_taps", 3, 32, {{{11, 5, 3}, {9, 5, 1, 2}}, 24});
     add_f16_convolution(sweep, full, "f16/many_places", 9, 32, {{{56, 3, 1, 1}, {56, 2}}, 16});
-    // On an H100 these have blocks of every kind: of 64 and of 128 filters, small and large, and two that pair up.
+    // CUDA sizes its blocks by the number of places, filters and phases, which these vary.
     add_f16_convolution(sweep, full, "f16/32_strided", 32, 65, {{{56, 3, 2, 1}, {56, 3, 2, 1}}, 50});
     add_f16_convolution(sweep, full, "f16/16_large", 16, 32, {{{56, 3, 1, 1}, {56, 3, 1, 1}}, 50});
     add_f16_convolution(sweep, full, "f16/12_phases", 2, 32, {{{1, 3, 3, 9, 6}, {34, 3, 4, 9, 3}}, 70});

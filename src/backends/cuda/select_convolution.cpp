@@ -85,6 +85,7 @@ Source filter_constants(const CellSizes& sizes) {
     Source source;
     source.set("TAPS", sizes.taps()).set("CHANNELS", sizes.channels).set("OCTETS", sizes.octets());
     source.set("FILTERS", sizes.filters).set("FILTER_GROUPS", sizes.filter_blocks() * sizes.groups);
+    source.set("GROUP_FILTERS", group_filters);
     return source;
 }
 

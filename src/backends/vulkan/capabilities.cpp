@@ -10,20 +10,6 @@ namespace {
 constexpr const char* matrix_extension = "VK_KHR_cooperative_matrix";
 constexpr const char* portability_extension = "VK_KHR_portability_subset";
 
-struct Wanted {
-    bool matrices = true, dot = true, f16 = true, subgroups = true, sparse = true;
-};
-
-Result<Wanted> wanted_features() {
-    SKIFF_ASSIGN(const auto without,
-                 unwanted_features("SKIFF_VULKAN_WITHOUT", {"matrices", "dot", "f16", "subgroups", "sparse"}));
-    return Wanted{.matrices = !without.contains("matrices"),
-                  .dot = !without.contains("dot"),
-                  .f16 = !without.contains("f16"),
-                  .subgroups = !without.contains("subgroups"),
-                  .sparse = !without.contains("sparse")};
-}
-
 template <class Head, class Link>
 void chain(Head& head, Link& link) {
     link.pNext = const_cast<void*>(head.pNext);
@@ -134,7 +120,8 @@ Status choose_queue(VkPhysicalDevice physical, Capabilities& capabilities) {
 }  // namespace
 
 Result<Capabilities> capabilities_of(VkPhysicalDevice physical) {
-    SKIFF_ASSIGN(const Wanted wanted, wanted_features());
+    SKIFF_ASSIGN(const auto without,
+                 unwanted_features("SKIFF_VULKAN_WITHOUT", {"matrices", "dot", "f16", "subgroups", "sparse"}));
     Capabilities found = {};
     vk.GetPhysicalDeviceProperties(physical, &found.properties);
     const std::string_view name = found.properties.deviceName;
@@ -152,23 +139,23 @@ Result<Capabilities> capabilities_of(VkPhysicalDevice physical) {
 
     found.driver = fmt::format("{} {}", properties.v12.driverName, properties.v12.driverInfo);
     found.largest_allocation = std::min<uint64_t>(properties.v11.maxMemoryAllocationSize, uint64_t{1} << 60);
-    found.sparse_buffers = wanted.sparse && core.sparseBinding && core.sparseResidencyBuffer;
+    found.sparse_buffers = !without.contains("sparse") && core.sparseBinding && core.sparseResidencyBuffer;
     found.memory_budget = has_extension(extensions, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     found.portability_subset = has_extension(extensions, portability_extension);
     SKIFF_TRY(choose_queue(physical, found));
 
-    const int subgroup_size = wanted.subgroups ? subgroup_size_of(features, properties) : 1;
+    const int subgroup_size = without.contains("subgroups") ? 1 : subgroup_size_of(features, properties);
     found.sets_subgroup_size = subgroup_size > 1 && sets_subgroup_size(features, properties);
-    const bool f16 = wanted.f16 && features.v12.shaderFloat16;
+    const bool f16 = !without.contains("f16") && features.v12.shaderFloat16;
     found.spirv = {.native = {.exact_division = found.is_software(),
                               .nearest_f16 = f16 && properties.v12.shaderRoundingModeRTEFloat16 &&
                                              properties.v12.shaderDenormPreserveFloat16,
-                              .integer_dot = wanted.dot && features.dot.shaderIntegerDotProduct},
-                   .half_stores = wanted.f16 && features.v11.storageBuffer16BitAccess,
+                              .integer_dot = !without.contains("dot") && features.dot.shaderIntegerDotProduct},
+                   .half_stores = !without.contains("f16") && features.v11.storageBuffer16BitAccess,
                    .keeps_specials = properties.v12.shaderSignedZeroInfNanPreserveFloat32 != VK_FALSE,
                    .most_pushed_addresses = static_cast<int>(std::min(limits.maxPushConstantsSize, 256u) / 8)};
-    if (wanted.matrices && f16 && features.matrices.offered && features.v12.vulkanMemoryModel && vk.matrix_kinds &&
-        found.sets_subgroup_size)
+    if (!without.contains("matrices") && f16 && features.matrices.offered && features.v12.vulkanMemoryModel &&
+        vk.matrix_kinds && found.sets_subgroup_size)
         found.spirv.matrix_shape = matrix_shape_of(physical);
     found.traits = {.subgroup_size = subgroup_size,
                     .compute_units = compute_units_of(properties),

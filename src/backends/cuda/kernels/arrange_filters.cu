@@ -1,10 +1,8 @@
 // Copies a convolution's filters into the order that convolve.cu reads: [64 filters][octet][tap][filter], in units of
 // eight channels. A thread takes one such octet of one filter, with all its taps.
 //
-// From the host: THREADS, TAPS, CHANNELS, FILTERS, OCTETS and FILTER_GROUPS.
+// From the host: THREADS, TAPS, CHANNELS, FILTERS, OCTETS, and FILTER_GROUPS of GROUP_FILTERS.
 #include "ptx.cuh"
-
-constexpr int GROUP_FILTERS = 64;
 
 extern "C" __global__ void __launch_bounds__(THREADS) arrange_filters(const u16* weights, uint4* filters) {
     let_next_kernel_start();

@@ -5,12 +5,12 @@
 // start. The cells of the padding count as places too, and their sums are dropped. A block first rounds its images as
 // they are, and starts again with scales if f16 held one of them badly.
 //
-// From the host, beyond those and convolution_cells.cuh: TAPS, FILTERS, FILTER_GROUPS, and PRODUCT_CELLS for one
-// instruction.
+// From the host, beyond those and convolution_cells.cuh: TAPS, FILTERS, FILTER_GROUPS of GROUP_FILTERS, and
+// PRODUCT_CELLS for one instruction.
 #include "convolution_cells.cuh"
 #include "warpgroup.cuh"
 
-constexpr int GROUP_FILTERS = 64, BLOCK_FILTERS = GROUPS * GROUP_FILTERS, FILTER_BLOCKS = FILTER_GROUPS / GROUPS;
+constexpr int BLOCK_FILTERS = GROUPS * GROUP_FILTERS, FILTER_BLOCKS = FILTER_GROUPS / GROUPS;
 constexpr int THREADS = 128 * (GROUPS + LOADERS), CHUNKS = OCTETS / CHUNK_OCTETS;
 constexpr int PARTS = BLOCK_CELLS / PRODUCT_CELLS, SUMS = PRODUCT_CELLS / 2;
 static_assert(LOADERS <= STAGES, "a loader could mistake an earlier lap's phase for its own");
