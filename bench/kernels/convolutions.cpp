@@ -22,8 +22,9 @@ Problem convolution_batch(const op::Convolution& op, Random& random) {
         Problem problem = {.tolerance = tolerance_for(Format::f16)};
         const Value x =
             problem.constant({count, op.image_elements()}, repeated_to(images, count * op.image_elements()));
+        const Shape shape = {op.channels, op.channels, op.axes[0].taps, op.axes[1].taps};
         problem.graph.add_output(
-            problem.graph.apply(op, {x, problem.constant(Format::f16, {op.channels, op.terms()}, filters)}));
+            problem.graph.apply(op, {x, problem.constant(Format::f16, shape, filters, Use::filters)}));
         problem.add_launch({});
         return problem;
     };

@@ -113,11 +113,11 @@ Status evaluate_op(const op::Sort& op, const NodeTensors& node) {
 
 Status evaluate_op(const op::Convolution& op, const NodeTensors& node) {
     const Tensor &x = node.in(op.x), &weight = node.in(op.weight);
-    const int64_t filters = weight.shape[0], places = node.out().width() / filters;
-    const Values factors = node.matrix_rows(op.weight, 0, filters);
+    const int64_t filters = weight.shape[0], places = node.out().width() / filters, terms = op.terms();
+    const Values factors = node.matrix_rows(op.weight, 0, filters * terms / weight.width());
     for (int64_t at = 0; at < std::ssize(node.out().values); at++) {
         const int64_t batch = at / places / filters, filter = at / places % filters;
-        for (int64_t term = 0; term < weight.width(); term++) {
+        for (int64_t term = 0; term < terms; term++) {
             int64_t place = at % places, tap = term, position = 0, pitch = 1;
             bool is_inside = true;
             for (auto axis = op.axes.rbegin(); axis != op.axes.rend(); ++axis) {
@@ -132,7 +132,7 @@ Status evaluate_op(const op::Convolution& op, const NodeTensors& node) {
             const int64_t channel = filter / (filters / op.groups) * (op.channels / op.groups) + tap;
             if (is_inside)
                 node.out().values[at] +=
-                    x.values[batch * x.width() + channel * pitch + position] * factors[filter * weight.width() + term];
+                    x.values[batch * x.width() + channel * pitch + position] * factors[filter * terms + term];
         }
     }
     return {};

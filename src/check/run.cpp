@@ -23,7 +23,9 @@ Graph with_layouts(const Device& device, const Problem& problem) {
         const auto& [name, value] = problem.graph.inputs()[i];
         TensorType type = value.type;
         const Source& source = problem.sources[i];
-        if (source.use && !(plain_caches && source.kind == Source::cache))
+        if (source.use == Use::filters)
+            type.layout = filters_layout_in(device, problem.graph, value, problem.bounds);
+        else if (source.use && !(plain_caches && source.kind == Source::cache))
             type.layout = device.layout_for(type, *source.use);
         values[value.id] = graph.input(name, type);
     }

@@ -32,9 +32,10 @@ Operand whole(const Sizes& sizes, int least, int most, const std::vector<float>&
     });
 }
 
-Operand stored(Format format, const Sizes& sizes) {
+Operand stored(Format format, const Sizes& sizes, std::optional<Use> use = {}) {
     return [=](Problem& problem, Random& random) {
-        return problem.constant(format, arrays::shape_of(sizes), random.stored(format, arrays::count_of(sizes), 1));
+        return problem.constant(format, arrays::shape_of(sizes), random.stored(format, arrays::count_of(sizes), 1),
+                                use);
     };
 }
 
@@ -100,14 +101,15 @@ void add_convolution(SweepBuilder& sweep, SweepSize size, const std::string& nam
 
 // A device may round the images to f16, which these survive although two in three lie far outside its range.
 void add_f16_convolution(SweepBuilder& sweep, SweepSize size, const std::string& name, int64_t batches, int64_t filters,
-                         const op::Convolution& op) {
+                         const op::Convolution& op, std::optional<Use> use = Use::filters) {
     const Operand images = filled({batches, op.image_elements()}, [=](Random& random, int64_t count) {
         std::vector<float> values = random.integers(count, -2000, 2000);
         constexpr std::array scales = {0x1p20f, 0x1p-40f, 1.0f};
         for (int64_t i = 0; i < count; i++) values[i] *= scales[i / op.image_elements() % scales.size()];
         return values;
     });
-    add_array_op(sweep, size, name, op, {images, stored(Format::f16, {filters, op.terms()})});
+    const Sizes weight = {filters, op.channels / op.groups, op.terms() * op.groups / op.channels};
+    add_array_op(sweep, size, name, op, {images, stored(Format::f16, weight, use)});
 }
 
 void add_windowed_products(SweepBuilder& sweep) {
@@ -118,6 +120,8 @@ void add_windowed_products(SweepBuilder& sweep) {
     add_convolution(sweep, quick, "3d/groups", 1, 4, {{{4, 2}, {7, 3, 3}, {1, 3, 1, 3}}, 6, 2});
     add_f16_convolution(sweep, quick, "f16/uneven", 3, 70, {{{7, 3, 1, 1}, {15, 3, 2, 2, 2}}, 35});
     add_f16_convolution(sweep, quick, "f16/1d", 1, 32, {{{150, 2}}, 64});
+    add_f16_convolution(sweep, full, "f16/plain_filters", 3, 130, {{{7, 3, 1, 1}, {15, 3, 2, 2}}, 40}, std::nullopt);
+    add_f16_convolution(sweep, full, "f16/groups", 3, 64, {{{7, 3, 1, 1}, {9, 3}}, 32, 2});
     add_f16_convolution(sweep, full, "f16/resnet", 3, 128, {{{28, 3, 1, 1}, {28, 3, 1, 1}}, 128});
     add_f16_convolution(sweep, full, "f16/strided", 3, 64, {{{14, 3, 2, 1}, {13, 3, 2, 1}}, 200});
     add_f16_convolution(sweep, full, "f16/one_tap", 4, 40, {{{9, 1, 2}, {10, 1, 3, 1}}, 136});

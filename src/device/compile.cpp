@@ -83,6 +83,20 @@ bool needs_plain_caches(const Device& device, const Graph& graph) {
     });
 }
 
+Layout filters_layout_in(const Device& device, const Graph& graph, const Value& filters, const Bounds& bounds) {
+    const Layout layout = device.layout_for(filters.type, Use::filters);
+    const auto takes_layout = [&](Node node) {
+        bool reads_them = false;
+        for (Value& input : node.inputs) {
+            if (input.id != filters.id) continue;
+            input.type.layout = layout;
+            reads_them = true;
+        }
+        return !reads_them || (node.as<op::Convolution>() && device.select(node, bounds));
+    };
+    return layout != Layout::plain && std::ranges::all_of(graph.nodes(), takes_layout) ? layout : Layout::plain;
+}
+
 Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& bounds) {
     SKIFF_TRY(graph.status());
     const Claims claims = [&](const Node& node) { return device.select(node, bounds).has_value(); };

@@ -9,6 +9,9 @@ namespace skiff {
 // others, so all planes of keys and values then stay plain.
 bool needs_plain_caches(const Device& device, const Graph& graph);
 
+// The device's layout for a convolution's filters, if it has kernels for all that reads them so. Otherwise plain.
+Layout filters_layout_in(const Device& device, const Graph& graph, const Value& filters, const Bounds& bounds);
+
 // Fuses and decomposes the graph to suit the device, chooses kernels and plans memory. It touches no device memory.
 // An op that the device cannot run is an error: work never moves elsewhere.
 Result<Schedule> make_schedule(const Device& device, Graph graph, const Bounds& bounds);

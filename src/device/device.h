@@ -18,7 +18,8 @@ enum class Use {
     heads,    // the weight of HeadMatMul
     keys,
     values,
-    rows,  // a cache plane that is read row by row, as by Indexer and SparseAttention; it stays plain
+    rows,     // a cache plane that is read row by row, as by Indexer and SparseAttention; it stays plain
+    filters,  // the weight of Convolution
 };
 
 // Runs work in the order given. Calls may return before the work is done; host memory passed to them must stay

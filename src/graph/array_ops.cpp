@@ -114,8 +114,10 @@ int64_t Convolution::terms() const {
 
 OutputTypes Convolution::check(Inputs inputs) const {
     SKIFF_TRY(expect_fixed(inputs[x], "x", 2));
-    SKIFF_TRY(expect_matrix(inputs[weight], "the weight"));
+    if (!inputs[weight]) return fail("the weight is missing");
     const TensorType &image = inputs[x].type, &filters = inputs[weight].type;
+    if (!can_decode(filters.format) || filters.rank() < 2)
+        return fail("the weight is {}, not filters of a supported type", to_string(filters));
     if (axes.empty() || std::ssize(axes) > max_axes)
         return fail("it takes 1 to {} axes, not {}", max_axes, axes.size());
     if (filters.shape[0].is_symbol() || groups < 1 || channels % groups != 0 || filters.size(0) % groups != 0)
@@ -125,7 +127,7 @@ OutputTypes Convolution::check(Inputs inputs) const {
         SKIFF_TRY(axis.check());
         results = checked_multiply(results, axis.places()).value_or(INT64_MAX);
     }
-    if (image_elements() != image.width() || terms() != filters.width())
+    if (image_elements() != image.width() || terms() != filters.inner_elements())
         return fail("{} does not fit the weight {}", to_string(image), to_string(filters));
     // Kernels count the elements of an image, and the places of a batch, in 32 bits.
     if (std::max(image.width(), results) > INT32_MAX || results / filters.size(0) > INT32_MAX / image.size(0))

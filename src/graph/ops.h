@@ -553,8 +553,8 @@ struct Sort {
     OutputTypes check(Inputs inputs) const;
 };
 
-// x[B, channels * sizes..], weight[O, channels / groups * taps..] in any format -> [B, O * places..]. The weight is not
-// flipped. Composite.
+// x[B, channels * sizes..], weight[O, channels / groups, taps..] in any format -> [B, O * places..]. The weight is not
+// flipped, and its axes after the first may be joined. Composite.
 struct Convolution {
     static constexpr std::string_view name = "convolution";
     static constexpr int64_t max_axes = 3, max_step = 1 << 16;

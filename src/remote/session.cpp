@@ -52,7 +52,7 @@ Status Session::run(Reader& reader) {
         }
         case Command::layout_for: {
             const TensorType type = read_type(reader);
-            const auto use = static_cast<Use>(reader.number(0, static_cast<int>(Use::rows)));
+            const auto use = static_cast<Use>(reader.number(0, static_cast<int>(Use::filters)));
             SKIFF_TRY(reader.status());
             return give(static_cast<int64_t>(checked_layout(*device_, type, use)));
         }

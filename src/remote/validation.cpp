@@ -20,7 +20,8 @@ bool suits(const TensorType& type, Use use) {
         case Use::values:
             return type.rank() == 4 && is_cache_format(type.format) && type.size(2) == page_tokens &&
                    type.width() <= max_head_size;
-        case Use::rows: break;
+        case Use::rows:
+        case Use::filters: break;
     }
     return false;
 }

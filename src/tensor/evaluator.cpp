@@ -84,6 +84,7 @@ std::optional<Use> use_in(const Node& node, int slot) {
     if (node.as<op::MatMul>() && slot == op::MatMul::weight) return Use::matrix;
     if (node.as<op::ExpertMatMul>() && slot == op::ExpertMatMul::weight) return Use::experts;
     if (node.as<op::Gather>() && slot == op::Gather::table) return Use::table;
+    if (node.as<op::Convolution>() && slot == op::Convolution::weight) return Use::filters;
     return std::nullopt;
 }
 
@@ -100,8 +101,10 @@ Graph with_layouts(const Graph& plain, Origins origins, const Device& device) {
         const auto& [name, value] = plain.inputs()[graph.inputs().size()];
         TensorType type = value.type;
         // No use sorts first, and a matrix before a table.
-        if (const auto& own = uses[value.id]; origin->contents->is_weight() && !own.empty() && *own.begin())
-            type.layout = device.layout_for(type, **own.begin());
+        if (const auto& own = uses[value.id]; origin->contents->is_weight() && !own.empty() && *own.begin()) {
+            type.layout = own.contains(Use::filters) ? filters_layout_in(device, plain, value, {})
+                                                     : device.layout_for(type, **own.begin());
+        }
         values[value.id] = graph.input(name, type);
     }
     for (const Node& node : plain.nodes()) replay(node, graph, values);

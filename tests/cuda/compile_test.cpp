@@ -222,18 +222,37 @@ TEST_F(Compiling, Experts) {
         compile_all(launches_for(target_of(90), block, one_sequence(tokens)), target_of(90));
 }
 
+TEST(Filters, StayPlainUnlessEveryReaderTakesTheLayout) {
+    const auto layout_for = [](int64_t groups, bool is_also_viewed) {
+        const op::Convolution op = {{{9, 3}}, 16 * groups, groups};
+        Graph graph;
+        const Value filters = graph.input("filters", {Format::f16, {64, 16, 3}});
+        graph.add_output(graph.apply(op, {graph.input("x", {Format::f32, {2, op.image_elements()}}), filters}));
+        if (is_also_viewed) graph.view(filters, {64, 48});
+        must(graph.status());
+        return filters_layout_in(PlanningDevice(target_of(90)), graph, filters, {});
+    };
+    EXPECT_EQ(layout_for(1, false), filters_layout);
+    EXPECT_EQ(layout_for(2, false), Layout::plain);
+    EXPECT_EQ(layout_for(1, true), Layout::plain);
+}
+
 TEST_F(Compiling, Convolutions) {
     const Target target = target_of(90);
     for (const op::Convolution& op : {op::Convolution{{{56, 3, 2, 1}, {56, 3, 2, 1}}, 128},
                                       {{{14, 3, 2, 1}, {14, 3, 2, 1}}, 512},
                                       {{{9, 3, 2}, {900, 1}}, 35}}) {
-        Graph graph;
-        graph.add_output(graph.apply(op, {graph.input("x", {Format::f32, {32, op.image_elements()}}),
-                                          graph.input("filters", {Format::f16, {256, op.terms()}})}));
-        const Schedule schedule = must(make_schedule(PlanningDevice(target), graph, {}));
-        const std::vector<Launch> launches = must(launches_of(schedule.steps[0], {}, target));
-        EXPECT_EQ(entries(launches), "arrange_filters convolve");
-        compile_all(launches, target);
+        for (const bool is_constant : {true, false}) {
+            TensorType filters = {Format::f16, {160, op.channels, op.axes[0].taps, op.axes[1].taps}};
+            if (is_constant) filters.layout = choose_layout(filters, Use::filters, target);
+            Graph graph;
+            graph.add_output(graph.apply(
+                op, {graph.input("x", {Format::f32, {32, op.image_elements()}}), graph.input("filters", filters)}));
+            const Schedule schedule = must(make_schedule(PlanningDevice(target), graph, {}));
+            const std::vector<Launch> launches = must(launches_of(schedule.steps[0], {}, target));
+            EXPECT_EQ(entries(launches), is_constant ? "convolve" : "arrange_filters convolve");
+            compile_all(launches, target);
+        }
     }
 }
 

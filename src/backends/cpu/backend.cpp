@@ -64,7 +64,8 @@ public:
     Result<std::unique_ptr<Buffer>> reserve(int64_t bytes) override { return memory_.reserve(bytes); }
 
     Layout layout_for(const TensorType& type, Use use) const override {
-        if (options_.reference_kernels || use == Use::table || use == Use::rows) return Layout::plain;
+        if (options_.reference_kernels || use == Use::table || use == Use::rows || use == Use::filters)
+            return Layout::plain;
         if (use == Use::experts) return can_decode(type.format) ? panel_layout : Layout::plain;
         if (use == Use::matrix) return can_decode(type.format) && type.rank() == 2 ? panel_layout : Layout::plain;
         if (use == Use::heads) return type.size(1) % target_.routines->panel_rows == 0 ? panel_layout : Layout::plain;

@@ -17,6 +17,11 @@ bool fits_pages(Format format) {
 Layout choose_layout(const TensorType& type, Use use, const Target& target) {
     if (use == Use::keys || use == Use::values)
         return target.has_tuned_attention() && fits_pages(type.format) ? pages_layout : Layout::plain;
+    if (use == Use::filters) {
+        const bool has_taps = type.rank() > 2 && !type.shape[0].is_symbol();
+        return type.format == Format::f16 && has_taps && FilterGroups::of(type).suits(target) ? filters_layout
+                                                                                              : Layout::plain;
+    }
     // Kernels load activations four at a time, and hold a row in registers.
     constexpr int64_t max_columns = 1 << 16, max_rows = 1 << 23;
     const bool matrix = use == Use::matrix && type.rank() == 2;
@@ -31,6 +36,7 @@ Layout choose_layout(const TensorType& type, Use use, const Target& target) {
 int64_t layout_bytes(const TensorType& type) {
     if (type.layout == pages_layout)
         return type.size(0) * type.size(1) * (page_tokens / group_tokens) * CachePages(type).group_bytes;
+    if (type.layout == filters_layout) return FilterGroups::of(type).bytes();
     const WeightTiles matrix(type);
     return matrix.factors_offset() + matrix.experts * matrix.tiles * tile_rows * static_cast<int64_t>(sizeof(float));
 }
@@ -68,6 +74,30 @@ void CachePages::define(Source& source, std::string_view name) const {
     source.line(fmt::format("using {0} = CachePages<{1}, {2}, {3}, {4}, {5}>; static_assert({0}::GROUP_BYTES == {6});",
                             name, traits ? traits->code_bits : 16, format == Format::bf16, heads, stored_size,
                             head_size, group_bytes));
+}
+
+FilterGroups FilterGroups::of(const TensorType& type) {
+    return {type.size(0), type.size(1), type.inner_elements() / type.size(1)};
+}
+
+bool FilterGroups::suits(const Target& target) const {
+    constexpr int64_t least_channels = 16, most_taps = 25, most_octets = 1 << 29;  // which kernels count in 32 bits
+    return target.has_tuned_products() && target.has_wgmma() && count >= group_filters / 2 &&
+           channels >= least_channels && taps <= most_taps && all_octets() <= most_octets;
+}
+
+Source FilterGroups::constants() const {
+    Source source;
+    source.set("TAPS", taps).set("CHANNELS", channels).set("OCTETS", octets());
+    source.set("FILTERS", count).set("FILTER_GROUPS", groups()).set("GROUP_FILTERS", group_filters);
+    return source;
+}
+
+Launch arranging_launch(const FilterGroups& filters) {
+    constexpr int threads = 64;
+    Launch launch = filters.constants().set("THREADS", threads).launch("arrange_filters", threads);
+    launch.blocks[0] = ceil_div(filters.all_octets(), threads);
+    return launch;
 }
 
 Launch repack_launch(const WeightTiles& matrix) {

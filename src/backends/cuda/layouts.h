@@ -1,13 +1,14 @@
-// The sizes of the layouts in kernels/weight_tiles.cuh and kernels/cache_pages.cuh, and their types as source text.
-// The text asserts each size, so the two sides cannot drift apart.
+// The sizes of the layouts in weight_tiles.cuh, cache_pages.cuh and arrange_filters.cu, and their source text. The text
+// asserts each type's size, so the two sides cannot drift apart.
 #pragma once
 
 #include "backends/cuda/launch.h"
 #include "backends/cuda/tile_formats.h"
+#include "base/numeric.h"
 
 namespace skiff::cuda {
 
-constexpr Layout tiles_layout{1}, pages_layout{2};
+constexpr Layout tiles_layout{1}, pages_layout{2}, filters_layout{3};
 constexpr int64_t group_tokens = 16;
 
 Layout choose_layout(const TensorType& type, Use use, const Target& target);
@@ -36,6 +37,27 @@ struct CachePages {
 
     void define(Source& source, std::string_view name) const;
 };
+
+// A convolution's f16 filters. An octet is eight channels.
+struct FilterGroups {
+    static constexpr int64_t group_filters = 64, octet_bytes = 16;
+
+    int64_t count, channels, taps;
+
+    static FilterGroups of(const TensorType& type);  // [count, channels, taps..]
+    bool suits(const Target& target) const;
+
+    // A chunk has at least a few products for its wait.
+    int64_t chunk_octets() const { return taps == 1 ? 8 : 2; }
+    int64_t octets() const { return round_up(ceil_div(channels, 8), chunk_octets()); }
+    int64_t groups() const { return ceil_div(count, group_filters); }
+    int64_t all_octets() const { return groups() * group_filters * octets(); }
+    int64_t bytes() const { return all_octets() * taps * octet_bytes; }
+    Source constants() const;
+};
+
+// Its parameters are the plain filters and their groups.
+Launch arranging_launch(const FilterGroups& filters);
 
 // Its parameters are the plain rows, their tiles, their factors, the row count and the column count. It takes one
 // block for each tile.

@@ -26,7 +26,7 @@ bool is_in(const Node& node, int slot, Layout layout) { return node.inputs[slot]
 std::optional<Kernel> select_kernel(const Node& node, const Bounds& bounds, const Target& target) {
     if (node.as<op::Route>() && target.has_tuned_products())
         if (std::optional<Kernel> kernel = select_route(node, bounds)) return kernel;
-    if (node.as<op::Convolution>() && target.has_tuned_products() && target.has_wgmma())
+    if (node.as<op::Convolution>())
         if (std::optional<Kernel> kernel = select_convolution(node, target)) return kernel;
     if (std::ranges::all_of(node.inputs, [](const Value& input) { return input.type.layout == Layout::plain; })) {
         if (!has_portable(node)) return std::nullopt;

@@ -1,6 +1,7 @@
-// Sizes arrange_filters.cu and convolve.cu.
+// Sizes convolve.cu.
 #include <algorithm>
 
+#include "backends/cuda/layouts.h"
 #include "backends/cuda/select.h"
 #include "base/numeric.h"
 
@@ -9,7 +10,8 @@ namespace {
 
 using op::Convolution;
 
-constexpr int64_t group_filters = 64, cell_bytes = 16, group_threads = 128;
+constexpr int64_t group_filters = FilterGroups::group_filters, cell_bytes = FilterGroups::octet_bytes,
+                  group_threads = 128;
 
 // An axis of the planes of convolution_cells.cuh.
 struct CellAxis : Convolution::Axis {
@@ -30,18 +32,13 @@ struct CellAxis : Convolution::Axis {
 
 struct CellSizes {
     CellAxis down, across;
-    int64_t images, channels, filters;
+    int64_t images;
+    FilterGroups filters;
     int64_t groups, block_cells;
 
-    int64_t taps() const { return down.taps * across.taps; }
     int64_t phases() const { return down.phases() * across.phases(); }
     int64_t image_cells() const { return down.pitch() * across.pitch(); }
-    // A chunk has at least a few products for its wait.
-    int64_t chunk_octets() const { return taps() == 1 ? 8 : 2; }
-    int64_t octets() const { return round_up(ceil_div(channels, 8), chunk_octets()); }
-
-    int64_t filter_blocks() const { return ceil_div(filters, groups * group_filters); }
-    int64_t filter_octets() const { return filter_blocks() * groups * group_filters * octets(); }
+    int64_t filter_blocks() const { return ceil_div(filters.groups(), groups); }
     int64_t blocks() const { return filter_blocks() * ceil_div(images * image_cells(), block_cells); }
 
     int64_t window_cells() const { return down.farthest_tap() * across.pitch() + across.farthest_tap(); }
@@ -49,16 +46,16 @@ struct CellSizes {
     int64_t strip_cells() const {
         return round_up(block_cells + (strips() > 1 ? across.farthest_tap() : window_cells()), 16);
     }
-    int64_t filter_cells() const { return groups * taps() * group_filters; }
+    int64_t filter_cells() const { return groups * filters.taps * group_filters; }
     int64_t octet_cells() const { return phases() * strips() * strip_cells(); }
-    int64_t items() const { return chunk_octets() / 2 * octet_cells(); }
+    int64_t items() const { return filters.chunk_octets() / 2 * octet_cells(); }
     int64_t block_images() const {
         return ceil_div((strips() - 1) * across.pitch() + strip_cells(), image_cells()) + 1;
     }
 
     int64_t shared_bytes(int64_t stages) const {
         constexpr int64_t barrier_bytes = 8, item_bytes = 8, range_bytes = 12;
-        const int64_t stage = chunk_octets() * (filter_cells() + octet_cells() + 4 * phases()) * cell_bytes;
+        const int64_t stage = filters.chunk_octets() * (filter_cells() + octet_cells() + 4 * phases()) * cell_bytes;
         const int64_t sums = groups * group_filters * (block_cells + 8) * 4;
         return std::max(stages * stage, sums) + 2 * stages * barrier_bytes + items() * item_bytes +
                round_up(block_images() * range_bytes + 4, 16);
@@ -81,73 +78,66 @@ std::optional<CellSizes> choose_blocks(CellSizes sizes, const Target& target) {
     return best;
 }
 
-Source filter_constants(const CellSizes& sizes) {
-    Source source;
-    source.set("TAPS", sizes.taps()).set("CHANNELS", sizes.channels).set("OCTETS", sizes.octets());
-    source.set("FILTERS", sizes.filters).set("FILTER_GROUPS", sizes.filter_blocks() * sizes.groups);
-    source.set("GROUP_FILTERS", group_filters);
-    return source;
-}
-
-Launch arranging_launch(const CellSizes& sizes) {
-    constexpr int threads = 64;
-    Launch launch = filter_constants(sizes).set("THREADS", threads).launch("arrange_filters", threads);
-    launch.blocks[0] = ceil_div(sizes.filter_octets(), threads);
-    launch.parameters = {input(Convolution::weight), scratch(0)};
-    return launch;
-}
-
 Launch product_launch(const CellSizes& sizes, const Target& target) {
     // Two blocks on a multiprocessor hide each other's writing. It has registers for four warpgroups.
     const bool pairs = sizes.groups == 1 && sizes.blocks() > target.multiprocessors &&
                        sizes.shared_bytes(2) <= target.half_shared_bytes();
     const int64_t stages = sizes.shared_bytes(3) <= (pairs ? target.half_shared_bytes() : target.shared_bytes) ? 3 : 2;
-    const int64_t loaders = std::min((pairs ? 2 : 4) - sizes.groups, stages);
-    constexpr int64_t most_items_at_once = 5;  // whose values fit the registers
-    const int64_t thread_items = ceil_div(sizes.items(), group_threads);
+    const int64_t loading_groups = std::min((pairs ? 2 : 4) - sizes.groups, stages);
+    // Small chunks are loaded side by side, to keep memory busy. A large one comes sooner from all loading threads.
+    constexpr int64_t most_group_items = 768;
+    const int64_t loaders = sizes.items() > most_group_items ? 1 : loading_groups;
+    const int64_t loader_threads = loading_groups / loaders * group_threads;
+    const bool has_long_rows = sizes.across.size >= 32;
+    const int64_t thread_items = ceil_div(sizes.items(), loader_threads);
+    constexpr int64_t most_items_at_once = 4;  // whose values fit the registers
     const int64_t rounds = ceil_div(thread_items, most_items_at_once);
     // One instruction for more would need over a thread's 128 registers.
     const int64_t product_cells = sizes.block_cells > 192 ? sizes.block_cells / 2 : sizes.block_cells;
 
-    Source source = filter_constants(sizes);
+    Source source = sizes.filters.constants();
     source.line(sizes.down.definition("Down")).line(sizes.across.definition("Across"));
     source.set("IMAGES", sizes.images).set("BLOCK_IMAGES", sizes.block_images()).set("BLOCK_CELLS", sizes.block_cells);
     source.set("STRIPS", sizes.strips()).set("STRIP_CELLS", sizes.strip_cells());
-    source.set("CHUNK_OCTETS", sizes.chunk_octets()).set("HAS_LONG_ROWS", sizes.across.size >= 32);
+    source.set("CHUNK_OCTETS", sizes.filters.chunk_octets()).set("HAS_LONG_ROWS", has_long_rows);
     source.set("GROUPS", sizes.groups).set("STAGES", stages).set("LOADERS", loaders);
-    source.set("ITEMS_AT_ONCE", ceil_div(thread_items, rounds));
+    source.set("LOADER_THREADS", loader_threads).set("ITEMS_AT_ONCE", ceil_div(thread_items, rounds));
     source.set("PRODUCT_CELLS", product_cells).line(print_wgmma_from_shared(static_cast<int>(product_cells), false));
-    const auto threads = static_cast<int>((sizes.groups + loaders) * group_threads);
+    const auto threads = static_cast<int>((sizes.groups + loading_groups) * group_threads);
     Launch launch = source.launch("convolve", threads, sizes.shared_bytes(stages));
     launch.blocks[0] = sizes.blocks();
-    launch.parameters = {input(Convolution::x), scratch(0), output(0)};
     return launch;
 }
 
 }  // namespace
 
 std::optional<Kernel> select_convolution(const Node& node, const Target& target) {
-    constexpr int64_t least_channels = 16, most_taps = 25, most_count = 1 << 29;
+    constexpr int64_t most_count = 1 << 29;
     const Convolution& op = *node.as<Convolution>();
     const TensorType& weight = node.inputs[Convolution::weight].type;
-    if (weight.format != Format::f16 || weight.layout != Layout::plain || op.groups > 1 || op.axes.size() > 2)
+    if (weight.format != Format::f16 || op.groups > 1 || op.axes.size() > 2) return std::nullopt;
+    const bool is_arranged = weight.layout == filters_layout;
+    if (is_arranged ? weight.size(1) != op.channels : weight.layout != Layout::plain) return std::nullopt;
+    const FilterGroups filters = {weight.size(0), op.channels, op.terms() / op.channels};
+    if (!filters.suits(target)) return std::nullopt;
+    const std::optional<CellSizes> sizes = choose_blocks({{op.axes.size() == 2 ? op.axes[0] : Convolution::Axis{1, 1}},
+                                                          {op.axes.back()},
+                                                          node.inputs[Convolution::x].type.size(0),
+                                                          filters},
+                                                         target);
+    if (!sizes) return std::nullopt;
+    // The kernel counts these in 32 bits.
+    const int64_t block_elements = std::min(sizes->block_images(), sizes->images) * op.image_elements();
+    if (block_elements > 4 * most_count ||
+        std::max({sizes->images * sizes->image_cells(), sizes->window_cells(), sizes->blocks()}) > most_count)
         return std::nullopt;
-    const CellSizes sizes = {{op.axes.size() == 2 ? op.axes[0] : Convolution::Axis{1, 1}},
-                             {op.axes.back()},
-                             node.inputs[Convolution::x].type.size(0),
-                             op.channels,
-                             weight.size(0)};
-    if (op.channels < least_channels || sizes.filters < group_filters / 2 || sizes.taps() > most_taps)
-        return std::nullopt;
-    const std::optional<CellSizes> chosen = choose_blocks(sizes, target);
-    if (!chosen) return std::nullopt;
-    // The kernels count these in 32 bits.
-    const int64_t block_elements = std::min(chosen->block_images(), sizes.images) * op.image_elements();
-    if (block_elements > 4 * most_count || std::max({sizes.images * sizes.image_cells(), sizes.window_cells(),
-                                                     chosen->filter_octets(), chosen->blocks()}) > most_count)
-        return std::nullopt;
-    return Kernel{"convolve", chosen->filter_octets() * sizes.taps() * cell_bytes,
-                  std::vector{arranging_launch(*chosen), product_launch(*chosen, target)}};
+
+    Launch product = product_launch(*sizes, target);
+    product.parameters = {input(Convolution::x), is_arranged ? input(Convolution::weight) : scratch(0), output(0)};
+    if (is_arranged) return Kernel{"convolve", 0, std::vector{product}};
+    Launch arranging = arranging_launch(filters);
+    arranging.parameters = {input(Convolution::weight), scratch(0)};
+    return Kernel{"convolve", filters.bytes(), std::vector{arranging, product}};
 }
 
 }  // namespace skiff::cuda

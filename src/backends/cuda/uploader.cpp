@@ -72,13 +72,28 @@ Status Uploader::send_as_tiles(Address destination, const TensorType& type, cons
     return {};
 }
 
+Status Uploader::send_as_filters(Address destination, const TensorType& type, const SharedBytes& source) {
+    const Launch launch = arranging_launch(FilterGroups::of(type));
+    SKIFF_ASSIGN(const std::vector<Handle> function, gpu_.functions(std::span(&launch, 1)));
+    std::unique_ptr<Buffer> larger;
+    if (std::ssize(source.bytes) > plain_rows_bytes) {
+        SKIFF_ASSIGN(larger, allocate_buffer(gpu_, std::ssize(source.bytes)));
+    }
+    const Address plain = address_of({larger ? larger.get() : plain_rows_.get()});
+    Status status = send(plain, source);
+    if (status) status = gpu_.start(function[0], launch, {plain, destination}, stream_.get(), false);
+    SKIFF_TRY(gpu_.check(gpu_.enter().finish_stream(stream_.get()), "loading weights"));  // before `larger` goes
+    return status;
+}
+
 Result<std::unique_ptr<Buffer>> Uploader::load(const TensorType& type, const SharedBytes& source) {
-    const bool tiled = type.layout == tiles_layout;
-    SKIFF_ASSERT(tiled || type.layout == Layout::plain);
-    SKIFF_ASSIGN(std::unique_ptr<Buffer> buffer,
-                 allocate_pooled_buffer(gpu_, tiled ? layout_bytes(type) : std::ssize(source.bytes), stream_.get()));
+    SKIFF_ASSERT(type.layout != pages_layout);
+    const int64_t bytes = type.layout == Layout::plain ? std::ssize(source.bytes) : layout_bytes(type);
+    SKIFF_ASSIGN(std::unique_ptr<Buffer> buffer, allocate_pooled_buffer(gpu_, bytes, stream_.get()));
     const Address destination = address_of({buffer.get()});
-    const Status sent = tiled ? send_as_tiles(destination, type, source) : send(destination, source);
+    const Status sent = type.layout == tiles_layout     ? send_as_tiles(destination, type, source)
+                        : type.layout == filters_layout ? send_as_filters(destination, type, source)
+                                                        : send(destination, source);
     const Status finished = gpu_.check(gpu_.enter().finish_stream(stream_.get()), "loading weights");
     SKIFF_TRY(sent);
     SKIFF_TRY(finished);

@@ -20,6 +20,7 @@ private:
     Uploader(Gpu& gpu, Owned stream) : gpu_(gpu), stream_(std::move(stream)), tiles_(gpu) {}
     Status send(Address destination, const SharedBytes& source);
     Status send_as_tiles(Address destination, const TensorType& type, const SharedBytes& source);
+    Status send_as_filters(Address destination, const TensorType& type, const SharedBytes& source);
 
     struct Slot {
         std::unique_ptr<HostBuffer> memory;

@@ -37,7 +37,7 @@ public:
 
     Layout layout_for(const TensorType& type, Use use) const override {
         const bool is_cache = use == Use::keys || use == Use::values || use == Use::rows;
-        return !is_cache && block_traits(type.format) ? compressed_layout : Layout::plain;
+        return !is_cache && use != Use::filters && block_traits(type.format) ? compressed_layout : Layout::plain;
     }
     int64_t bytes_for(const TensorType& type, const Bounds& bounds) const override {
         return type.layout == compressed_layout ? compressed_bytes(type) : Device::bytes_for(type, bounds);

@@ -57,10 +57,8 @@ Array fold(const Array& patches, const Window& window) {
 }
 
 Array convolve(const Array& x, const Array& weight, const Window& window, int64_t groups) {
-    const auto flat = [](const Array& array) {
-        return array.reshape({array.size(0), array.elements() / array.size(0)});
-    };
-    return apply(x.graph(), op::Convolution{window, x.size(1), groups}, {flat(x), flat(weight)},
+    const Array images = x.reshape({x.size(0), x.elements() / x.size(0)});
+    return apply(x.graph(), op::Convolution{window, x.size(1), groups}, {images, weight},
                  spatial(x.size(0), weight.size(0), window, &op::Convolution::Axis::places));
 }
 
@@ -77,10 +75,10 @@ Array convolve_transposed(const Array& x, const Array& weight, const Window& win
 
 Array expand(const op::Convolution& convolution, const Array& x, const Array& weight) {
     const auto& [window, channels, groups] = convolution;
-    const int64_t batches = x.size(0), outputs = weight.size(0), width = groups * weight.size(1);
+    const int64_t batches = x.size(0), outputs = weight.size(0), width = groups * convolution.terms();
     const Array patches = unfold(x.reshape(spatial(batches, channels, window, &op::Convolution::Axis::size)), window);
     const Array product = grouped_product(patches.reshape({patches.elements() / width, width}),
-                                          weight.reshape({groups, outputs / groups, weight.size(1)}));
+                                          weight.reshape({groups, outputs / groups, convolution.terms()}));
     return product.reshape({batches, product.size(0) / batches, outputs}).swap_axes(1, 2);
 }
 

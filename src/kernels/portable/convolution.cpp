@@ -85,6 +85,13 @@ PortableLaunch convolve_on_tiles(const Convolution& op, const Job& job) {
     return launch.finish(squares);
 }
 
+// The kernels read the filters as the rows of a matrix.
+Node with_flat_filters(Node node) {
+    TensorType& filters = node.inputs[Convolution::weight].type;
+    filters.shape = {filters.size(0), filters.inner_elements()};
+    return node;
+}
+
 }  // namespace
 
 Window::Window(const Convolution& op, U32 place) : op_(op), corner_(op.axes.size(), 0) {
@@ -107,12 +114,16 @@ Window::Element Window::at(U32 column) const {
     return element;
 }
 
-int64_t scratch_bytes(const Convolution& op, const Job& job) {
+int64_t scratch_bytes(const Convolution& op, const Job& given) {
+    const Node node = with_flat_filters(given.node);
+    const Job job = {node, given.bounds, given.gpu};
     if (convolves_staged(op, job)) return staged_convolution_bytes(op, job);
     return convolves_on_tiles(op, job) ? unit_bytes(job) : 0;
 }
 
-Launches build(const Convolution& op, const Job& job) {
+Launches build(const Convolution& op, const Job& given) {
+    const Node node = with_flat_filters(given.node);
+    const Job job = {node, given.bounds, given.gpu};
     if (convolves_staged(op, job)) return convolve_staged(op, job);
     if (!convolves_on_tiles(op, job)) return {convolve_directly(op, job)};
     return {find_units(job, op.weight), find_units(job, op.x), convolve_on_tiles(op, job)};

@@ -8,7 +8,7 @@
 // apart. They touch at most BLOCK_IMAGES images, and are loaded CHUNK_OCTETS at a time.
 //
 // From the host, beyond those: Down and Across, IMAGES, CHANNELS, OCTETS, BLOCK_CELLS, HAS_LONG_ROWS, and
-// ITEMS_AT_ONCE for each thread.
+// ITEMS_AT_ONCE for each of a loader's LOADER_THREADS.
 #pragma once
 
 #include "ptx.cuh"
@@ -101,15 +101,15 @@ DEVICE const float* first_channel(const Item& item, const float* images, int chu
     return pixel;
 }
 
-// By one warpgroup. `wait_for_room` is called once, with the first loads under way.
+// By one loader. `wait_for_room` is called once, with the first loads under way.
 template <class Wait>
 DEVICE void load_cells(ChunkCells& cells, const Item* items, ImageRange* ranges, const float* images, int chunk,
-                       Wait wait_for_room) {
-    _Pragma("unroll 1") for (int first = 0; first < ITEMS; first += 128 * ITEMS_AT_ONCE) {
-        const int own = first + threadIdx.x % 128;
+                       int thread, Wait wait_for_room) {
+    _Pragma("unroll 1") for (int first = 0; first < ITEMS; first += LOADER_THREADS * ITEMS_AT_ONCE) {
+        const int own = first + thread;
         float values[ITEMS_AT_ONCE][16];
         UNROLL for (int i = 0; i < ITEMS_AT_ONCE; i++) {
-            const Item item = own + 128 * i < ITEMS ? items[own + 128 * i] : Item{Item::ZEROS};
+            const Item item = own + LOADER_THREADS * i < ITEMS ? items[own + LOADER_THREADS * i] : Item{Item::ZEROS};
             const float* pixel = first_channel(item, images, chunk);
             UNROLL for (int c = 0; c < 16; c++) {
                 values[i][c] = has_channel(item, chunk, c) ? load_with_neighbours(pixel + c * PIXELS) : 0;
@@ -117,8 +117,8 @@ DEVICE void load_cells(ChunkCells& cells, const Item* items, ImageRange* ranges,
         }
         if (first == 0) wait_for_room();
         UNROLL for (int i = 0; i < ITEMS_AT_ONCE; i++) {
-            if (own + 128 * i >= ITEMS) break;
-            const Item item = items[own + 128 * i];
+            if (own + LOADER_THREADS * i >= ITEMS) break;
+            const Item item = items[own + LOADER_THREADS * i];
             const float scale = ranges[item.image].scale;
             const auto pair = [&](int p) { return pack(values[i][2 * p] * scale, values[i][2 * p + 1] * scale); };
             (&cells[0][0][0])[item.cell] = {pair(0), pair(1), pair(2), pair(3)};

@@ -1,5 +1,5 @@
 // Convolution as an implicit product. In a block, GROUPS warpgroups each multiply 64 filters with the same BLOCK_CELLS
-// places, and LOADERS more take turns to fill a ring of STAGES with chunks of channels.
+// places, and LOADERS teams of threads take turns to fill a ring of STAGES with chunks of channels.
 //
 // The cells that the windows cover are loaded only once: each tap's operand is the same shared memory, from another
 // start. The cells of the padding count as places too, and their sums are dropped. A block first rounds its images as
@@ -10,12 +10,17 @@
 #include "convolution_cells.cuh"
 #include "warpgroup.cuh"
 
-constexpr int BLOCK_FILTERS = GROUPS * GROUP_FILTERS, FILTER_BLOCKS = FILTER_GROUPS / GROUPS;
-constexpr int THREADS = 128 * (GROUPS + LOADERS), CHUNKS = OCTETS / CHUNK_OCTETS;
+constexpr int BLOCK_FILTERS = GROUPS * GROUP_FILTERS, FILTER_BLOCKS = ceil_div(FILTER_GROUPS, GROUPS);
+constexpr int THREADS = 128 * GROUPS + LOADERS * LOADER_THREADS, CHUNKS = OCTETS / CHUNK_OCTETS;
 constexpr int PARTS = BLOCK_CELLS / PRODUCT_CELLS, SUMS = PRODUCT_CELLS / 2;
 static_assert(LOADERS <= STAGES, "a loader could mistake an earlier lap's phase for its own");
 
-enum { WHOLE_BLOCK, MULTIPLIERS };  // named barriers
+enum { WHOLE_BLOCK = 1, MULTIPLIERS };  // named barriers
+
+// Loaders and multipliers come here by different instructions, which an aligned barrier does not allow.
+DEVICE void sync_whole_block() {
+    asm volatile("barrier.sync %0, %1;" ::"n"(int(WHOLE_BLOCK)), "n"(THREADS) : "memory");
+}
 
 using ChunkFilters = uint4[CHUNK_OCTETS][TAPS][GROUP_FILTERS];
 struct Stage {
@@ -35,17 +40,20 @@ struct Shared {
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is out of date");
 
 // A step is a chunk, counted on through both passes.
-DEVICE void fill_ring(const float* images, const ChunkFilters* filters, int loader, int first_step) {
+DEVICE void fill_ring(const float* images, const ChunkFilters* filters, int first_group, int first_step) {
+    const int loader = (32 * warp_id() - 128 * GROUPS) / LOADER_THREADS;
+    const int thread = (threadIdx.x - 128 * GROUPS) % LOADER_THREADS;
     Shared& shared = shared_memory<Shared>();
     _Pragma("unroll 1") for (int chunk = loader; chunk < CHUNKS; chunk += LOADERS) {
         const int step = first_step + chunk, slot = step % STAGES;
         Stage& stage = shared.stages[slot];
-        load_cells(stage.cells, shared.items, shared.ranges, images, chunk, [&] {
+        load_cells(stage.cells, shared.items, shared.ranges, images, chunk, thread, [&] {
             if (step >= STAGES) shared.emptied[slot].wait((step / STAGES - 1) % 2);
-            if (threadIdx.x % 128 != 0) return;
+            if (thread != 0) return;
             shared.filled[slot].arrive_expecting(sizeof(stage.filters));
             UNROLL for (int group = 0; group < GROUPS; group++) {
-                shared.filled[slot].bulk_copy<false>(stage.filters[group], filters[group * CHUNKS + chunk],
+                const u64 own = min(first_group + group, FILTER_GROUPS - 1);
+                shared.filled[slot].bulk_copy<false>(stage.filters[group], filters[own * CHUNKS + chunk],
                                                      sizeof(ChunkFilters));
             }
         });
@@ -104,7 +112,7 @@ DEVICE bool choose_scales() {
         range.scale = chosen.scale, range.unit = chosen.inverse, shared.has_scales = 1;
     }
     fence_for_async_units();
-    sync_named(WHOLE_BLOCK, THREADS);
+    sync_whole_block();
     return shared.has_scales;
 }
 
@@ -139,7 +147,7 @@ template <class Pass>
 DEVICE void run_passes_and_write(int first_filter, u32 first_cell, float* y, Pass run_pass) {
     _Pragma("unroll 1") for (int pass = 0;; pass++) {
         run_pass(pass * CHUNKS);
-        sync_named(WHOLE_BLOCK, THREADS);
+        sync_whole_block();
         if (pass == 1 || !choose_scales()) break;
     }
     write_sums(first_filter, first_cell, y);
@@ -156,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, co
     for (int image = threadIdx.x; image < BLOCK_IMAGES; image += THREADS) shared.ranges[image] = {0, 1, 1};
     if (threadIdx.x == 0) shared.has_scales = 0;
     if (threadIdx.x < STAGES) {
-        shared.filled[threadIdx.x].init(128 + 1);
+        shared.filled[threadIdx.x].init(LOADER_THREADS + 1);
         shared.emptied[threadIdx.x].init(4 * GROUPS);
         fence_for_async_units();
     }
@@ -169,8 +177,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, co
         run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y, [&](int step) { drain_ring(group, step); });
     } else {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 112;");
-        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y, [&](int step) {
-            fill_ring(images, filters + u64(first_group) * CHUNKS, group - GROUPS, step);
-        });
+        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y,
+                             [&](int step) { fill_ring(images, filters, first_group, step); });
     }
 }
