@@ -161,7 +161,7 @@ DEVICE void wait_for_turn(int half) {
     if (WGMMA) sync_named(FIRST_TURN + half, 2 * GROUP_THREADS);
 }
 DEVICE void pass_turn(int half) {
-    if (WGMMA) asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_TURN + 1 - half), "n"(2 * GROUP_THREADS) : "memory");
+    if (WGMMA) arrive_named(FIRST_TURN + 1 - half, 2 * GROUP_THREADS);
 }
 
 // One warp's 16 rows. Element e of fragment j of scores or sums belongs to row g + e / 2 * 8, column 8j + 2t + e % 2.

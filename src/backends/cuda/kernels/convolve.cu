@@ -15,12 +15,7 @@ constexpr int THREADS = 128 * GROUPS + LOADERS * LOADER_THREADS, CHUNKS = OCTETS
 constexpr int PARTS = BLOCK_CELLS / PRODUCT_CELLS, SUMS = PRODUCT_CELLS / 2;
 static_assert(LOADERS <= STAGES, "a loader could mistake an earlier lap's phase for its own");
 
-enum { WHOLE_BLOCK = 1, MULTIPLIERS };  // named barriers
-
-// Loaders and multipliers come here by different instructions, which an aligned barrier does not allow.
-DEVICE void sync_whole_block() {
-    asm volatile("barrier.sync %0, %1;" ::"n"(int(WHOLE_BLOCK)), "n"(THREADS) : "memory");
-}
+enum { MULTIPLIERS = 1, REGISTERS_TAKEN };  // named barriers
 
 using ChunkFilters = uint4[CHUNK_OCTETS][TAPS][GROUP_FILTERS];
 struct Stage {
@@ -112,7 +107,7 @@ DEVICE bool choose_scales() {
         range.scale = chosen.scale, range.unit = chosen.inverse, shared.has_scales = 1;
     }
     fence_for_async_units();
-    sync_whole_block();
+    __syncthreads();
     return shared.has_scales;
 }
 
@@ -143,20 +138,25 @@ DEVICE void write_sums(int first_filter, u32 first_cell, float* y) {
     }
 }
 
-template <class Pass>
-DEVICE void run_passes_and_write(int first_filter, u32 first_cell, float* y, Pass run_pass) {
-    _Pragma("unroll 1") for (int pass = 0;; pass++) {
-        run_pass(pass * CHUNKS);
-        sync_whole_block();
-        if (pass == 1 || !choose_scales()) break;
+// Threads have 128 registers, and the loaders lend some for the sums. A warpgroup must meet between two such changes.
+DEVICE void run_pass(const float* images, const ChunkFilters* filters, int first_group, int first_step) {
+    if (const int group = warp_id() / 4; group < GROUPS) {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 144;");
+        arrive_named(REGISTERS_TAKEN, THREADS);
+        drain_ring(group, first_step);
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 128;");
+    } else {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 112;");
+        fill_ring(images, filters, first_group, first_step);
+        sync_named(REGISTERS_TAKEN, THREADS);  // or the loaders could take them back first
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 128;");
     }
-    write_sums(first_filter, first_cell, y);
+    __syncthreads();
 }
 
-// Threads start with 128 registers, and the loaders lend some for the sums.
 extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, const ChunkFilters* filters, float* y) {
     Shared& shared = shared_memory<Shared>();
-    const int first_group = blockIdx.x % FILTER_BLOCKS * GROUPS, group = warp_id() / 4;
+    const int first_group = blockIdx.x % FILTER_BLOCKS * GROUPS;
     const u32 first_cell = blockIdx.x / FILTER_BLOCKS * BLOCK_CELLS;
     const float* images = x + u64(first_cell / IMAGE_CELLS) * CHANNELS * PIXELS;
 
@@ -172,12 +172,9 @@ extern "C" __global__ void __launch_bounds__(512, 1) convolve(const float* x, co
     wait_for_inputs();
     let_next_kernel_start();
 
-    if (group < GROUPS) {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 144;");
-        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y, [&](int step) { drain_ring(group, step); });
-    } else {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 112;");
-        run_passes_and_write(first_group * GROUP_FILTERS, first_cell, y,
-                             [&](int step) { fill_ring(images, filters, first_group, step); });
+    _Pragma("unroll 1") for (int pass = 0;; pass++) {
+        run_pass(images, filters, first_group, pass * CHUNKS);
+        if (pass == 1 || !choose_scales()) break;
     }
+    write_sums(first_group * GROUP_FILTERS, first_cell, y);
 }

@@ -36,6 +36,9 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 DEVICE void sync_named(int barrier, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
+DEVICE void arrive_named(int barrier, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
 
 // Arithmetic
 
