@@ -80,19 +80,25 @@ std::vector<Target> vector_targets() { return {}; }
 
 #endif
 
-// On Zen 4, hints cost a quarter of the bandwidth, with huge pages or without. On Zen 5 they gain a fifth.
-bool streams_best_unhinted() {
+Streaming best_streaming() {
 #ifdef __x86_64__
+    constexpr unsigned zen3_and_4 = 0x19, zen5 = 0x1a;
     __builtin_cpu_init();
-    return __builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx512f");
-#else
-    return false;
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    const unsigned family =
+        __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) ? (a >> 8 & 0xf) + (a >> 20 & 0xff) : 0;
+    // On Zen 4, hints cost a quarter of the bandwidth, with huge pages or without.
+    if (family == zen3_and_4 && __builtin_cpu_supports("avx512f"))
+        return {.lookahead = 0, .token_streams = 2, .token_lookahead = 0};
+    // On Zen 5, a second stream costs about an eighth.
+    if (family == zen5) return {.lookahead = 4096, .token_streams = 1, .token_lookahead = 6144};
 #endif
+    return {.lookahead = 4096, .token_streams = 2, .token_lookahead = 1536};
 }
 
 }  // namespace
 
-const int64_t stream_lookahead = streams_best_unhinted() ? 0 : 4096;
+const Streaming streaming = best_streaming();
 
 std::span<const Target> targets() {
     static const std::vector<Target> found = [] {

@@ -84,8 +84,8 @@ public:
                             : tiled  ? kernels_->multiply_tile
                                      : kernels_->multiply_token;
         kernel({unpacked ? unpacked_ : stored_, panel_count_, blocks_, input, output, max_item_rows,
-                tiled ? stream_lookahead : token_lookahead(), ceil_div(count, kernels_->input.tile_tokens),
-                token_streams});
+                tiled ? streaming.lookahead : streaming.token_lookahead, ceil_div(count, kernels_->input.tile_tokens),
+                streaming.token_streams});
     }
 
 private:

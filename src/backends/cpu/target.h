@@ -38,11 +38,15 @@ struct InputForm {
 
 // Kernels prefetch as they go, at some distance in bytes from what they read. A processor's own prefetcher stops at
 // each page, and a burst of prefetches stalls the loads behind it.
-// This is the distance for one stream of weights, or 0 on processors that stream faster without such hints.
-extern const int64_t stream_lookahead;
-// A core gets more from memory if it reads at two places in turn. Each is then prefetched less far.
-constexpr int token_streams = 2;
-inline int64_t token_lookahead() { return stream_lookahead * 3 / 8; }
+// A distance of 0 turns them off.
+struct Streaming {
+    int64_t lookahead;      // in the weights that a tile of tokens reads
+    int64_t token_streams;  // the places that one token reads at in turn
+    int64_t token_lookahead;
+};
+constexpr int max_token_streams = 2;
+// What gets the most from this processor's memory.
+extern const Streaming streaming;
 
 struct Product {
     const std::byte* panels;
@@ -51,9 +55,9 @@ struct Product {
     const std::byte* input;
     float* output;  // a row for each token
     int64_t output_stride;
-    int64_t lookahead = stream_lookahead;
+    int64_t lookahead = streaming.lookahead;
     int64_t tiles = 1;
-    int64_t streams = 1;  // for one token, up to token_streams
+    int64_t streams = 1;  // for one token, up to max_token_streams
 };
 
 // For the panels of one format. A token's result is the same to the bit from each kernel.

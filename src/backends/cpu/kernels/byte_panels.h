@@ -84,7 +84,7 @@ template <class Block>
         if constexpr (is_long(traits)) unpack_long_terms<Bytes>(block, unpacked);
         SKIFF_KEEP_ROLLED
         for (int group = 0; group < groups; group++) {
-            prefetch_ahead<Block::size / groups>(panels + group * (Block::size / groups), stream_lookahead);
+            prefetch_ahead<Block::size / groups>(panels + group * (Block::size / groups), streaming.lookahead);
             SKIFF_KEEP_ROLLED
             for (int v = 0; v < panel_vectors; v++) {
                 if constexpr (!is_long(traits))

@@ -201,7 +201,7 @@ template <class Kernel, int TILE>
         const int64_t streams = ceil_div(product.panel_count - first, share);
         const std::byte* block = product.panels + first * panel_bytes;
         const auto* x = reinterpret_cast<const typename Kernel::Input*>(product.input);
-        F32 totals[token_streams][1][panel_vectors] = {};
+        F32 totals[max_token_streams][1][panel_vectors] = {};
         for (int64_t left = product.blocks; left > 0; left -= Kernel::parts) {
             SKIFF_KEEP_ROLLED
             for (int64_t stream = 0; stream < streams; stream++) {

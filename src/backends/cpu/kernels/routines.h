@@ -14,10 +14,10 @@ namespace {
 // As multiply_token() does.
 inline uint32_t read(const std::byte* bytes, int64_t count) {
     constexpr int step = 256;
-    const int64_t share = count / token_streams, lookahead = token_lookahead();
+    const int64_t streams = streaming.token_streams, share = count / streams, lookahead = streaming.token_lookahead;
     U32 sums = {};
     for (const std::byte* end = bytes + share; bytes < end; bytes += step) {
-        for (int stream = 0; stream < token_streams; stream++) {
+        for (int64_t stream = 0; stream < streams; stream++) {
             prefetch_ahead<step>(bytes + stream * share, lookahead);
             for (int at = 0; at < step; at += vector_bytes) sums += load<U32>(bytes + stream * share + at);
         }

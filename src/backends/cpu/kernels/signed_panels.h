@@ -43,7 +43,7 @@ struct SignedBlock {
     [[gnu::flatten]] static void unpack(const std::byte* panels, int64_t blocks, std::byte* __restrict unpacked) {
         constexpr int parts = Block::traits.block_elements / SHAPE.elements;
         for (; blocks > 0; blocks -= parts, panels += Block::size) {
-            prefetch_ahead<Block::size>(panels, stream_lookahead);
+            prefetch_ahead<Block::size>(panels, streaming.lookahead);
             const Block block(panels);
             SKIFF_KEEP_ROLLED
             for (int part = 0; part < parts; part++, unpacked += size) {
